@@ -1,0 +1,3 @@
+from mlmtl_cli.cli import main
+
+main(prog_name="mlmtl")

@@ -1,0 +1,65 @@
+"""The `mlmtl` command. Each subcommand is the `command` of a module that imports its work only when run."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mlmtl_cli import __version__
+from mlmtl_cli.errors import FitError, InputError
+
+COMMANDS = (
+    "fit",
+    "predict",
+    "compare",
+    "inspect",
+    "extend",
+    "run",
+    "timing",
+    "report",
+    "spec",
+    "methods",
+    "data",
+)
+
+
+class _WrongInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if isinstance(error, click.exceptions.NoArgsIsHelpError):
+                raise
+            path = (error.ctx or ctx).command_path
+            raise _WrongInput(f"{error.format_message()} See `{path} --help`.") from error
+        except InputError as error:
+            raise _WrongInput(str(error)) from error
+        except BrokenPipeError:  # the reader, such as `head`, has all it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(1)
+        except (FitError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException(
+                "out of memory. Use fewer columns, lower ranks or fewer jobs."
+            ) from error
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="mlmtl")
+def main() -> None:
+    """Multilinear multitask learning: predict tasks that have several indices, such as shop × product."""

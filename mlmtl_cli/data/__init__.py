@@ -1,0 +1,1 @@
+"""From files and generators to rows indexed by task."""

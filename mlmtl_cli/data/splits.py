@@ -1,0 +1,121 @@
+"""Held-out rows that mimic a model's use. They depend on the rows' content, never on their order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats, Ints, Mask, scramble
+from mlmtl_cli.dataset import Dataset, Sample
+
+FOLDS = 5
+ENOUGH_HELD_OUT = 5000  # rows; further folds cost more than they tell
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    train: Sample
+    valid: Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Settings are chosen on the holdouts; the model is then fitted on `final`.
+
+    Where validation rows must not reach the weights, `final` is the only holdout's `train`.
+    """
+
+    final: Sample
+    make_holdouts: Callable[[], Sequence[Holdout]] = field(repr=False)  # not called if nothing is tuned
+
+    @cached_property
+    def holdouts(self) -> Sequence[Holdout]:
+        return self.make_holdouts()
+
+
+def cross_validation(data: Dataset, seed: int) -> Plan:
+    """Tune on folds of rows or groups, or on the latest rows, then fit on all rows."""
+    return Plan(
+        data, lambda: [Holdout(data.take(~held), data.take(held)) for held in held_out_rows(data, seed)]
+    )
+
+
+def held_out_rows(data: Dataset, seed: int) -> list[Mask]:
+    """The validation rows of each fold; none if the rows cannot be split."""
+    if data.time is not None:
+        masks = [latest_rows(data, 1 / FOLDS)]
+    else:
+        fold = assign_folds(data, seed, FOLDS)
+        masks = [fold == index for index in range(min(FOLDS, -(-ENOUGH_HELD_OUT * FOLDS // len(data))))]
+    return [held for held in masks if held.any() and not held.all()]
+
+
+def latest_rows(data: Dataset, share: float) -> Mask:
+    """About the latest `share` of the rows. Equal times stay together, and a group goes by its last time."""
+    assert data.time is not None
+    time = data.time
+    if data.groups is not None:
+        groups, position = np.unique(data.groups, return_inverse=True)
+        last = np.full(len(groups), -np.inf)
+        np.maximum.at(last, position, time)
+        time = last[position]
+    cut = np.quantile(time, 1 - share, method="lower")
+    return time > cut if cut < time.max() else time == cut
+
+
+def assign_folds(data: Dataset, seed: int, folds: int) -> Ints:
+    """Deal groups, or else rows, into equal folds, spreading those of each task evenly."""
+    task = data.task_index[1]
+    if data.groups is None:
+        keys, unit = row_keys(data, seed), None
+    else:
+        groups, unit = np.unique(data.groups, return_inverse=True)
+        first_task = np.full(len(groups), task.max())
+        np.minimum.at(first_task, unit, task)
+        keys, task = _seeded(groups, seed), first_task
+    task_bits = int(task.max()).bit_length()
+    # Tasks are shuffled too: in grid order, tasks of one row would put a whole level into one fold.
+    task_rank = np.argsort(np.argsort(_seeded(np.arange(task.max() + 1), seed)))
+    fold = np.empty(len(keys), dtype=np.int64)
+    fold[np.argsort((task_rank[task] << (63 - task_bits)) | (keys >> task_bits))] = (
+        np.arange(len(keys)) % folds
+    )
+    return fold if unit is None else fold[unit]
+
+
+def row_keys(data: Dataset, seed: int) -> Ints:
+    """A pseudo-random key for each row, shared within a group. A stream's folds are these keys modulo FOLDS."""
+    if data.groups is not None:
+        return _seeded(data.groups, seed)
+    return _seeded(content_keys([data.x, data.y[:, None], *data.views.values()], data.tasks), seed)
+
+
+def content_keys(blocks: Sequence[Floats], tasks: Ints) -> Ints:
+    """Distinct keys for rows of standardised (n, width) blocks; rounding and column order do not move them."""
+    keys = np.zeros(len(tasks), dtype=np.int64)
+    for column in tasks.T:
+        keys = scramble(keys ^ column)
+    for block in blocks:
+        total = np.asarray(block @ np.ones(block.shape[1])).ravel()
+        keys = scramble(keys ^ np.floor(np.arcsinh(total) * 31415.9265 + 0.37).astype(np.int64))
+    # Equal rows are usually independent observations of discrete data, so they are told apart by count.
+    ranked = np.sort(keys)
+    if (ranked[1:] != ranked[:-1]).all():
+        return scramble(keys)
+    order = np.lexsort(
+        [
+            *(
+                np.round(np.asarray(block @ np.arange(1.0, block.shape[1] + 1)).ravel(), 6)
+                for block in blocks
+            ),
+            keys,
+        ]
+    )
+    repeat = np.empty_like(keys)
+    repeat[order] = np.arange(len(keys)) - np.searchsorted(ranked, ranked)
+    return scramble(keys ^ repeat)
+
+
+def _seeded(keys: Ints, seed: int) -> Ints:
+    return scramble(keys ^ scramble(np.array([seed % 2**63])))

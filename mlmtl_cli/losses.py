@@ -1,0 +1,72 @@
+"""Losses of a score f against a target y, with what reweighting and duality gaps need of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats
+
+LOSSES = ("squared", "logistic", "huber")
+
+
+def probability(log_odds: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(0.5 * log_odds)
+
+
+class Logistic:
+    """log(1 + exp(−y·f)), for y = ±1."""
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        return np.logaddexp(0.0, -y * f)
+
+    def descent(self, y: Floats, f: Floats) -> Floats:
+        """Minus the derivative in f."""
+        return y * np.exp(-np.logaddexp(0.0, y * f))
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        miss = y * self.descent(y, f)
+        return np.maximum(miss * np.maximum(1 - miss, 0.2), 1e-12)  # the floor caps the step of a bad miss
+
+    def bound(self, y: Floats, f: Floats) -> Floats:
+        """The curvature of the tightest parabola that touches the loss at f and stays above it."""
+        size = np.maximum(np.abs(f), 1e-6)
+        return np.tanh(size / 2) / (2 * size)
+
+    def dual(self, y: Floats, u: Floats) -> float:
+        """−Σ L*(−u), once u is scaled down into the conjugate's domain."""
+        share = y * u
+        if share.min() < -1e-9:
+            return -np.inf
+        share = np.clip(share / max(share.max(), 1.0), 1e-300, 1 - 1e-16)
+        return float(-np.sum(share * np.log(share) + (1 - share) * np.log1p(-share)))
+
+
+@dataclass(frozen=True)
+class Huber:
+    """(y − f)² up to `delta`, and its tangent beyond."""
+
+    delta: float
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        clipped = np.minimum(np.abs(y - f), self.delta)
+        return clipped * (2 * np.abs(y - f) - clipped)
+
+    def descent(self, y: Floats, f: Floats) -> Floats:
+        return 2 * np.clip(y - f, -self.delta, self.delta)
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        return np.where(np.abs(y - f) <= self.delta, 2.0, 0.1 * self.bound(y, f))
+
+    def bound(self, y: Floats, f: Floats) -> Floats:
+        return 2 * self.delta / np.maximum(np.abs(y - f), self.delta)
+
+    def dual(self, y: Floats, u: Floats) -> float:
+        u = u / max(np.abs(u).max() / (2 * self.delta), 1.0)
+        return float(np.sum(u * y - u * u / 4))
+
+
+def validation_errors(loss: str, y: Floats, f: Floats) -> Floats:
+    """What tuning averages. Huber fits are compared by absolute error, which does not depend on delta."""
+    if loss == "logistic":
+        return Logistic().value(y, f)
+    return np.abs(y - f) if loss == "huber" else (y - f) ** 2

@@ -1,0 +1,38 @@
+"""The table of named methods. To add one, write a module with a METHODS tuple and list it here."""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+from mlmtl_cli.errors import InputError, nearest
+from mlmtl_cli.methods.base import Method
+
+# Modules load on demand, since some import scikit-learn or numba.
+MODULES = {
+    "ridge": ("rr",),
+    "convex": ("mtl-c", "mlmtl-c", "latent", "scaled-latent"),
+    "factorised": ("mtl-nc", "mlmtl-nc", "cp"),
+    "grouped": ("grr", "gmtl-c", "gmtl-nc"),
+    "averages": ("mean", "task-mean", "last"),
+    "pooled": ("pooled",),
+    "boosting": ("boosting",),
+    "hierarchical": ("effects", "bayes"),
+    "auto": ("auto",),
+    "machines": ("mfm-t", "mfm-f", "mfm-f-s", "mfm-bayes", "fm", "tf"),
+    "multiview": ("rmtfl", "item2", "csl-mtmv"),
+}
+NAMES = {name: module for module, names in MODULES.items() for name in names}
+
+
+def get_method(name: str) -> Method:
+    folded = name.strip().lower()
+    if folded not in NAMES:
+        raise InputError(
+            f"there is no method {name!r}. Did you mean {nearest(name, NAMES)!r}? See `mlmtl methods`."
+        )
+    return next(
+        method for method in import_module(f"{__name__}.{NAMES[folded]}").METHODS if method.name == folded
+    )
+
+
+def all_methods() -> Iterator[Method]:
+    return map(get_method, NAMES)

@@ -1,0 +1,160 @@
+"""The one tuning routine: a search along warm paths, scored on held-out rows."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.data.splits import Plan
+from mlmtl_cli.dataset import Dataset, Sample
+from mlmtl_cli.errors import FitError
+from mlmtl_cli.losses import validation_errors
+from mlmtl_cli.methods.base import Context, Method, Params, Trained
+from mlmtl_cli.predictors import LinearPredictor, Predictor
+from mlmtl_cli.solvers.result import Fit
+
+MAX_RUNGS = 16  # steps of a ladder in one direction
+WORTHWHILE = 1e-3  # a smaller relative gain does not keep a search going
+
+
+def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:
+    """The mean validation error of `predictor`."""
+    if isinstance(valid, Dataset):
+        scores = predictor.predict(valid)
+        if context.criterion is not None:
+            return context.criterion(valid, scores)
+        return float(np.average(validation_errors(context.loss, valid.y, scores), weights=valid.weights))
+    assert isinstance(predictor, LinearPredictor)
+    weights, intercepts = predictor.coefficients(valid.tasks)
+    if intercepts.any():
+        assert context.intercept, (
+            "statistics hold the sums that an intercept needs only with a constant column"
+        )
+        weights = np.column_stack([weights[:, :-1], weights[:, -1] + intercepts])
+    return valid.squared_error(weights) / len(valid)
+
+
+class Search:
+    """Coordinate search. `params` are the best so far; each move tries other values of some of them.
+
+    A move leaves alone what the caller fixed, and tries the caller's whole grid in place of its own values.
+    """
+
+    def __init__(
+        self, method: Method, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context
+    ) -> None:
+        self.method, self.plan, self.fixed, self.grids = method, plan, fixed, grids
+        self.context = replace(context, rough=True)
+        self.params: dict[str, Any] = {name: values[0] for name, values in grids.items()} | dict(fixed)
+        self.error = math.inf
+        self.fits: Sequence[Fit] = ()  # of `params`, one for each holdout
+        self.unvisited = set(grids)
+        self.failure: Exception | None = None
+        self._errors: dict[str, float] = {}
+
+    @property
+    def data(self) -> Any:
+        """The rows or statistics to which a grid should be scaled."""
+        return self.plan.final
+
+    def is_open(self, name: str) -> bool:
+        return name not in self.fixed and name not in self.grids
+
+    def default(self, **values: Any) -> None:
+        """Set the starting value of parameters that the caller left open."""
+        self.params = values | self.params
+
+    def attempt(self, changes: Params, warm: Sequence[Fit] = ()) -> tuple[float, Sequence[Fit]]:
+        """Score the best parameters with `changes`, and keep them if they are better."""
+        params = self.params | dict(changes)
+        warm = warm or self.fits
+        key = repr(sorted(params.items()))
+        if key in self._errors or not self.plan.holdouts:
+            return self._errors.get(key, math.inf), warm
+        fits, errors, sizes = [], [], []
+        try:
+            for index, holdout in enumerate(self.plan.holdouts):
+                fit = self.method.fit(holdout.train, params, self.context, warm[index] if warm else None)
+                fits.append(fit)
+                errors.append(held_out_error(fit.predictor, holdout.valid, self.context))
+                sizes.append(len(holdout.valid))
+            error = float(np.average(errors, weights=sizes))
+            if not math.isfinite(error):
+                raise FitError("its validation error is not finite")
+        except (FitError, np.linalg.LinAlgError) as failure:
+            self.failure, self._errors[key] = failure, math.inf
+            return math.inf, warm
+        self._errors[key] = error
+        if not self.fits or error < self.error - 1e-9 * abs(self.error):  # rounding must not break a tie
+            self.params, self.error, self.fits = params, error, fits
+        return error, fits
+
+    def line(self, name: str, values: Iterable[Any], patience: float = math.inf) -> None:
+        """Try `values` in order, each starting from the last, until `patience` in a row bring no gain."""
+        if name in self.fixed:
+            return
+        if name in self.grids:
+            values, patience = self.grids[name], math.inf
+        self.unvisited.discard(name)
+        self._walk(name, values, patience)
+
+    def ladder(self, name: str, ratio: float, patience: int = 2, low: float = 0.0) -> None:
+        """Walk a positive parameter down and up from its value by `ratio`, for as long as that gains."""
+        if name in self.fixed:
+            return
+        self.unvisited.discard(name)
+        start = self.params[name]
+        if name in self.grids:
+            return self._walk(name, sorted(self.grids[name], reverse=True), math.inf)
+        self.attempt({})
+        for step in (1 / ratio, ratio) if self.plan.holdouts else ():
+            rungs = (start * step**rung for rung in range(1, MAX_RUNGS + 1))
+            self._walk(name, (value for value in rungs if value >= low), patience)
+            if self.params[name] < start / ratio**1.5:
+                break
+        return None
+
+    def outwards(self, name: str, start: float) -> None:
+        """Walk the caller's grid both ways from the value nearest `start`, for solvers that suit no extreme."""
+        self.unvisited.discard(name)
+        values = sorted(self.grids[name])
+        middle = int(np.argmin([abs(math.log(max(value, 1e-300) / start)) for value in values]))
+        _, fits = self.attempt({name: values[middle]})
+        self._walk(name, values[:middle][::-1], math.inf, fits)
+        self._walk(name, values[middle + 1 :], math.inf, fits)
+
+    def _walk(self, name: str, values: Iterable[Any], patience: float, warm: Sequence[Fit] = ()) -> None:
+        misses = 0
+        for value in values:
+            before = self.error
+            error, warm = self.attempt({name: value}, warm)
+            gained = math.isinf(before) or error < before - WORTHWHILE * abs(before)
+            misses = 0 if gained else misses + 1
+            if misses >= patience:
+                break
+
+    def finish(self) -> None:
+        """Try every combination of the caller's grids that no move has visited."""
+        names = sorted(self.unvisited)
+        for values in product(*(self.grids[name] for name in names)) if names else ():
+            self.attempt(dict(zip(names, values, strict=True)))
+
+
+def tune(
+    method: Method, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context
+) -> Trained:
+    method.check(plan.final, context)
+    search = Search(method, plan, fixed, grids, context)
+    method.search(search)
+    search.finish()
+    if not search.fits:
+        if search.failure is not None:
+            raise FitError(f"{method.name} failed for every setting tried: {search.failure}")
+        return Trained(method.fit(plan.final, search.params, context), search.params)
+    fit = search.fits[0]
+    if method.iterative or plan.final is not plan.holdouts[0].train:
+        fit = method.fit(plan.final, search.params, context, fit)
+    return Trained(fit, search.params, search.error, tuple(search.fits))

@@ -1,0 +1,55 @@
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats, Ints
+from mlmtl_cli.dataset import Dataset
+
+PIECE_ROWS = 2**13  # bounds the temporary (rows, d) weights
+
+
+class Predictor:
+    """A frozen dataclass of arrays, JSON values, other predictors, and tuples or dicts of those.
+
+    A subclass that sets `kind` can be saved; that name and its field names are part of the file format.
+    """
+
+    kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Predictor"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Predictor.kinds[cls.kind] = cls
+
+    def predict(self, data: Dataset) -> Floats:
+        """(n,) scores: targets, or log-odds under logistic loss. Levels may be UNSEEN."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """Facts for `inspect` and trials.csv, such as the ranks in use, as JSON values."""
+        return {}
+
+    def level_factors(self) -> list[Floats] | None:
+        """For each task mode, (levels, k) coordinates in which alike levels lie close."""
+        return None
+
+    def storable(self) -> "Predictor":
+        """An equivalent predictor that has a `kind`."""
+        return self
+
+
+class LinearPredictor(Predictor):
+    """Scores x·w + b, with w and b depending on the task."""
+
+    def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
+        """The weights (T, d) and intercepts (T,) of any tasks (T, modes)."""
+        raise NotImplementedError
+
+    def predict(self, data: Dataset) -> Floats:
+        tasks, position = data.task_index
+        weights, intercepts = self.coefficients(tasks)
+        scores = intercepts[position]
+        for start in range(0, len(data), PIECE_ROWS):
+            piece = slice(start, start + PIECE_ROWS)
+            scores[piece] += np.einsum("nd,nd->n", data.x[piece], weights.take(position[piece], axis=0))
+        return scores

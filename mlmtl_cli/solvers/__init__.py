@@ -1,0 +1,1 @@
+"""Arrays in, a predictor and a record of convergence out."""
