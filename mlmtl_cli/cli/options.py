@@ -1,0 +1,110 @@
+"""Options and checks that several commands share."""
+
+import csv
+import functools
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlmtl_cli.errors import InputError
+
+INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="The text encoding of the table, such as cp1252.  [default: UTF-8]"
+)
+
+
+def table_source(path: Path) -> Any:
+    """What the table reader takes for a TABLE argument: the path, or "-" for standard input."""
+    return "-" if str(path) == "-" else path
+
+
+def comma_list(*texts: str) -> tuple[str, ...]:
+    """The names in comma lists. A name that holds a comma goes in double quotes."""
+    rows = csv.reader((" ".join(text.splitlines()) for text in texts), skipinitialspace=True)
+    return tuple(name.strip() for row in rows for name in row if name.strip())
+
+
+def _names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    names = comma_list(*texts)
+    if option.required and not names:
+        raise click.BadParameter("name at least one column.")
+    return names
+
+
+def _views(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    views: dict[str, Any] = {}
+    for text in texts:
+        name, _, columns = (part.strip() for part in text.partition("="))
+        if not name or not comma_list(columns):
+            raise click.BadParameter(f"expected NAME=COLS, such as words=title,review, not {text!r}.")
+        if name in views:
+            raise click.BadParameter(f"the view {name!r} is given twice. List its columns in one option.")
+        views[name] = comma_list(columns)
+    return views
+
+
+def _columns_option(*names: str, help: str, required: bool = False) -> Callable[..., Any]:
+    return click.option(*names, metavar="COLS", multiple=True, required=required, callback=_names, help=help)
+
+
+_COLUMN_OPTIONS = (
+    _columns_option(
+        "--target", "targets", required=True, help="What to predict. Several columns are one more task mode."
+    ),
+    _columns_option("--tasks", required=True, help="The columns that index the tasks, such as shop,product."),
+    _columns_option("--features", help="What to predict from; '' for nothing.  [default: the other columns]"),
+    _columns_option("--ignore", help="Columns that are not features."),
+    _columns_option("--categorical", help="Columns whose numbers are labels."),
+    _columns_option("--group", help="Rows that agree in these stay on one side of every split."),
+    click.option("--time", metavar="COL", help="Every split holds out the rows that are latest in COL."),
+    click.option(
+        "--view",
+        "views",
+        metavar="NAME=COLS",
+        multiple=True,
+        callback=_views,
+        help="A view for the multi-view methods: ids, text or numbers. Repeat for each view.",
+    ),
+    encoding_option,
+)
+_ROLES = ("targets", "tasks", "features", "ignore", "categorical", "group", "time", "views")
+
+
+def column_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the COLUMNS options. The command receives `columns`, the arguments of Roles, and `encoding`."""
+
+    @functools.wraps(command)
+    def gather(**options: Any) -> None:
+        columns = {role: options.pop(role) for role in _ROLES}
+        if click.get_current_context().get_parameter_source("features") is click.core.ParameterSource.DEFAULT:
+            columns["features"] = None
+        command(columns=columns, **options)
+
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_COLUMN_OPTIONS), gather)
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    """Refuse, before any work, outputs that would replace an input or each other, or cannot be written."""
+    taken = [(path, "an input") for path in inputs if str(path) != "-"]
+    for output in filter(None, outputs):
+        if output.exists() and not output.is_file():  # such as /dev/stdout
+            continue
+        for path, role in taken:
+            same = output.samefile(path) if output.exists() and path.exists() else False
+            if same or output.resolve() == path.resolve():
+                raise InputError(f"{output}: this output is also {role}. Choose another path.")
+        folder = output.resolve().parent
+        if not folder.is_dir():
+            raise InputError(
+                f"{output}: there is no folder {output.parent}. Create it, or choose another path."
+            )
+        if not os.access(folder, os.W_OK) or (output.exists() and not os.access(output, os.W_OK)):
+            raise InputError(f"{output}: no permission to write here. Choose another path.")
+        taken.append((output, "another output"))
