@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -37,6 +37,14 @@ class Loaded(Protocol):
 
     def draw(self, size: float, rng: np.random.Generator) -> Split:
         """One trial's rows."""
+
+
+@runtime_checkable
+class DrawsTrials(Protocol):
+    """Loaded data whose trials depend on each other, as folds do. The runner prefers this to `draw`."""
+
+    def draw_trial(self, size: float, trial: int, seed: int) -> Split:
+        """The rows of trial 0, 1, …; `seed` is the spec's, the same for every trial."""
 
 
 class Source(BaseModel):
