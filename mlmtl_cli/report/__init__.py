@@ -1,0 +1,1 @@
+"""Stored scores to tables, tests, figures and verdicts."""

@@ -1,0 +1,34 @@
+"""The files that follow from a run's trials."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from mlmtl_cli import escaping
+from mlmtl_cli.files import write_text
+from mlmtl_cli.report.figures import draw_figure
+from mlmtl_cli.report.layout import as_latex, as_markdown, as_text
+from mlmtl_cli.report.results import read_results
+from mlmtl_cli.report.statistics import paired_tests, summarise
+from mlmtl_cli.report.tables import score_grids, table_notes
+
+
+def write_outputs(folder: Path) -> str:
+    """Write summary.csv, tests.csv, table.* and curve.* in a run's folder; return the table as text."""
+    results = read_results(folder)
+    summary = summarise(results)
+    _write_csv(summary, folder / "summary.csv")
+    _write_csv(paired_tests(results), folder / "tests.csv")
+    table = score_grids(results, summary), table_notes(results, summary)
+    write_text(folder / "table.md", as_markdown(*table))
+    write_text(folder / "table.tex", as_latex(*table))
+    draw_figure(results, summary, folder / "curve.png", folder / "curve.pdf")
+    return as_text(*table)
+
+
+def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    if (frame["variant"] == "").all():
+        frame = frame.drop(columns="variant")
+    names = [column for column in frame if column.startswith(("variant", "method", "label"))]
+    frame = frame.assign(**{column: frame[column].map(escaping.spreadsheet) for column in names})
+    write_text(path, frame.to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,122 @@
+"""How every figure looks: one colour and marker a method, and one way to save."""
+
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+
+from mlmtl_cli.files import atomic_path
+
+# The colour-blind-safe sets of Okabe and Ito, and of Paul Tol.
+BLUE, VERMILION, GREEN, ORANGE, SKY, PINK = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#56B4E9", "#CC79A7"
+INDIGO, PURPLE, WINE, OLIVE, TEAL, GREY = "#332288", "#AA4499", "#882255", "#999933", "#44AA99", "#777777"
+PALETTE = BLUE, VERMILION, GREEN, ORANGE, SKY, PINK, INDIGO, OLIVE, WINE, TEAL
+
+# A grouped method has the colour of the method that it groups.
+LOOKS = {
+    "rr": (PINK, "v"),
+    "mtl-c": (GREEN, "^"),
+    "mtl-nc": (ORANGE, "D"),
+    "mlmtl-c": (BLUE, "s"),
+    "mlmtl-nc": (VERMILION, "o"),
+    "grr": (PINK, "1"),
+    "gmtl-c": (GREEN, "+"),
+    "gmtl-nc": (ORANGE, "x"),
+    "latent": (SKY, "<"),
+    "scaled-latent": (TEAL, ">"),
+    "cp": (WINE, "h"),
+    "mean": (GREY, "o"),
+    "task-mean": (OLIVE, "s"),
+    "last": (WINE, "<"),
+    "pooled": (SKY, "D"),
+    "boosting": (TEAL, "^"),
+    "effects": (PURPLE, "P"),
+    "bayes": (INDIGO, "X"),
+    "auto": ("#000000", "*"),
+    "mfm-t": (ORANGE, "p"),
+    "mfm-f": (BLUE, "h"),
+    "mfm-f-s": (VERMILION, "d"),
+    "mfm-bayes": (INDIGO, "p"),
+    "fm": (GREEN, ">"),
+    "tf": (PINK, "<"),
+    "rmtfl": (WINE, "v"),
+    "item2": (GREY, "x"),
+    "csl-mtmv": (PURPLE, "+"),
+}
+FAMILY_LINES = {"baseline": ":", "ours": (0, (5, 1.5)), "related": "-.", "user": "-."}
+REPEAT_LINES = (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1))
+REPEAT_FILLS = "none", "left", "bottom", "right", "top"
+REPEAT_SHADES = -0.45, 0.4, -0.7, 0.2, -0.2  # towards black or white
+
+SETTINGS: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#E8E8E8",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "legend.handlelength": 3,
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
+
+
+def line_styles(methods: Mapping[str, str], families: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """Matplotlib line properties for each label of `methods` (label → method name).
+
+    A method's further labels keep its marker and hue, and differ in shade, dashes and fill.
+    """
+    styles, repeats = {}, Counter[str]()
+    for label, method in methods.items():
+        code = zlib.crc32(method.encode())
+        colour, marker = LOOKS.get(method, (PALETTE[code % len(PALETTE)], "8Hd"[code // len(PALETTE) % 3]))
+        family = families.get(label, "user")
+        style = {
+            "color": colour,
+            "marker": marker,
+            "markersize": 7.5 if marker in "*1+" else 5,
+            "linestyle": FAMILY_LINES.get(family, "-"),
+            "linewidth": 1.4,
+            "fillstyle": "none" if family == "baseline" else "full",
+        }
+        if repeat := repeats[colour + marker]:
+            turn, index = divmod(repeat - 1, len(REPEAT_FILLS))
+            shade = REPEAT_SHADES[index]
+            style |= {
+                "color": tuple(part + abs(shade) * ((shade > 0) - part) for part in to_rgb(colour)),
+                "linestyle": REPEAT_LINES[(index + turn) % len(REPEAT_LINES)],
+                "fillstyle": REPEAT_FILLS[index],
+                "markersize": 6.5,
+            }
+        repeats[colour + marker] += 1
+        styles[label] = style
+    return styles
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    """Build and save figures inside this block."""
+    with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def save_figure(figure: Figure, *paths: Path) -> None:
+    """Write `figure` in the format of each path's suffix. Equal figures give equal PNG and PDF bytes."""
+    with figure_style():
+        for path in paths:
+            undated = {"CreationDate": None} if path.suffix.lower() == ".pdf" else None
+            with atomic_path(path) as partial:
+                figure.savefig(partial, dpi=160, metadata=undated)
+            figure.set_layout_engine("none")  # laying out once is enough
