@@ -32,13 +32,17 @@ class Logistic:
         size = np.maximum(np.abs(f), 1e-6)
         return np.tanh(size / 2) / (2 * size)
 
-    def dual(self, y: Floats, u: Floats) -> float:
-        """−Σ L*(−u), once u is scaled down into the conjugate's domain."""
-        share = y * u
-        if share.min() < -1e-9:
-            return -np.inf
-        share = np.clip(share / max(share.max(), 1.0), 1e-300, 1 - 1e-16)
-        return float(-np.sum(share * np.log(share) + (1 - share) * np.log1p(-share)))
+    def feasible_share(self, y: Floats, u: Floats) -> float:
+        """The largest multiple of u, up to 1, at which `dual` is finite."""
+        return 0.0 if (y * u).min() < -1e-9 else 1 / max((y * u).max(), 1.0)
+
+    def dual(self, y: Floats, u: Floats) -> Floats:
+        """−L*(−u), with L* the convex conjugate."""
+        miss = np.clip(y * u, 1e-300, 1 - 1e-16)
+        return -miss * np.log(miss) - (1 - miss) * np.log1p(-miss)
+
+    def best_constant(self, y: Floats, weights: Floats) -> float:
+        return float(np.log((weights[y > 0].sum() + 0.5) / (weights[y < 0].sum() + 0.5)))
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,17 @@ class Huber:
     def bound(self, y: Floats, f: Floats) -> Floats:
         return 2 * self.delta / np.maximum(np.abs(y - f), self.delta)
 
-    def dual(self, y: Floats, u: Floats) -> float:
-        u = u / max(np.abs(u).max() / (2 * self.delta), 1.0)
-        return float(np.sum(u * y - u * u / 4))
+    def feasible_share(self, y: Floats, u: Floats) -> float:
+        return 1 / max(np.abs(u).max() / (2 * self.delta), 1.0)
+
+    def dual(self, y: Floats, u: Floats) -> Floats:
+        return u * y - u * u / 4
+
+    def best_constant(self, y: Floats, weights: Floats) -> float:
+        constant = float(np.median(y))
+        for _ in range(20):
+            constant = float(np.average(y, weights=weights * self.bound(y, np.array(constant))))
+        return constant
 
 
 def validation_errors(loss: str, y: Floats, f: Floats) -> Floats:

@@ -45,6 +45,11 @@ class TaskStats:
         return np.sum([block.total_gram() for block in self.blocks], axis=0)
 
     @cached_property
+    def total_eigen(self) -> tuple[Floats, Floats]:
+        """The ascending eigenvalues of `total_gram`, and its eigenvectors."""
+        return np.linalg.eigh(self.total_gram)
+
+    @cached_property
     def traces(self) -> Floats:
         """(T,) the trace of XᵀX."""
         return _join([block.traces() for block in self.blocks])

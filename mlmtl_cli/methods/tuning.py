@@ -99,7 +99,7 @@ class Search:
         if name in self.grids:
             values, patience = self.grids[name], math.inf
         self.unvisited.discard(name)
-        self._walk(name, values, patience)
+        self.walk(name, values, patience)
 
     def ladder(self, name: str, ratio: float, patience: int = 2, low: float = 0.0) -> None:
         """Walk a positive parameter down and up from its value by `ratio`, for as long as that gains."""
@@ -108,29 +108,32 @@ class Search:
         self.unvisited.discard(name)
         start = self.params[name]
         if name in self.grids:
-            return self._walk(name, sorted(self.grids[name], reverse=True), math.inf)
+            self.walk(name, sorted(self.grids[name], reverse=True), math.inf)
+            return
         self.attempt({})
         for step in (1 / ratio, ratio) if self.plan.holdouts else ():
             rungs = (start * step**rung for rung in range(1, MAX_RUNGS + 1))
-            self._walk(name, (value for value in rungs if value >= low), patience)
+            self.walk(name, (value for value in rungs if value >= low), patience)
             if self.params[name] < start / ratio**1.5:
                 break
-        return None
 
-    def outwards(self, name: str, start: float) -> None:
-        """Walk the caller's grid both ways from the value nearest `start`, for solvers that suit no extreme."""
-        self.unvisited.discard(name)
+    def outwards(self, name: str, start: float, **others: Any) -> None:
+        """Walk the caller's grid both ways from the value nearest `start`."""
+        self.unvisited -= {name, *others}
         values = sorted(self.grids[name])
         middle = int(np.argmin([abs(math.log(max(value, 1e-300) / start)) for value in values]))
-        _, fits = self.attempt({name: values[middle]})
-        self._walk(name, values[:middle][::-1], math.inf, fits)
-        self._walk(name, values[middle + 1 :], math.inf, fits)
+        _, fits = self.attempt({name: values[middle]} | others)
+        self.walk(name, values[:middle][::-1], math.inf, fits, **others)
+        self.walk(name, values[middle + 1 :], math.inf, fits, **others)
 
-    def _walk(self, name: str, values: Iterable[Any], patience: float, warm: Sequence[Fit] = ()) -> None:
+    def walk(
+        self, name: str, values: Iterable[Any], patience: float, warm: Sequence[Fit] = (), **others: Any
+    ) -> None:
+        """As `line`, but whatever the caller fixed."""
         misses = 0
         for value in values:
             before = self.error
-            error, warm = self.attempt({name: value}, warm)
+            error, warm = self.attempt({name: value} | others, warm)
             gained = math.isinf(before) or error < before - WORTHWHILE * abs(before)
             misses = 0 if gained else misses + 1
             if misses >= patience:

@@ -21,6 +21,8 @@ class Fit:
     objective: float | None = None
     gap: float | None = None  # the duality gap, relative to the objective
     state: Any = None  # what the same solver needs for a warm start; never saved
+    penalty_term: float = 0.0  # the part of the objective that is not loss
+    dual_scale: float | None = None  # convex solvers: the residuals times this are feasible for the dual
 
     @property
     def converged(self) -> bool:

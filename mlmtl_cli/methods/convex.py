@@ -1,0 +1,133 @@
+"""The trace-norm methods. They hold the whole weight tensor, several times over."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.dataset import Sample, observed_tasks
+from mlmtl_cli.methods.base import Context, Family, Params
+from mlmtl_cli.methods.penalised import (
+    MODE_WEIGHTS,
+    PENALTY,
+    STOPPING,
+    Penalised,
+    as_task_table,
+    each_mode,
+    flat_state,
+    n_features,
+)
+from mlmtl_cli.methods.tuning import Search
+from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.ridge import fit_ridge
+from mlmtl_cli.solvers.trace_norm import fit_trace_norm, vanishing_penalty
+from mlmtl_cli.stats import TaskStats
+
+COPIES_A_NORM = 9  # the solver's working arrays, and the states that a search keeps
+MAX_ITER = {True: 300, False: 5000}  # in a search, and for the final fit
+
+
+class Overlapped(Penalised):
+    name = "mlmtl-c"
+    summary = "convex: the mean trace norm of the weight tensor's unfoldings"
+    parameters = PENALTY | MODE_WEIGHTS | STOPPING
+    transfers = True
+    latent = False
+
+    def shares(self, stats: TaskStats, params: Params) -> list[float]:
+        """Each mode's share of the penalty, feature mode first."""
+        modes = len(stats.shape) + 1
+        weights = params.get("mode_weights", 1.0)
+        return [weight / modes for weight in each_mode(1.0 if weights == "tune" else weights, modes)]
+
+    def search_penalty(self, search: Search, stats: TaskStats) -> None:
+        if search.is_open("penalty"):
+            search.default(penalty=self.vanishing_penalty(stats, search.params) / 10 or 1.0)
+        search.ladder("penalty", 2.5)
+        if search.params.get("mode_weights") == "tune":
+            self._search_mode_weights(search, len(stats.shape) + 1)
+
+    def vanishing_penalty(self, stats: TaskStats, params: Params) -> float:
+        shares = self.shares(stats, params)
+        return vanishing_penalty(stats, shares, self.latent) if any(shares) else 0.0
+
+    def _search_mode_weights(self, search: Search, modes: int) -> None:
+        """Give more of the penalty to one mode at a time, for as long as that gains; then retune its size."""
+        search.params["mode_weights"] = (1.0,) * modes
+        for mode in np.argsort(self._spare_shares(search))[::-1] if modes > 2 else ():
+            for factor in 4.0, 0.25:
+                start = weights = np.array(search.params["mode_weights"])
+                moves = []
+                for _ in range(3):
+                    weights = weights * np.where(np.arange(modes) == mode, factor, 1.0)
+                    moves.append(tuple(np.round(weights / weights.mean(), 4).tolist()))
+                search.walk("mode_weights", moves, patience=1)
+                if search.params["mode_weights"] != tuple(start):
+                    break
+        search.ladder("penalty", 1.6, patience=1)
+
+    @staticmethod
+    def _spare_shares(search: Search) -> list[float]:
+        """How much of each mode the shared penalty found unused."""
+        sizes = (n_features(search.data), *search.data.shape)
+        ranks = search.fits[0].predictor.describe().get("ranks", sizes) if search.fits else sizes
+        return [1 - rank / size for rank, size in zip(ranks, sizes, strict=True)]
+
+    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
+        penalties = [params["penalty"] * share for share in self.shares(stats, params)]
+        if not any(penalties):
+            return fit_ridge(stats, 0.0)
+        max_iter = params.get("max_iter", MAX_ITER[tol >= self.tolerances[0]])
+        return fit_trace_norm(stats, penalties, latent=self.latent, tol=tol, max_iter=max_iter, warm=state)
+
+    def check(self, data: Sample, context: Context) -> None:
+        super().check(data, context)
+        sizes = self.tensor_shape(data)
+        self.check_memory(
+            COPIES_A_NORM * len(sizes) * float(math.prod(sizes)),
+            f"copies of the whole {' × '.join(f'{size:,}' for size in sizes)} weight tensor",
+            "Use mlmtl-nc, which stores only its factors.",
+        )
+
+    def tensor_shape(self, data: Sample) -> tuple[int, ...]:
+        return n_features(data), *data.shape
+
+
+class Matrix(Overlapped):
+    name = "mtl-c"
+    summary = "convex: the trace norm of the features × tasks matrix"
+    parameters = PENALTY | STOPPING
+    transfers = False
+
+    def vanishing_penalty(self, stats: TaskStats, params: Params) -> float:
+        return super().vanishing_penalty(stats.flattened(), params)
+
+    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
+        if not params["penalty"]:
+            return fit_ridge(stats, 0.0)
+        return as_task_table(super().solve(stats.flattened(), params, flat_state(state, stats), tol), stats)
+
+    def tensor_shape(self, data: Sample) -> tuple[int, ...]:
+        return n_features(data), len(observed_tasks(data))
+
+
+class Latent(Overlapped):
+    name = "latent"
+    summary = "convex: a sum of tensors, each low-rank in one mode (Tomioka and Suzuki 2013)"
+    family = Family.RELATED
+    parameters = PENALTY | STOPPING
+    latent = True
+
+    def shares(self, stats: TaskStats, params: Params) -> list[float]:
+        return [1.0] * (len(stats.shape) + 1)
+
+
+class ScaledLatent(Latent):
+    name = "scaled-latent"
+    summary = "convex: `latent`, each norm over the root of its mode's size (Wimalawarne et al. 2014)"
+
+    def shares(self, stats: TaskStats, params: Params) -> list[float]:
+        return [1 / math.sqrt(size) for size in self.tensor_shape(stats)]
+
+
+METHODS = (Matrix(), Overlapped(), Latent(), ScaledLatent())

@@ -1,0 +1,214 @@
+"""The non-convex methods, which store the weight tensor as factors."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.errors import InputError
+from mlmtl_cli.losses import Huber, Logistic
+from mlmtl_cli.methods.base import Context, Family, Parameter, Params, for_each_mode, whole
+from mlmtl_cli.methods.penalised import (
+    HUBER_DELTA,
+    MODE_WEIGHTS,
+    PENALTY,
+    STOPPING,
+    Penalised,
+    as_task_table,
+    each_mode,
+    flat_state,
+)
+from mlmtl_cli.methods.tuning import Search
+from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.solvers.extension import extend_tucker
+from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.tucker import fit_tucker, usable_ranks
+from mlmtl_cli.stats import TaskStats
+
+RANK_STEPS = (1, 2, 3, 4, 6, 9, 13, 20, 30)
+FIRST_RANK = 3
+TUNED_CELLS = 3e7  # tuning tries no ranks whose working arrays are larger
+TUNED_CORE = 8000
+MAX_ITER = {True: 60, False: 1000}  # in a search, and for the final fit
+
+
+class TuckerMethod(Penalised):
+    name = "mlmtl-nc"
+    summary = "non-convex: a Tucker factorisation of the weight tensor"
+    parameters = (
+        PENALTY
+        | {
+            "ranks": Parameter(
+                "feature mode first; tuned if not given", for_each_mode(whole()), per_mode=True
+            )
+        }
+        | MODE_WEIGHTS
+        | STOPPING
+    )
+    transfers = True
+    extends = True
+    tolerances = (2e-4, 1e-6)
+
+    def sizes(self, stats: TaskStats) -> tuple[int, ...]:
+        return stats.n_features, *stats.shape
+
+    def ranks(self, stats: TaskStats, asked: Any) -> Any:
+        """The ranks as the solver will take them."""
+        return usable_ranks(self.sizes(stats), each_mode(asked, len(stats.shape) + 1))
+
+    def search_penalty(self, search: Search, stats: TaskStats) -> None:
+        search.default(ranks=self.ranks(stats, FIRST_RANK))
+        start = self._natural_penalty(stats, search.params["ranks"])
+        search.default(penalty=start)
+        if "penalty" in search.grids:
+            for ranks in search.grids.get("ranks", [search.params["ranks"]]):
+                search.outwards("penalty", start, ranks=ranks)
+        else:
+            search.ladder("penalty", 3.0)
+        if "ranks" not in search.fixed and ("ranks" not in search.grids or "penalty" not in search.grids):
+            before = search.params["ranks"]
+            self._search_ranks(search, stats)
+            if search.params["ranks"] != before and search.is_open("penalty"):
+                search.ladder("penalty", 2.0, patience=1)
+        if search.params.get("mode_weights") == "tune":
+            self._search_free_modes(search, stats)
+
+    def _natural_penalty(self, stats: TaskStats, asked: Any) -> float:
+        """Noise variance over the prior variance of a factor's entries, if a tenth of the target is noise."""
+        ranks = self.ranks(stats, asked)
+        terms, parts = (
+            (ranks, len(self.sizes(stats))) if isinstance(ranks, int) else (math.prod(ranks), len(ranks) + 1)
+        )
+        energy, spread = stats.energy.sum(), stats.traces.sum()
+        if not energy or not spread:
+            return 1.0
+        return float(0.1 * energy / len(stats) / (energy / spread / terms) ** (1 / parts))
+
+    def _search_ranks(self, search: Search, stats: TaskStats) -> None:
+        """Move all ranks together, then one mode at a time: up while that gains, or else down."""
+        search.attempt({})
+        if "ranks" in search.grids:
+            search.line("ranks", ())
+            return
+        first = search.params["ranks"]
+        for mode in (None, *range(len(first))) if isinstance(first, tuple) and len(first) > 2 else (None,):
+            start = search.params["ranks"]
+            for upwards in True, False:
+                search.walk("ranks", self._rank_steps(stats, start, mode, upwards), patience=1)
+                if search.params["ranks"] != start:
+                    break
+
+    def _rank_steps(self, stats: TaskStats, ranks: Any, mode: int | None, upwards: bool) -> Iterator[Any]:
+        def step(rank: int) -> int:
+            larger, smaller = [r for r in RANK_STEPS if r > rank], [r for r in RANK_STEPS if r < rank]
+            return min(larger, default=rank) if upwards else max(smaller, default=rank)
+
+        while True:
+            if isinstance(ranks, int):
+                moved = self.ranks(stats, step(ranks))
+            else:
+                moved = self.ranks(
+                    stats, [step(rank) if mode in (None, n) else rank for n, rank in enumerate(ranks)]
+                )
+            if moved == ranks or (upwards and not self._is_affordable(stats, moved)):
+                return
+            yield (ranks := moved)
+
+    def _is_affordable(self, stats: TaskStats, ranks: Any) -> bool:
+        core = 1 if isinstance(ranks, int) else math.prod(ranks)
+        return core <= TUNED_CORE and _working_cells(stats, ranks) <= TUNED_CELLS
+
+    def _search_free_modes(self, search: Search, stats: TaskStats) -> None:
+        """Try leaving each mode unfactorised. No other change of weights would alter the model."""
+        sizes = self.sizes(stats)
+        search.params["mode_weights"] = shared = (1.0,) * len(sizes)
+        ranks = self.ranks(stats, search.params["ranks"])
+        # The modes nearest to full rank are the likeliest to gain.
+        for mode in sorted(range(len(sizes)), key=lambda n: -ranks[n] / sizes[n])[:-1]:
+            weights = [0.0 if n == mode else weight for n, weight in enumerate(search.params["mode_weights"])]
+            widened = tuple(
+                rank if weight else size for rank, size, weight in zip(ranks, sizes, weights, strict=True)
+            )
+            if self._is_affordable(stats, widened):
+                search.attempt({"mode_weights": tuple(weights)})
+        if search.params["mode_weights"] != shared:
+            search.ladder("penalty", 2.0, patience=1)
+
+    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
+        penalty, free = _effective_penalty(params, len(stats.shape) + 1)
+        ranks = self.ranks(stats, params["ranks"])
+        if free:
+            asked = each_mode(params["ranks"], len(ranks))
+            ranks = tuple(
+                size if n in free else min(size, asked[n]) for n, size in enumerate(self.sizes(stats))
+            )
+        self.check_memory(_working_cells(stats, ranks), f"ranks {ranks}", "Use lower ranks.")
+        max_iter = params.get("max_iter", MAX_ITER[tol >= self.tolerances[0]])
+        return fit_tucker(stats, penalty, ranks, free=free, tol=tol, max_iter=max_iter, warm=state)
+
+    def check_params(self, params: Params, modes: int) -> None:
+        super().check_params(params, modes)
+        if params.get("penalty") == 0:
+            raise ValueError(f"{self.name} needs a positive penalty to fix its factors' scale. Try 0.001")
+
+    def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
+        loss: Any = {"logistic": Logistic(), "huber": Huber(params.get("delta", HUBER_DELTA))}.get(
+            context.loss
+        )
+        return extend_tucker(predictor, data, _effective_penalty(params, len(data.shape) + 1)[0], loss)
+
+
+def _effective_penalty(params: Params, modes: int) -> tuple[float, list[int]]:
+    """The one penalty that the mode weights amount to, and the modes of weight zero.
+
+    Scale moves freely between the core and the factors, so of positive weights only the product matters.
+    """
+    if not params["penalty"] > 0:
+        raise InputError("a factorised method needs a positive penalty to fix its factors' scale. Try 0.001.")
+    given = params.get("mode_weights", 1.0)
+    weights = each_mode(1.0 if given == "tune" else given, modes)
+    positive = [weight for weight in weights if weight]
+    multiple = math.prod(positive) ** (1 / (len(positive) + 1))
+    return params["penalty"] * multiple, [mode for mode, weight in enumerate(weights) if not weight]
+
+
+def _working_cells(stats: TaskStats, ranks: Any) -> float:
+    if isinstance(ranks, int):
+        return 4.0 * len(stats.tasks) * ranks**2
+    return float(len(stats.tasks)) * (2 * math.prod(ranks[1:]) + 4 * max(ranks) ** 2) + 4.0 * math.prod(ranks)
+
+
+class CP(TuckerMethod):
+    name = "cp"
+    summary = "non-convex: a sum of rank-one tensors"
+    family = Family.RELATED
+    parameters = (
+        PENALTY
+        | {
+            "ranks": Parameter(
+                "one rank (of a list, the first); tuned if not given", for_each_mode(whole()), per_mode=True
+            )
+        }
+        | STOPPING
+    )
+
+    def ranks(self, stats: TaskStats, asked: Any) -> int:
+        sizes = self.sizes(stats)
+        return min(int(each_mode(asked, 1)[0]), math.prod(sizes) // max(sizes))
+
+
+class Matrix(CP):
+    name = "mtl-nc"
+    summary = "non-convex: a low-rank factorisation of the features × tasks matrix"
+    family = Family.PAPER
+    transfers = False
+    extends = False
+
+    def sizes(self, stats: TaskStats) -> tuple[int, ...]:
+        return stats.n_features, len(stats.tasks)
+
+    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
+        return as_task_table(super().solve(stats.flattened(), params, flat_state(state, stats), tol), stats)
+
+
+METHODS = (Matrix(), TuckerMethod(), CP())

@@ -1,0 +1,179 @@
+"""Tucker and CP factorisations of the weight tensor, by alternating least squares. The tensor is never formed."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from mlmtl_cli.arrays import Floats, Ints
+from mlmtl_cli.blocks import GramBlock, times
+from mlmtl_cli.errors import FitError
+from mlmtl_cli.predictors.tensors import Tucker, loadings, with_mean_level
+from mlmtl_cli.solvers.factor_start import grown
+from mlmtl_cli.solvers.factors import Factors
+from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.shared_matrix import Quadratics, improve_shared
+from mlmtl_cli.stats import TaskStats
+from mlmtl_cli.tensor import row_products
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    factors: Factors
+    penalty: float
+    ranks: tuple[int, ...]  # as asked for; `factors` may have lost some
+
+
+def usable_ranks(sizes: Sequence[int], ranks: Sequence[int]) -> tuple[int, ...]:
+    """No rank can exceed its mode's size, nor the product of the other ranks."""
+    clipped = [min(size, rank) for size, rank in zip(sizes, ranks, strict=True)]
+    return tuple(min(rank, math.prod(clipped) // rank) for rank in clipped)
+
+
+def fit_tucker(
+    stats: TaskStats,
+    penalty: float,
+    ranks: Sequence[int] | int,
+    *,
+    free: Collection[int] = (),
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    warm: State | None = None,
+    watch: Callable[[float], None] | None = None,
+) -> Fit:
+    """Minimise F(G ×ₙ Aₙ) + penalty·(|G|² + Σₙ|Aₙ|²), for a positive penalty.
+
+    `ranks` and `free` count the feature mode first. The Aₙ of a `free` mode is held at the identity and not
+    penalised. One number for `ranks` holds G at the identity instead, which is CP. The fit stops when a
+    sweep gains at most `tol` of the objective; `watch` sees the objective after each sweep.
+    """
+    factors, wanted = _start(stats, penalty, ranks, free, warm)
+    features = Quadratics.of_stats(stats)
+    energy, objective, stop = float(stats.energy.sum()), math.inf, Stop.MAX_ITER
+    for iteration in range(1, max_iter + 1):
+        if len(factors.matrices) - 1 not in factors.free:
+            basis = improve_shared(features, factors.loadings(stats.tasks), factors.matrices[-1].T, penalty)
+            factors = factors.with_matrix(len(stats.shape), np.ascontiguousarray(basis.T))
+        factors, explained = _improve_tasks(stats, factors, penalty)
+        factors = factors.balanced()
+        penalty_term = penalty * factors.squared_norm()
+        previous, objective = objective, max(energy - explained, 0.0) + penalty_term
+        if not math.isfinite(objective):
+            raise FitError("the objective is not finite. Check the data for extreme values.")
+        if watch:
+            watch(objective)
+        if previous - objective <= tol * objective + 1e-15 * energy:
+            stop = Stop.STATIONARY
+            break
+    if penalty_term <= 1e-9 * objective and explained <= 1e-9 * objective:  # all components are dying
+        factors = Factors(factors.core, (*factors.matrices[:-1], 0 * factors.matrices[-1]), factors.free)
+    *levels, basis = factors.matrices
+    predictor = Tucker(factors.core, tuple(map(with_mean_level, levels, stats.tasks.T)), basis)
+    return Fit(predictor, stop, iteration, objective, None, State(factors, penalty, wanted), penalty_term)
+
+
+def _start(
+    stats: TaskStats, penalty: float, ranks: Sequence[int] | int, free: Collection[int], warm: State | None
+) -> tuple[Factors, tuple[int, ...]]:
+    """The first factors, and the ranks wanted, features last."""
+    sizes = (*stats.shape, stats.n_features)
+    free_axes = frozenset((mode - 1) % len(sizes) for mode in free)
+    if isinstance(ranks, int):
+        wanted = (min(ranks, math.prod(sizes) // max(sizes)),) * len(sizes)
+    else:
+        asked = [
+            sizes[axis] if axis in free_axes else ranks[(axis + 1) % len(sizes)] for axis in range(len(sizes))
+        ]
+        wanted = tuple(
+            asked[axis] if axis in free_axes else rank for axis, rank in enumerate(usable_ranks(sizes, asked))
+        )
+
+    if warm and warm.factors.free == free_axes and tuple(map(len, warm.factors.matrices)) == sizes:
+        factors = warm.factors.truncated(wanted)
+        # A dead component never returns by itself, and only a lower penalty or higher rank can support one.
+        revive = factors.ranks != wanted and (penalty < warm.penalty or wanted != warm.ranks)
+        if factors.matrices[-1].any():
+            if revive:
+                factors = _improve_tasks(stats, grown(stats, factors, wanted), penalty, core_first=True)[0]
+            return factors, wanted
+
+    if (key := ("start", isinstance(ranks, int), wanted, free_axes)) not in stats.cache:
+        matrices = tuple(np.eye(size, size if axis in free_axes else 0) for axis, size in enumerate(sizes))
+        core = None if isinstance(ranks, int) else np.zeros([matrix.shape[1] for matrix in matrices])
+        factors = grown(stats, Factors(core, matrices, free_axes), wanted)
+        # The first solve only sets the scale, so its ridge is light and does not depend on the penalty.
+        basis = factors.matrices[-1]
+        curvature = np.vdot(basis, stats.total_gram @ basis) / basis.shape[1] / math.prod(stats.shape)
+        stats.cache[key] = _improve_tasks(stats, factors, 1e-2 * curvature or 1.0, core_first=True)[
+            0
+        ].balanced()
+    return stats.cache[key], wanted
+
+
+def _improve_tasks(
+    stats: TaskStats, factors: Factors, penalty: float, core_first: bool = False
+) -> tuple[Factors, float]:
+    """Solve for each task mode's factor and for the core; also return how much of yᵀy is then explained."""
+    basis = factors.matrices[-1]
+    projected = GramBlock(stats.project(basis), stats.moment @ basis)
+    if core_first and factors.core is not None:
+        factors, _ = _improve_core(stats, projected, factors, penalty)
+        return factors, math.nan
+    for mode in range(len(stats.shape)):
+        if mode not in factors.free:
+            normal, right = level_equations(factors.core, factors.rows(stats.tasks), mode, projected)
+            sums = _level_sums(stats, mode)
+            normal = (sums @ normal.reshape(len(normal), -1)).reshape(-1, *normal.shape[1:])
+            normal += penalty * np.eye(normal.shape[1])
+            factors = factors.with_matrix(mode, np.linalg.solve(normal, (sums @ right)[:, :, None])[:, :, 0])
+    if factors.core is None:
+        weights = factors.loadings(stats.tasks)
+    else:
+        factors, weights = _improve_core(stats, projected, factors, penalty)
+    return factors, float(np.vdot(weights, 2 * projected.xy - projected.apply(weights)))
+
+
+def _improve_core(
+    stats: TaskStats, projected: GramBlock, factors: Factors, penalty: float
+) -> tuple[Factors, Floats]:
+    assert factors.core is not None
+    products = row_products(factors.rows(stats.tasks), len(stats.tasks))
+    start = factors.core.reshape(products.shape[1], -1)
+    core = improve_shared(Quadratics.of_block(projected), products, start, penalty)
+    return replace(factors, core=core.reshape(factors.core.shape)), products @ core
+
+
+def level_equations(
+    core: Floats | None, rows: Sequence[Floats], mode: int, projected: GramBlock
+) -> tuple[Floats, Floats]:
+    """Each task's share, (T, k, k) and (T, k), of the normal equations for its level's row in `mode`."""
+    others, count = [*rows[:mode], *rows[mode + 1 :]], len(projected)
+    if core is None:
+        if not others:
+            return projected.gram, projected.xy
+        slopes = loadings(None, others, count)
+        return projected.gram * slopes[:, :, None] * slopes[:, None, :], slopes * projected.xy
+    axes = [axis for axis in range(len(rows)) if axis != mode]
+    products = row_products(others, count)
+    slopes, transposed = (
+        (products @ core.transpose(*axes, *last).reshape(products.shape[1], -1)).reshape(
+            count, core.shape[last[0]], -1
+        )
+        for last in ((mode, len(rows)), (len(rows), mode))
+    )
+    return slopes @ projected.gram @ transposed, times(slopes, projected.xy)
+
+
+def _level_sums(stats: TaskStats, mode: int) -> sparse.csc_array:
+    """(levels, T): adds up the tasks of each level."""
+    if (key := ("level sums", mode)) not in stats.cache:
+        stats.cache[key] = _indicator(stats.tasks[:, mode], stats.shape[mode])
+    return stats.cache[key]
+
+
+def _indicator(levels: Ints, size: int) -> sparse.csc_array:
+    return sparse.csc_array(
+        (np.ones(len(levels)), levels.copy(), np.arange(len(levels) + 1)), (size, len(levels))
+    )
