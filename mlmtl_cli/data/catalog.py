@@ -101,7 +101,8 @@ _ENTRIES = (
         alias="ravdess",
         loader="ravdess",
         title="RAVDESS face tracking, a stand-in for shoulder_pain; its intensities are OpenFace's estimates",
-        citation="Swanson, Livingstone and Russo (2019), doi:10.5281/zenodo.3255102; Livingstone and Russo (2018)",
+        citation="Swanson, Livingstone and Russo (2019), doi:10.5281/zenodo.3255102; "
+        "Livingstone and Russo (2018)",
         licence="CC BY-NC-SA 4.0: no commercial use",
         forms=(("**/01-??-??-??-??-??-??.csv",), ("landmarks.csv.gz",)),
         url="https://zenodo.org/records/3255102/files/FacialTracking_Actors_01-24.zip",

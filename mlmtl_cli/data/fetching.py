@@ -57,7 +57,7 @@ def fetch(entry: Entry, data_dir: Path, archive: Path | None = None) -> None:
         raise MissingDataError(f"{entry.name} cannot be downloaded. {entry.by_hand(data_dir)}")
     if any(folder.glob("*")):
         raise MissingDataError(
-            f"{folder} holds files, but its state is '{state(entry, data_dir)}'. Move it away and fetch again."
+            f"{folder} is not empty (its state is '{state(entry, data_dir)}'). Move it away and retry."
         )
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
@@ -104,7 +104,7 @@ def _download(entry: Entry, data_dir: Path, scratch: Path) -> Path:
 
 
 def _unpack(archive: Path, members: str, folder: Path) -> None:
-    """Copy the wanted files under their bare names, so that no path in the archive can lead out of `folder`."""
+    """Copy the wanted files under their bare names, so that no path in the archive leads out of `folder`."""
     folder.mkdir()
     with zipfile.ZipFile(archive) as packed:
         named = {PurePosixPath(member.filename).name: member for member in packed.infolist()}

@@ -1,4 +1,4 @@
-"""Readers of the public data sets. Each gives the same tables from every form in which its set is passed around."""
+"""Readers of the public data sets. Each gives the same tables from every form of its set."""
 
 import hashlib
 import zlib
@@ -33,7 +33,7 @@ def checked(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
     finite = np.isfinite(frame.select_dtypes("number").to_numpy(float)).all(axis=1)
     if not finite.all():
         raise InputError(
-            f"{path}: data row {finite.argmin() + 1} lacks a finite number. Replace the file with a fresh copy."
+            f"{path}: data row {finite.argmin() + 1} lacks a finite number. Replace it with a fresh copy."
         )
     if frame.empty:
         raise InputError(f"{path}: has no rows. Replace it with a fresh copy.")

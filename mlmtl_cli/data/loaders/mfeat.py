@@ -18,7 +18,7 @@ def read(folder: Path) -> Tables:
     rows = {len(view) for view in views.values()}
     if len(rows) > 1 or min(rows) % DIGITS:
         raise InputError(
-            f"{folder}: the views have {sorted(rows)} rows, not equally many for each of the {DIGITS} digits. "
+            f"{folder}: the views have {sorted(rows)} rows, not equally many for each digit. "
             "Replace the files with fresh copies."
         )
     return views

@@ -31,7 +31,7 @@ def read(folder: Path) -> Tables:
 
 
 def read_openface(folder: Path) -> Tables:
-    """Every clip below `folder`. Its subject is the actor in a RAVDESS name, or else the folder that holds it."""
+    """Every clip below `folder`. Its subject is the actor in a RAVDESS name, or else its folder."""
     return _read_clips(folder, [path for path in folder.rglob("*.csv") if not path.name.startswith(".")])
 
 

@@ -1,6 +1,7 @@
 """The UNBC-McMaster shoulder pain archive (Lucey et al. 2011).
 
-Written from the layout that public loaders read, and tested on a generated tree: it has not met the real files.
+Written from the layout that public loaders read, and tested on a generated tree.
+It has not met the real files.
 """
 
 import logging
@@ -30,7 +31,7 @@ def read(folder: Path) -> Tables:
             values.append(np.concatenate([points[0::2], points[1::2], _intensities(codes[frame])]))
     if not labels:
         raise InputError(
-            f"{folder}: no frame has both AAM_landmarks/<subject>/<sequence>/*_aam.txt, with {POINTS} points, "
+            f"{folder}: no frame has both AAM_landmarks/<subject>/<sequence>/*_aam.txt, of {POINTS} points, "
             "and Frame_Labels/FACS/<subject>/<sequence>/*_facs.txt. Unpack the archive there."
         )
     if skipped := len(landmarks.keys() | codes.keys()) - len(labels):

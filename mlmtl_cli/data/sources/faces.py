@@ -1,4 +1,4 @@
-"""Figure 5 of Romera-Paredes et al. (2013): subjects × action units, scored on tasks with no training rows."""
+"""Figure 5 of Romera-Paredes et al. (2013): subjects × action units, scored on tasks without rows."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -98,7 +98,7 @@ class Faces:
             if side == TRAIN:
                 if not 0 < size <= len(pool):
                     raise InputError(
-                        f"subject {self.subjects[subject]} has {len(pool)} frames outside the held-out clips, "
+                        f"subject {self.subjects[subject]} has {len(pool)} frames in training clips, "
                         f"so a task cannot have {size:g} training rows. Choose smaller sizes."
                     )
                 pool = rng.choice(pool, int(size), replace=False)
@@ -147,7 +147,7 @@ class Faces:
 
 
 def procrustes(points: np.ndarray, reference_rows: Ints) -> Floats:
-    """Shift, scale and turn each shape (x + iy) onto the mean shape of `reference_rows`; all x, then all y."""
+    """Shift, scale and turn each shape (x + iy) onto the mean shape of `reference_rows`, as [x, y]."""
     shapes = points - points.mean(axis=1, keepdims=True)
     shapes /= np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), 1e-300)
     chosen = shapes[reference_rows]

@@ -9,9 +9,7 @@ from mlmtl_cli.data.sources.faces import Faces, FacesSource
 
 class RavdessSource(FacesSource):
     kind: Literal["ravdess"] = "ravdess"
-    folder: Path | None = (
-        None  # OpenFace CSV files to use instead; a relative path starts at the data directory
-    )
+    folder: Path | None = None  # OpenFace CSV files to use instead
 
     def load(self, data_dir: Path) -> Faces:
         from mlmtl_cli.data import fetching, loaders
@@ -20,7 +18,7 @@ class RavdessSource(FacesSource):
         if self.folder is None:
             tables, digest = fetching.load("ravdess", data_dir)
             return self.select(tables["frames"], digest, "ravdess")
-        folder = data_dir / self.folder.expanduser()
+        folder = self.folder
         if not folder.is_dir():
             raise MissingDataError(f"{folder}: no such folder. Set data.folder to one of OpenFace CSV files.")
         tables = read_openface(folder)

@@ -1,4 +1,4 @@
-"""The protocol of Lu et al. (2017): a share of the data for training, 10% for validation and 40% for testing."""
+"""The protocol of Lu et al. (2017): a share for training, 10% for validation and 40% for testing."""
 
 from typing import ClassVar
 

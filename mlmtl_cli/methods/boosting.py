@@ -1,0 +1,120 @@
+"""The general-purpose baseline: gradient-boosted trees on the features and the levels."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats
+from mlmtl_cli.data.splits import Holdout
+from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number, whole
+from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
+from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.solvers.result import Fit, Stop
+
+DEFAULTS = {"leaves": 8, "learning_rate": 0.1, "bins": 255}
+LEAVES = (8, 31, 127)  # tried in turn, while larger trees do better
+UNTUNED_ROUNDS, MAX_ROUNDS = 100, 1000
+# The numbers of rounds that are scored: about a tenth apart, since a criterion such as AUC is dear.
+CHECKPOINTS = frozenset(np.geomspace(1, MAX_ROUNDS, 70).round().astype(int).tolist())
+
+
+def _bins(value: Any) -> int:
+    if whole(2)(value) > 255:
+        raise ValueError(f"expected at most 255, not {value!r}")
+    return int(value)
+
+
+class Boosting(Method):
+    name = "boosting"
+    summary = "scikit-learn's histogram gradient boosting, with the levels as categories"
+    family = Family.BASELINE
+    parameters = {
+        "rounds": Parameter("the number of trees", whole()),
+        "leaves": Parameter("the most leaves in a tree", whole(2)),
+        "learning_rate": Parameter("shrinks each tree (default 0.1)", number(1e-6)),
+        "bins": Parameter("the most values a feature is cut into (default 255); fewer are quicker", _bins),
+    }
+    losses = ("squared", "logistic")
+    takes_views = transfers = True
+    iterative = False
+
+    def search(self, search: Search) -> None:
+        search.default(rounds=UNTUNED_ROUNDS, **DEFAULTS)
+        search.unvisited.clear()
+        options = {name: search.grids.get(name, [search.params[name]]) for name in DEFAULTS}
+        for leaves in LEAVES if search.is_open("leaves") else options["leaves"]:
+            before = search.error
+            for rate, bins in product(options["learning_rate"], options["bins"]):
+                self._try_rounds(search, {"leaves": leaves, "learning_rate": rate, "bins": bins})
+            if search.is_open("leaves") and search.error >= before - WORTHWHILE * abs(before):
+                break
+
+    def _try_rounds(self, search: Search, settings: Params) -> None:
+        """Grow one ensemble for each holdout, and offer the search its best beginning."""
+        holdouts: list[Any] = list(search.plan.holdouts)
+        if not holdouts or any(np.ptp(holdout.train.y) == 0 for holdout in holdouts):
+            return
+        if not search.is_open("rounds"):
+            counts = search.grids.get("rounds", [search.params["rounds"]])
+            grown = [
+                self._grow(h.train, {**settings, "rounds": max(counts)}, search.context) for h in holdouts
+            ]
+        else:
+            grown = [
+                self._grow(h.train, {**settings, "rounds": MAX_ROUNDS}, search.context, h.valid)
+                for h in holdouts
+            ]
+            counts = [_best_rounds(grown, holdouts, search.context)]
+        for rounds in counts:
+            search.attempt({**settings, "rounds": rounds}, grown)
+
+    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+        if warm is not None and warm.state is not None:
+            rows, settings, ensemble = warm.state
+            same = rows is data and all(settings[name] == params[name] for name in DEFAULTS)
+            # In a search, a fold that stopped early stands as it is, as it did when the rounds were chosen.
+            if same and (context.rough or params["rounds"] <= ensemble.rounds):
+                return replace(
+                    warm, predictor=replace(ensemble, rounds=min(params["rounds"], ensemble.rounds))
+                )
+        return self._grow(data, params, context)
+
+    def _grow(self, data: Dataset, params: Params, context: Context, valid: Dataset | None = None) -> Fit:
+        from mlmtl_cli.solvers.boosting import fit_boosting
+        from mlmtl_cli.solvers.pooled import constant
+
+        if np.ptp(data.y) == 0:
+            return Fit(constant(data, context.loss), Stop.EXACT)
+        ensemble = fit_boosting(data, context.loss, seed=context.seed, valid=valid, **params)
+        return Fit(ensemble, Stop.EXACT, state=(data, params, ensemble))
+
+
+@dataclass(frozen=True, eq=False)
+class _Stage(Predictor):
+    """Scores that are already computed."""
+
+    scores: Floats
+
+    def predict(self, data: Dataset) -> Floats:
+        return self.scores
+
+
+def _best_rounds(grown: list[Fit], holdouts: list[Holdout], context: Context) -> int:
+    ensembles = [fit.state[2] for fit in grown]
+    totals = np.zeros(max(ensemble.rounds for ensemble in ensembles))
+    for ensemble, holdout in zip(ensembles, holdouts, strict=True):
+        assert isinstance(holdout.valid, Dataset)
+        errors, error = np.empty_like(totals), math.inf
+        for done, scores in enumerate(ensemble.stages(holdout.valid), 1):
+            if done in CHECKPOINTS or done == ensemble.rounds:
+                error = held_out_error(_Stage(scores), holdout.valid, context)
+            errors[done - 1 :] = error
+        totals += len(holdout.valid) * errors
+    return int(totals.argmin()) + 1
+
+
+METHODS = (Boosting(),)

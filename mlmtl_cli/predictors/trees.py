@@ -1,0 +1,90 @@
+"""Boosted trees as plain arrays, and the columns that they split on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats, Ints, Mask
+from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.predictors.base import Predictor
+from mlmtl_cli.predictors.pooled import look_up
+
+PIECE_CELLS = 2**17  # (row, tree) pairs that descend together
+
+
+def label_codes(data: Dataset, id_views: tuple[str, ...]) -> list[Ints]:
+    """The level codes of each task mode, then the id in each one-hot view (-1 where it is missing)."""
+    views = [data.views[name] for name in id_views]
+    ids = [np.rint(view @ np.arange(1.0, view.shape[1] + 1)).astype(np.int64) - 1 for view in views]
+    return [*data.tasks.T, *ids]
+
+
+@dataclass(frozen=True, eq=False)
+class TreeColumns(Predictor):
+    """Rows as one matrix: categories, the labels' mean targets, features, then views. It gives no scores."""
+
+    kind = "tree_columns"
+
+    id_views: tuple[str, ...]
+    categories: tuple[Floats, ...]  # for each label column: code → category or NaN; empty if it is not one
+    means: tuple[Floats, ...]  # likewise code → shrunk mean of the centred target
+    view_columns: dict[str, Ints]  # of the other views
+
+    @property
+    def n_categorical(self) -> int:
+        return sum(len(table) > 0 for table in self.categories)
+
+    def matrix(self, data: Dataset) -> Floats:
+        codes = label_codes(data, self.id_views)
+        columns: list[Any] = [
+            look_up(table, labels, unknown)
+            for tables, unknown in ((self.categories, np.nan), (self.means, 0.0))
+            for table, labels in zip(tables, codes, strict=True)
+            if len(table)
+        ]
+        columns.append(data.x)
+        for name, kept in self.view_columns.items():
+            block = data.views[name][:, kept]
+            columns.append(block if isinstance(block, np.ndarray) else block.toarray())
+        return np.column_stack(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Trees(Predictor):
+    """The sum of `baseline` and one leaf of each tree. The nodes of all trees are numbered together."""
+
+    kind = "trees"
+
+    columns: TreeColumns
+    baseline: float
+    roots: Ints  # (trees,)
+    children: Ints  # (nodes, 2) left and right; a leaf has 0, which is nobody's child
+    feature: Ints  # (nodes,)
+    threshold: Floats  # (nodes,) a number up to this goes left
+    missing_left: Mask  # (nodes,) where an unknown category goes
+    category_set: Ints  # (nodes,) a row of `left_categories`, or -1 for a split on a number
+    left_categories: Ints  # (sets, 8) 256 bits each
+    value: Floats  # (nodes,)
+
+    def describe(self) -> dict[str, Any]:
+        return {"trees": len(self.roots)}
+
+    def predict(self, data: Dataset) -> Floats:
+        matrix = self.columns.matrix(data)
+        pieces = np.array_split(matrix, 1 + len(matrix) * len(self.roots) // PIECE_CELLS)
+        return self.baseline + np.concatenate([self._sum_leaves(piece) for piece in pieces])
+
+    def _sum_leaves(self, matrix: Floats) -> Floats:
+        node = np.tile(self.roots, len(matrix))
+        moving = np.arange(len(node))
+        while len(moving := moving[self.children[node[moving], 0] > 0]):
+            at = node[moving]
+            values = matrix[moving // len(self.roots), self.feature[at]]
+            missing = np.isnan(values)
+            left = np.where(missing, self.missing_left[at], values <= self.threshold[at])
+            known = np.flatnonzero((self.category_set[at] >= 0) & ~missing)
+            word, bit = np.divmod(values[known].astype(np.int64), 32)
+            left[known] = (self.left_categories[self.category_set[at[known]], word] >> bit) & 1
+            node[moving] = self.children[at, 1 - left]
+        return self.value[node].reshape(len(matrix), len(self.roots)).sum(axis=1)
