@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 ROOT = Path(__file__).parent.parent
 
+os.environ["MLMTL_OFFLINE"] = "1"  # no test may reach a publisher's address
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -34,7 +35,7 @@ def public_data():
 
 @pytest.fixture
 def mlmtl(tmp_path, monkeypatch):
-    """Run the command line in this process, in an empty folder. The result has exit_code, stdout and stderr."""
+    """Run the command line in this process, in an empty folder; gives exit_code, stdout and stderr."""
     from click.testing import CliRunner
 
     from mlmtl_cli.cli import main
