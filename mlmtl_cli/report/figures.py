@@ -20,7 +20,7 @@ from mlmtl_cli.report.style import figure_style, line_styles, save_figure
 from mlmtl_cli.report.tables import OTHER_HARDWARE, caveats, has_paper_seconds
 
 FAMILY_TITLES = {
-    "paper": "Romera-Paredes et al. (2013)",
+    "paper": "Romera-Paredes\net al. (2013)",
     "poster": "Lu et al. (2017)",
     "related": "Other tensor methods",
     "baseline": "Baselines",
@@ -30,7 +30,7 @@ FAMILY_TITLES = {
 PUBLISHED = "paper", "poster"
 CROWDED = 8  # more methods than this get two panels
 OUTLIER = 6  # a method this many median gaps behind the best does not set the scale
-LEGEND_WIDTH, LINE_HEIGHT = 2.2, 0.18  # inches
+LEGEND_WIDTH, LINE_HEIGHT = 1.7, 0.18  # inches
 
 Styles = dict[str, dict[str, Any]]
 
@@ -49,7 +49,10 @@ def draw_figure(results: Results, summary: pd.DataFrame, *paths: Path) -> None:
 
 def _curves(results: Results, rows: pd.DataFrame, styles: Styles) -> tuple[Figure, str]:
     metric, options = results.metrics[0], results.figure
-    quantity, log_y = f"Test {metric_name(metric)}", options.log_y and not (rows["mean"] <= 0).any()
+    quantity, log_y = (
+        f"Test {metric_name(metric)}",
+        (options.log_y or options.floor is not None) and not (rows["mean"] <= 0).any(),
+    )
     # A mean at or beyond the floor has no place on a log axis of the excess.
     if options.floor is not None and not (sign(metric) * (rows["mean"] - options.floor) <= 0).any():
         rows = rows.assign(mean=sign(metric) * (rows["mean"] - options.floor))
@@ -131,7 +134,7 @@ def _dots(results: Results, rows: pd.DataFrame, styles: Styles) -> tuple[Figure,
         better = "lower" if sign(metric) > 0 else "higher"
         axes.set(xlim=limits, ylim=(len(block) - 0.4, -0.6), title=_label(variant, 70))
         axes.set_xlabel(f"Test {metric_name(metric)} ({better} is better)")
-    size = f" {results.size_label}: {results.sizes[0]:.12g}."
+    size = f" {results.size_label}: {results.sizes[0]:.12g}." * (results.sizes != [1])
     return figure, _spread(results, "Bars") + size + " Markers on the frame lie off the scale." * clipped
 
 
@@ -216,8 +219,6 @@ def _legend(figure: Figure, results: Results, styles: Styles) -> None:
     legend = figure.legend(*zip(*entries, strict=True), loc="outside right center")
     for index in headings:
         legend.get_texts()[index].set(style="italic", color="#444444")
-        # A heading has no line, so it starts where the lines do.
-        legend.get_texts()[index].set_x(-0.45 * figure.dpi)
 
 
 def _annotate(figure: Figure, title: str, notes: Sequence[str]) -> None:

@@ -33,6 +33,10 @@ def p_value(p: float) -> str:
     return "–" if math.isnan(p) else "< 0.0001" if p < 1e-4 else f"{p:.2g}"
 
 
+def p_text(p: float) -> str:
+    return f"p {'' if p < 1e-4 else '= '}{p_value(p)}"
+
+
 def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from mlmtl_cli import escaping
 from mlmtl_cli.files import write_text
+from mlmtl_cli.report.comparison import comparison_text
 from mlmtl_cli.report.figures import draw_figure
 from mlmtl_cli.report.layout import as_latex, as_markdown, as_text
 from mlmtl_cli.report.results import read_results
@@ -14,7 +15,10 @@ from mlmtl_cli.report.tables import score_grids, table_notes
 
 
 def write_outputs(folder: Path) -> str:
-    """Write summary.csv, tests.csv, table.* and curve.* in a run's folder; return the table as text."""
+    """Write summary.csv, tests.csv, table.* and curve.* in a run's folder; return the table as text.
+
+    A run of one size with a breakdown, which is what `compare` makes, gives a ranking and a conclusion.
+    """
     results = read_results(folder)
     summary = summarise(results)
     _write_csv(summary, folder / "summary.csv")
@@ -23,6 +27,8 @@ def write_outputs(folder: Path) -> str:
     write_text(folder / "table.md", as_markdown(*table))
     write_text(folder / "table.tex", as_latex(*table))
     draw_figure(results, summary, folder / "curve.png", folder / "curve.pdf")
+    if results.spec.get("breakdown") and len(results.sizes) == len(results.variants) == 1:
+        return comparison_text(results, summary)
     return as_text(*table)
 
 

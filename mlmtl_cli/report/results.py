@@ -12,9 +12,9 @@ import pandas as pd
 from mlmtl_cli import escaping
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.experiment.claims import FigureOptions
+from mlmtl_cli.experiment.metrics import HIGHER_IS_BETTER
+from mlmtl_cli.experiment.store import FORMAT
 
-FORMAT = 1
-HIGHER_IS_BETTER = frozenset({"acc", "f1", "auc"})
 METRIC_NAMES = {"acc": "accuracy", "log_loss": "log loss", "seconds": "seconds"}
 TEXT_COLUMNS = "variant", "method", "label", "error"
 
@@ -100,9 +100,9 @@ class Results:
 
     def size_text(self, size: float) -> str:
         """Such as `m = 750` or `30%`."""
-        if size < 1:
-            return f"{100 * size:.3g}%"
         _, comma, symbol = self.size_label.rpartition(", ")
+        if size < 1 or (size == 1 and not comma):
+            return f"{100 * size:.3g}%"
         return f"{symbol} = {size:.12g}" if comma else f"{size:.12g}"
 
 
@@ -137,11 +137,7 @@ def read_results(folder: Path) -> Results:
 
 def _read_rows(path: Path, manifest: dict[str, Any]) -> pd.DataFrame:
     rows = pd.read_csv(
-        path,
-        dtype=dict.fromkeys(TEXT_COLUMNS, str),
-        keep_default_na=False,
-        na_values=[""],
-        float_precision="round_trip",
+        path, dtype=dict.fromkeys(TEXT_COLUMNS, str), keep_default_na=False, na_values=[""]
     ).fillna(dict.fromkeys(TEXT_COLUMNS, ""))
     defaults = {"variant": "", "trial": 0, "label": rows["method"], "error": "", "converged": True}
     rows = rows.assign(**{name: value for name, value in defaults.items() if name not in rows})

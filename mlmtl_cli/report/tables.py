@@ -47,7 +47,8 @@ def table_notes(results: Results, summary: pd.DataFrame) -> list[str]:
         return [*caveats(results), *([OTHER_HARDWARE] if has_paper_seconds(results) else [])]
     trials = results.trials["trial"].nunique()
     counted = f"Mean ± standard error over {trials} trials" if trials > 1 else "One trial"
-    notes = [f"{counted}; the best of each column is marked. Columns: {_uncapitalised(results.size_label)}."]
+    across = f" Columns: {_uncapitalised(results.size_label)}." * (results.sizes != [1])
+    notes = [f"{counted}; the best of each column is marked.{across}"]
     stopped = (
         summary[summary["metric"] == results.metrics[0]].groupby("label", sort=False)["unconverged"].sum()
     )

@@ -1,0 +1,92 @@
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlmtl_cli.cli.options import TABLE, column_options, comma_list
+from mlmtl_cli.cli.run import run_and_show, runner_options
+
+
+@click.command("compare")
+@click.argument("table", type=TABLE)
+@column_options
+@click.option(
+    "--methods", metavar="NAMES", multiple=True, help="A comma list.  [default: baselines and ours]"
+)
+@click.option(
+    "--split",
+    type=click.Choice(["rows", "group", "task", "level", "time"], case_sensitive=False),
+    help="What is held out; a level is one of the first task column.  "
+    "[default: time or group if given, else rows]",
+)
+@click.option(
+    "--trials", type=click.IntRange(1, 1000), default=5, show_default=True, help="The number of folds."
+)
+@click.option(
+    "--loss",
+    type=click.Choice(["squared", "logistic", "huber"], case_sensitive=False),
+    help="[default: logistic for two labels, else squared]",
+)
+@click.option(
+    "--seed", type=click.IntRange(0, 2**63 - 1), default=0, show_default=True, help="Of splits and fits."
+)
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the scores and the plot go.  [default: results/compare/<table>]",
+)
+@runner_options
+def command(
+    table: Path,
+    columns: dict[str, Any],
+    encoding: str | None,
+    methods: tuple[str, ...],
+    split: str | None,
+    trials: int,
+    loss: str | None,
+    seed: int,
+    out: Path | None,
+    **runner: Any,
+) -> None:
+    """Find out whether sharing among tasks helps on your TABLE.
+
+    Cross-validates our methods and the baselines on the same splits, ranks them, and says what won.
+    """
+    if split in ("group", "time") and not columns[split]:
+        raise click.UsageError(f"--split {split} needs --{split} to name a column.")
+
+    from mlmtl_cli.experiment.comparison import plan_comparison
+    from mlmtl_cli.report.layout import printable
+
+    with _as_file(table) as path:
+        data = {
+            "path": path,
+            "target": columns.pop("targets"),
+            "encoding": encoding,
+            "split": split,
+            **columns,
+        }
+        plan = plan_comparison(
+            data, methods=comma_list(*methods), trials=trials, seed=seed, loss=loss, plugins=runner["plugins"]
+        )
+        for line in [*plan.remarks, *(f"Warning: {warning}" for warning in plan.warnings)]:
+            click.echo(printable(line), err=True)
+        run_and_show(plan.spec, out or Path("results", "compare", plan.spec.name), **runner)
+
+
+@contextmanager
+def _as_file(table: Path) -> Iterator[Path]:
+    """Standard input can be read only once, but the table is read to plan the run and again to run it."""
+    if str(table) != "-" and table.is_file():
+        yield table
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "stdin" if str(table) == "-" else table.name)
+        with click.open_file(str(table), "rb") as stream, path.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        yield path
