@@ -1,0 +1,75 @@
+"""The code and the machine that produce a result."""
+
+import hashlib
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from mlmtl_cli import __version__
+
+LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba")
+ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "BLIS_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+    ),
+    "1",
+)
+
+
+@cache
+def code_versions() -> dict[str, str]:
+    """The libraries that do the arithmetic, and a hash of this package's source."""
+    package, digest = Path(__file__).parent.parent, hashlib.sha256()
+    for name in sorted(path.relative_to(package).as_posix() for path in package.rglob("*.py")):
+        digest.update(f"{name}\0{(package / name).read_text(encoding='utf-8')}\0".encode())
+    return {"mlmtl": __version__, "source": digest.hexdigest()[:16]} | {
+        name: version(name) for name in LIBRARIES
+    }
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | code_versions()
+
+
+def hardware() -> dict[str, Any]:
+    import psutil
+
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": next(names, None) or platform.processor(),
+        "cores": os.cpu_count(),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
+        "threads_in_a_trial": 1,
+    }
+
+
+def limit_threads() -> threadpool_limits:
+    """One thread for the numerical libraries now loaded, and for those that load later."""
+    os.environ.update(ONE_THREAD)
+    return threadpool_limits(1)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    before = {name: os.environ[name] for name in ONE_THREAD if name in os.environ}
+    try:
+        with limit_threads():
+            yield
+    finally:
+        for name in ONE_THREAD:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,0 +1,87 @@
+"""What an experiment is. `loading` builds a Spec, and checks what spans several keys."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, SerializeAsAny
+
+from mlmtl_cli.data.sources.base import Source
+from mlmtl_cli.experiment.claims import Claim, FigureOptions
+from mlmtl_cli.experiment.metrics import Metric
+from mlmtl_cli.methods.base import Method, Params
+
+MAX_RESULTS = 1_000_000  # variants × sizes × trials × methods
+MAX_GRID = 10_000  # combinations for one method
+INHERITED = ("ranks", "penalty")  # top-level keys that methods take up
+TUNE = "tune"  # as the value of one of those: leave it to the method's own search
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if len(set(values)) < len(values):
+        raise ValueError("a value is listed twice. Keep one")
+    return values
+
+
+def _whole_as_int(size: float) -> float:
+    return int(size) if size == int(size) else size
+
+
+Size = Annotated[int | float, Field(gt=0, lt=1e15), AfterValidator(_whole_as_int)]
+
+
+class MethodEntry(BaseModel):
+    """A method as one spec uses it. Its parameters are the extra fields."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    name: str
+    label: str
+    in_figure: bool = True
+
+    def settings(self, method: Method) -> tuple[Params, dict[str, list[Any]]]:
+        """The fixed parameters, and the grids."""
+        given = {
+            name: value
+            for name, value in (self.model_extra or {}).items()
+            if not (name in INHERITED and value == TUNE)
+        }
+        grids = {name: value for name, value in given.items() if isinstance(value, list)}
+        return {name: value for name, value in given.items() if name not in grids}, grids
+
+
+class Timing(BaseModel):
+    """Time each method on tensors with every mode of size P, instead of scoring it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    dims: Annotated[tuple[PositiveInt, ...], AfterValidator(_distinct)] = Field(min_length=1)
+    paper_seconds: dict[str, dict[int, float]] = {}  # method → P → seconds
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str = Field("experiment", min_length=1)
+    title: str = ""
+    note: str = ""
+    seed: int = Field(0, ge=0, lt=2**63)
+    trials: PositiveInt = 10
+    sizes: Annotated[tuple[Size, ...], AfterValidator(_distinct)] = Field(min_length=1)
+    data: SerializeAsAny[Source]
+    variants: dict[str, SerializeAsAny[Source]] = {}
+    methods: tuple[MethodEntry, ...]
+    ranks: Any = None
+    penalty: Any = None
+    metrics: Annotated[tuple[Metric, ...], AfterValidator(_distinct)] = Field(("mse",), min_length=1)
+    average: Literal["rows", "tasks"] = "rows"
+    loss: Literal["squared", "logistic", "huber"] = "squared"
+    refit: bool = False
+    breakdown: bool = False
+    timing: Timing | None = None
+    figure: FigureOptions = FigureOptions()
+    claims: tuple[Claim, ...] = ()
+    quick: dict[str, Any] = {}
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The data of each block of trials."""
+        return self.variants or {"": self.data}

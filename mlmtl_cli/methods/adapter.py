@@ -1,0 +1,169 @@
+"""Any class with `fit` and `predict`, behind the interface of our own methods."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats, Ints, stable_order
+from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.errors import FitError, InputError
+from mlmtl_cli.losses import LOSSES
+from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice
+from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.solvers.result import Fit, Stop
+
+MAX_INDICATOR_CELLS = 50_000_000  # past this, the indicator columns are sparse
+TASK_INPUT = Parameter(
+    "indicators (a column for each level), separate (an estimator for each task) or none",
+    choice("indicators", "separate", "none"),
+)
+
+
+def describe_error(error: BaseException, file: Path | None) -> str:
+    """The error, with the last line of `file` that it passed through."""
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
+    ]
+    place = f"{file.name}:{lines[-1]}: " if file and lines else ""
+    return f"{place}{type(error).__name__}: {error}"
+
+
+class ForeignMethod(Method):
+    family = Family.USER
+    losses = LOSSES  # the class has a loss of its own; ours only says how its predictions are read
+    iterative = False
+
+    def __init__(self, name: str, estimator: type, file: Path | None = None, file_digest: str = "") -> None:
+        self.name, self.estimator, self.file, self.file_digest = name, estimator, file, file_digest
+        self.summary = (inspect.getdoc(estimator) or "").partition("\n")[0]
+        self.takes_tasks = "tasks" in inspect.signature(estimator.fit).parameters  # type: ignore[attr-defined]
+        arguments = inspect.signature(estimator).parameters.values()
+        named = [a for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
+        self.required = [argument.name for argument in named if argument.default is argument.empty]
+        self.takes_any_key = any(argument.kind is argument.VAR_KEYWORD for argument in arguments)
+        own = {argument.name: ANY_VALUE for argument in named}
+        self.parameters = own if self.takes_tasks else own | {"task_input": TASK_INPUT}
+
+    def check_params(self, params: Params, modes: int) -> None:
+        if self.file is None:  # scikit-learn declares what each parameter accepts
+            from sklearn.utils._param_validation import validate_parameter_constraints
+
+            constraints = getattr(self.estimator, "_parameter_constraints", {})
+            validate_parameter_constraints(constraints, params, self.estimator.__name__)
+
+    def check(self, data: Any, context: Context) -> None:
+        super().check(data, context)
+        classifies = any(base.__name__ == "ClassifierMixin" for base in self.estimator.__mro__)
+        if classifies and (np.abs(data.y) != 1).any():
+            raise InputError(f"{self.name} is a classifier, but the targets are numbers. Use a regressor.")
+
+    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+        arguments = dict(params)
+        task_input = "codes" if self.takes_tasks else arguments.pop("task_input", "indicators")
+        if "random_state" in self.parameters:
+            arguments.setdefault("random_state", context.seed)
+        reader = _Reader(task_input, context.loss == "logistic", self.file)
+
+        def fit_one(rows: Dataset) -> Scores:
+            if task_input == "separate" and np.ptp(rows.y) == 0:  # classifiers refuse a single class
+                return lambda new: np.full(len(new), rows.y[0])
+            with reader.guarded():
+                model = self.estimator(**arguments)
+                x, *tasks = reader.inputs(rows)
+                model.fit(x, rows.y.copy(), *([*tasks, rows.shape] if tasks else []))
+            return lambda new: reader.scores(model, new)
+
+        if task_input != "separate":
+            return Fit(_Scoring(fit_one(data)), Stop.EXACT)
+        models = {task: fit_one(data.take(rows)) for task, rows in _by_task(data)}
+        return Fit(_ScoringByTask(models, float(data.y.mean())), Stop.EXACT)
+
+
+Scores = Callable[[Dataset], Floats]
+ANY_VALUE = Parameter(
+    "an argument of the class", lambda value: tuple(value) if isinstance(value, list) else value
+)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """What goes into an estimator, and how what comes out is read."""
+
+    task_input: str
+    log_odds: bool
+    file: Path | None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A FitError rules out one grid value, not the trial."""
+        try:
+            yield
+        except Exception as error:
+            raise FitError(describe_error(error, self.file)) from error
+
+    def inputs(self, data: Dataset) -> tuple[Any, ...]:
+        """Copies, since other methods go on to use the same rows."""
+        if self.task_input == "codes":
+            return data.x.copy(), data.tasks.copy()
+        return (_with_indicators(data) if self.task_input == "indicators" else data.x.copy(),)
+
+    def scores(self, model: Any, data: Dataset) -> Floats:
+        with self.guarded():
+            inputs = self.inputs(data)
+            if self.log_odds and hasattr(model, "predict_proba"):
+                positive = np.asarray(model.predict_proba(*inputs), dtype=float).reshape(len(data), -1)[:, -1]
+                positive = np.clip(positive, 1e-12, 1 - 1e-12)
+                scores = np.log(positive / (1 - positive))
+            elif hasattr(model, "classes_") and hasattr(model, "decision_function"):
+                scores = np.asarray(model.decision_function(*inputs), dtype=float)
+            else:
+                scores = np.asarray(model.predict(*inputs), dtype=float)
+        if scores.shape not in ((len(data),), (len(data), 1)):
+            raise FitError(
+                f"predict returned shape {scores.shape} for {len(data)} rows; return one number a row"
+            )
+        return scores.ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class _Scoring(Predictor):
+    scores: Scores
+
+    def predict(self, data: Dataset) -> Floats:
+        return self.scores(data)
+
+
+@dataclass(frozen=True, eq=False)
+class _ScoringByTask(Predictor):
+    models: dict[tuple[int, ...], Scores]
+    fallback: float  # for tasks without training rows
+
+    def predict(self, data: Dataset) -> Floats:
+        scores = np.full(len(data), self.fallback)
+        for task, rows in _by_task(data):
+            if task in self.models:
+                scores[rows] = self.models[task](data.take(rows))
+        return scores
+
+
+def _by_task(data: Dataset) -> Iterator[tuple[tuple[int, ...], Ints]]:
+    tasks, position = data.task_index
+    rows = np.split(stable_order(position, len(tasks)), np.cumsum(np.bincount(position))[:-1])
+    return zip(map(tuple, tasks.tolist()), rows, strict=False)
+
+
+def _with_indicators(data: Dataset) -> Any:
+    from scipy import sparse
+
+    rows, modes = np.nonzero(data.tasks >= 0)
+    columns = data.tasks[rows, modes] + np.cumsum([0, *data.shape])[modes]
+    indicators = sparse.csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(data), sum(data.shape)))
+    if len(data) * sum(data.shape) > MAX_INDICATOR_CELLS:
+        return sparse.hstack([sparse.csr_matrix(data.x), indicators], format="csr")
+    return np.hstack([data.x, indicators.toarray()])
