@@ -1,7 +1,7 @@
 """scikit-learn's histogram boosting on tasks: levels as categories, and the trees exported to arrays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -107,7 +107,8 @@ def _encode(data: Dataset, bins: int, seed: int) -> tuple[TreeColumns, Floats]:
     id_views = tuple(name for name, view in data.views.items() if _is_one_hot(view))
     weights = data.row_weights
     centred = data.y - np.average(data.y, weights=weights)
-    categories, means, out_of_fold, fold = [], [], [], None
+    means: list[Floats] = []
+    categories, out_of_fold, fold = [], [], None
     for codes in label_codes(data, id_views):
         present = np.bincount(codes[codes >= 0], minlength=1) > 0
         fits = 0 < present.sum() <= bins
@@ -115,7 +116,7 @@ def _encode(data: Dataset, bins: int, seed: int) -> tuple[TreeColumns, Floats]:
         if fits and len(data) >= THIN_LEVEL * present.sum():
             means.append(np.empty(0))
             continue
-        fold = assign_folds(data, seed, FOLDS) if fold is None else fold
+        fold = _folds(data, seed) if fold is None else fold
         means.append(_shrunk_means(codes, centred, weights))
         others = [look_up(_shrunk_means(codes, centred, weights * (fold != k)), codes) for k in range(FOLDS)]
         out_of_fold.append(np.choose(fold, others))
@@ -125,6 +126,18 @@ def _encode(data: Dataset, bins: int, seed: int) -> tuple[TreeColumns, Floats]:
     for index, values in enumerate(out_of_fold, columns.n_categorical):
         matrix[:, index] = values
     return columns, matrix
+
+
+def _folds(data: Dataset, seed: int) -> Ints:
+    """Folds follow the groups, or else the rows' content, which must first be freed of its units."""
+    if data.groups is None:
+        views = {name: view for name, view in data.views.items() if _is_one_hot(view)}
+        data = replace(data, x=_z_scores(data.x), y=_z_scores(data.y), views=views)
+    return assign_folds(data, seed, FOLDS)
+
+
+def _z_scores(values: Floats) -> Floats:
+    return (values - values.mean(axis=0)) / np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
 
 
 def _shrunk_means(codes: Ints, values: Floats, weights: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from mlmtl_cli.arrays import Floats, Ints
+from mlmtl_cli.arrays import Floats, Ints, sum_by
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.errors import FitError
 from mlmtl_cli.losses import Logistic
@@ -185,7 +185,7 @@ def _totals(data: Dataset, loss: str) -> Dataset:
     """One weighted row for each task (and class), without features: the same objective, up to a constant."""
     tasks, task = data.task_index
     cell = 2 * task + ((data.y > 0) & (loss == "logistic"))
-    weights = np.bincount(cell, data.row_weights)
+    weights = sum_by(cell, data.row_weights, 2 * len(tasks))
     used = np.flatnonzero(weights)
     means = np.bincount(cell, data.row_weights * data.y)[used] / weights[used]
     return Dataset(np.empty((len(used), 0)), means, tasks[used // 2], data.shape, weights[used])

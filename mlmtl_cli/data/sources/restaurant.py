@@ -57,4 +57,5 @@ class Ratings:
         order = (units[:, None] * self.together + np.arange(self.together)).ravel()
         train, valid, test = np.split(order, self.together * np.array([taken, (taken + len(units)) // 2]))
         # A size that is no multiple of three cuts the last visit short; its other rows go unused.
-        return Split(*(self.rows.take(np.sort(part)) for part in (train[: int(size)], valid, test)))
+        train = train[: int(size)]
+        return Split(self.rows.take(train), self.rows.take(valid), self.rows.take(test))

@@ -1,0 +1,48 @@
+# A stand-in for Figure 5 of Romera-Paredes et al. (2013): its protocol on the faces of RAVDESS actors.
+# 136 landmark coordinates, 5 actors × 5 action units. Two target tasks are scored and two more are
+# tuned on; none of the four has a training row.
+#
+# The data is every fourth frame of the happy and sad clips of actors 1 to 12. To use OpenFace files of
+# your own, add `folder: PATH` under `data`.
+#
+# The paper leaves these open:
+#   - the five action units and the five subjects: see `data`;
+#   - the values of m, which counts the frames drawn for each of the 21 training tasks;
+#   - which frames are scored. A subject with a target task gives up a quarter of their clips to testing,
+#     and likewise for validation, so no scored frame or clip is in training under another unit;
+#   - the preparation. Landmarks are Procrustes-aligned to the training frames' mean shape, z-scored by the
+#     training rows and given a constant. Errors are on the intensities' own scale, 0 to 5.
+name: ravdess
+title: RAVDESS faces (a stand-in for shoulder pain), tasks without training rows
+note: >-
+  A stand-in for the shoulder pain data. The faces are actors', and the intensities are OpenFace's
+  estimates, not human FACS codes.
+seed: 0
+trials: 30
+sizes: [20, 50, 100, 200]
+data:
+  kind: ravdess
+  units: [4, 6, 7, 10, 12]
+  subjects: 5  # those with the highest mean intensity of these units; or a list of names
+  target_tasks: 2
+  validation_tasks: 2
+ranks: 10  # min(10, p), since a rank is cut to its mode's size
+penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its five methods
+methods:
+  - grr  # the grouped methods pool the subjects
+  - gmtl-c
+  - gmtl-nc
+  - mlmtl-c
+  - mlmtl-nc
+  # Baselines, and our methods. They search their own settings on the same validation tasks.
+  - mean
+  - task-mean
+  - pooled
+  - {name: boosting, bins: 32}  # coarser than the default 255, for speed
+  - effects
+  - bayes
+  - auto
+quick:
+  trials: 2
+  sizes: [20]
+  penalty: [1, 10, 100]

@@ -1,0 +1,44 @@
+# Figure 5 of Romera-Paredes et al. (2013): 132 landmark coordinates, 5 patients × 5 action units.
+# Two target tasks are scored and two more are tuned on; none of the four has a training row.
+#
+# The UNBC-McMaster archive needs a signed agreement. This spec and its loader have been run only on a
+# generated tree, never on the real files. See docs/datasets.md for where to put them.
+#
+# The paper leaves these open:
+#   - the five action units and the five subjects: see `data`;
+#   - the values of m, which counts the frames drawn for each of the 21 training tasks;
+#   - which frames are scored. A subject with a target task gives up a quarter of their clips to testing,
+#     and likewise for validation, so no scored frame or clip is in training under another unit;
+#   - the preparation. Landmarks are Procrustes-aligned to the training frames' mean shape, z-scored by the
+#     training rows and given a constant. Errors are on the intensities' own scale, 0 to 5.
+name: shoulder_pain
+title: Shoulder pain, tasks without training rows
+seed: 0
+trials: 30
+sizes: [20, 50, 100, 200]
+data:
+  kind: shoulder_pain
+  units: [4, 6, 7, 10, 12]
+  subjects: 5  # those with the highest mean intensity of these units; or a list of names
+  target_tasks: 2
+  validation_tasks: 2
+ranks: 10  # min(10, p), since a rank is cut to its mode's size
+penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its five methods
+methods:
+  - grr  # the grouped methods pool the subjects
+  - gmtl-c
+  - gmtl-nc
+  - mlmtl-c
+  - mlmtl-nc
+  # Baselines, and our methods. They search their own settings on the same validation tasks.
+  - mean
+  - task-mean
+  - pooled
+  - {name: boosting, bins: 32}  # coarser than the default 255, for speed
+  - effects
+  - bayes
+  - auto
+quick:
+  trials: 2
+  sizes: [20]
+  penalty: [1, 10, 100]
