@@ -1,0 +1,57 @@
+"""Generate the example tables beside this file: python data/make_example.py [FOLDER]
+
+The sales are invented. A shop is urban or rural, a product a staple or a treat, and a pair's base sales
+and its responses to price and promotion multiply the two, so the true weight tensor has low rank.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+SHOPS = {  # how urban
+    "Airport": 1.0, "Central": 0.95, "Harbour": 0.75, "Market": 0.85, "Station": 0.9, "University": 0.8,
+    "Farmgate": 0.0, "Hillside": 0.2, "Lakeside": 0.25, "Meadow": 0.05, "Orchard": 0.1, "Village": 0.15,
+    "Riverside": 0.85,
+}  # fmt: skip
+PRODUCTS = {  # how much of a treat, and the usual price
+    "bread": (0.05, 2.4), "eggs": (0.1, 2.9), "milk": (0.0, 2.0), "rice": (0.15, 2.2), "tea": (0.4, 3.0),
+    "cake": (0.95, 3.6), "chocolate": (1.0, 2.7), "coffee": (0.7, 3.8), "crisps": (0.85, 2.1),
+    "juice": (0.6, 2.6),
+}  # fmt: skip
+NEW_SHOP = "Riverside"
+WEEKS = pd.date_range("2025-01-06", periods=13, freq="7D").strftime("%Y-%m-%d")
+
+
+def generate(seed: int = 0) -> dict[str, pd.DataFrame]:
+    rng = np.random.default_rng(seed)
+    rows = pd.MultiIndex.from_product([SHOPS, PRODUCTS, WEEKS], names=["shop", "product", "date"])
+    table = rows.to_frame(index=False)
+    urban = table["shop"].map(SHOPS).to_numpy()
+    treat, usual_price = np.array(table["product"].map(PRODUCTS).tolist()).T
+    table["price"] = (usual_price * rng.uniform(0.75, 1.25, len(table))).round(2)
+    promoted = rng.random(len(table)) < 0.25
+    table["promotion"] = np.where(promoted, "yes", "no")
+    base = 70 + 10 * urban - 25 * treat + 45 * urban * treat
+    per_price = -4 - 10 * treat * (1 - urban) - 3 * urban
+    per_promotion = 4 + 22 * urban * treat + 6 * (1 - urban) * (1 - treat)
+    units = (
+        base + per_price * (table["price"] - 2.7) + per_promotion * promoted + rng.normal(0, 3, len(table))
+    )
+    table["units"] = units.round().astype(int)
+
+    stocked = np.repeat(rng.random(len(SHOPS) * len(PRODUCTS)) > 0.15, len(WEEKS))
+    recorded = stocked & (rng.random(len(table)) < 0.7)
+    is_new, is_next = table["shop"] == NEW_SHOP, table["date"] == WEEKS[-1]
+    return {
+        "sales.csv": table[recorded & ~is_new & ~is_next],
+        "next_week.csv": table[is_next].drop(columns="units"),
+        "new_shop.csv": table[recorded & is_new & table["date"].isin(WEEKS[-3:-1])],
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
+    for name, table in generate().items():
+        table.to_csv(folder / name, index=False, float_format="%.2f", lineterminator="\n")

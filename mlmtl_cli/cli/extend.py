@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from mlmtl_cli.cli.options import INPUT_FILE, OUTPUT_FILE, TABLE, check_outputs, encoding_option, table_source
+
+
+@click.command()
+@click.argument("model_path", metavar="MODEL", type=INPUT_FILE)
+@click.argument("table", type=TABLE)
+@encoding_option
+@click.option(
+    "-o", "--output", type=OUTPUT_FILE, metavar="NEW_MODEL", required=True, help="The file to write."
+)
+def command(model_path: Path, table: Path, encoding: str | None, output: Path) -> None:
+    """Teach MODEL the new levels in TABLE, such as a new shop.
+
+    A few rows are enough, and no prediction for any other level changes.
+    """
+    check_outputs([output], [model_path, table])
+
+    from mlmtl_cli.data.tables import read_table
+    from mlmtl_cli.model_file import load_model, save_model
+    from mlmtl_cli.model_fit import extend_model
+    from mlmtl_cli.report.inspection import extension_lines, note_lines
+
+    model = load_model(model_path)
+    rows = read_table(table_source(table), encoding=encoding, expect=model.encoder.roles.named)
+    extended, notes = extend_model(model, rows)
+    save_model(extended, output)
+    click.echo("\n".join([*extension_lines(model, extended), *note_lines(notes)]))
+    click.echo(f"Wrote {output}", err=True)

@@ -1,0 +1,103 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlmtl_cli.cli.options import OUTPUT_FILE, TABLE, check_outputs, column_options, table_source
+
+
+def _value(text: str) -> Any:
+    """A number, a truth value, a word, or a comma list of those. The method checks what it means."""
+    if "," in text:
+        return [_value(part) for part in text.strip("[]() ").split(",")]
+    for kind in int, float:
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return {"true": True, "false": False}.get(text.strip().lower(), text.strip())
+
+
+def _params(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        key = key.lower().replace("-", "_")
+        if not key or not value or key in params:
+            raise click.BadParameter(f"expected KEY=VALUE, each key once, such as tol=1e-6, not {text!r}.")
+        params[key] = _value(value)
+    return params
+
+
+@click.command()
+@click.argument("table", type=TABLE)
+@column_options
+@click.option("--method", metavar="NAME", help="See `mlmtl methods`.  [default: auto; mfm-bayes with views]")
+@click.option("--penalty", type=float, metavar="X", help="The weight of the penalty.  [default: tuned]")
+@click.option(
+    "--ranks",
+    metavar="3,3,3",
+    help="The feature mode, then each task mode; one number serves all.  [default: tuned]",
+)
+@click.option(
+    "--loss",
+    type=click.Choice(["squared", "logistic", "huber"], case_sensitive=False),
+    help="[default: logistic for a target of two labels, else squared]",
+)
+@click.option("--no-preprocess", is_flag=True, help="No centring, scaling or intercept.")
+@click.option(
+    "--param",
+    "params",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_params,
+    help="Another parameter of the method. Repeat for each.",
+)
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", default=0, help="Seeds folds and samplers.")
+@click.option("-o", "--output", type=OUTPUT_FILE, metavar="MODEL", required=True, help="The file to write.")
+def command(
+    table: Path,
+    columns: dict[str, Any],
+    encoding: str | None,
+    method: str | None,
+    penalty: float | None,
+    ranks: str | None,
+    loss: str | None,
+    no_preprocess: bool,
+    params: dict[str, Any],
+    seed: int,
+    output: Path,
+) -> None:
+    """Fit a model to TABLE, a file or - for standard input.
+
+    With --penalty, --ranks or --no-preprocess, the default method is mlmtl-nc.
+
+    \b
+    mlmtl fit sales.csv --target units --tasks shop,product -o sales.mlmtl
+    """
+    check_outputs([output], [table])
+
+    from mlmtl_cli.data.columns import Roles
+    from mlmtl_cli.data.encoding import Encoder
+    from mlmtl_cli.data.tables import read_chunks
+    from mlmtl_cli.model_file import save_model
+    from mlmtl_cli.model_fit import fit_model
+    from mlmtl_cli.model_settings import Settings, gather_params
+    from mlmtl_cli.report.inspection import fit_lines, note_lines
+
+    def show_reading(encoder: Encoder, notes: Mapping[str, int]) -> None:
+        click.echo("\n".join([*encoder.describe(), *note_lines(notes), ""]))
+        for warning in encoder.warnings:
+            click.echo(f"Warning: {warning}", err=True)
+
+    roles = Roles(**columns)
+    params = gather_params(params, penalty=penalty, ranks=None if ranks is None else _value(ranks))
+    chunks = read_chunks(table_source(table), encoding=encoding, expect=roles.named)
+    settings = Settings(method, params, loss, not no_preprocess, seed)
+    model = fit_model(chunks, roles, settings, on_read=show_reading)
+    save_model(model, output)
+    click.echo("\n".join(fit_lines(model)))
+    if warning := model.record.convergence_warning:
+        click.echo(f"Warning: {warning}", err=True)
+    click.echo(f"Wrote {output}", err=True)

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import click
+
+from mlmtl_cli.cli.options import INPUT_FILE, OUTPUT_FILE, TABLE, check_outputs, encoding_option, table_source
+from mlmtl_cli.errors import InputError
+
+
+def _range(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        start, end = (part.strip() for part in text.split(","))
+        low, high = float(start or "-inf"), float(end or "inf")
+        if low <= high and low != float("inf") and high != float("-inf"):
+            return low, high
+    except ValueError:
+        pass
+    raise click.BadParameter(f"expected LOW,HIGH with LOW at most HIGH, such as 0,5 or 0, not {text!r}.")
+
+
+@click.command()
+@click.argument("model_path", metavar="MODEL", type=INPUT_FILE)
+@click.argument("table", type=TABLE)
+@click.option(
+    "--interval", type=float, metavar="0.9", help="Add lower and upper bounds that cover this share."
+)
+@click.option(
+    "--clip", metavar="LOW,HIGH", callback=_range, help="Keep predictions in a range; one end may be empty."
+)
+@click.option("--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula.")
+@encoding_option
+@click.option("-o", "--output", type=OUTPUT_FILE, metavar="OUT.csv", help="[default: standard output]")
+def command(
+    model_path: Path,
+    table: Path,
+    interval: float | None,
+    clip: tuple[float, float] | None,
+    raw: bool,
+    encoding: str | None,
+    output: Path | None,
+) -> None:
+    """Write the rows of TABLE with MODEL's predictions.
+
+    The column task_status says whether the row's task was seen in training, is a new_combination of known
+    levels, or has a new_level.
+    """
+    output = None if str(output) == "-" else output
+    check_outputs([output], [model_path, table])
+
+    from mlmtl_cli.data.tables import read_chunks
+    from mlmtl_cli.dataset import Status
+    from mlmtl_cli.model_csv import CsvOutput, write_predictions
+    from mlmtl_cli.model_file import load_model
+    from mlmtl_cli.report.inspection import note_lines
+
+    destination = CsvOutput(output, raw)
+    model = load_model(model_path)
+    if interval is not None:
+        model.check_interval(interval)
+    if clip is not None and model.classifies:
+        raise InputError(
+            f"{model_path}: a classifier predicts labels, which have no range. Leave out --clip."
+        )
+    chunks = read_chunks(table_source(table), encoding=encoding, expect=model.encoder.needed_columns)
+    counts, notes = write_predictions(model, chunks, destination, interval, clip)
+    by_status = ", ".join(f"{counts[status]:,} {status.label}" for status in Status)
+    click.echo("\n".join([f"{counts.sum():,} prediction(s): {by_status}", *note_lines(notes)]), err=True)
+    if warning := model.transfer_warning(counts):
+        click.echo(f"Warning: {warning}", err=True)

@@ -1,0 +1,101 @@
+"""From the X, y and column references of scikit-learn to the named table that a Model reads."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from mlmtl_cli.errors import InputError
+
+ONLY_TASK = "(all rows)"  # the task column of an estimator without one
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """X with its own column labels, or with positions as labels. Nothing is copied that need not be."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    if hasattr(X, "columns") and hasattr(X, "to_pandas"):  # Polars and Arrow
+        return X.to_pandas()
+    if isinstance(X, list):  # NumPy would turn the numbers beside a label into text
+        X = np.array(X, dtype=object)
+    array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return pd.DataFrame(array, copy=False).infer_objects()
+
+
+def has_names(frame: pd.DataFrame) -> bool:
+    return any(isinstance(label, str) for label in frame.columns)
+
+
+def column_names(frame: pd.DataFrame) -> list[str]:
+    return [str(label) if has_names(frame) else f"x{label}" for label in frame.columns[:]]
+
+
+def renamed(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """A frame that shares the cells of `frame`, and may be given more columns."""
+    frame = frame.copy(deep=False)
+    frame.columns, frame.index = pd.Index(names), pd.RangeIndex(len(frame))
+    return frame
+
+
+def resolve(references: Any, frame: pd.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
+    """The names of the columns that one or several labels or positions refer to."""
+    if references is None:
+        return ()
+    if isinstance(references, str) or not isinstance(references, Iterable):
+        references = [references]
+    resolved = []
+    for reference in references:
+        if isinstance(reference, str):
+            if not has_names(frame) and reference not in names:
+                raise InputError(f"X has no column names, so give {reference!r} by its position.")
+            resolved.append(reference)
+        elif reference in frame.columns:
+            resolved.append(names[list(frame.columns).index(reference)])
+        elif isinstance(reference, int | np.integer) and -len(names) <= reference < len(names):
+            resolved.append(names[reference])
+        else:
+            raise InputError(f"X has {len(names)} feature(s), so there is no column {reference!r}.")
+    return tuple(resolved)
+
+
+def as_targets(y: Any, n_rows: int) -> pd.DataFrame:
+    """y as a frame with a column for each target, matched to X by position."""
+    if y is None:
+        raise InputError("this estimator requires y to be passed, but the target y is None.")
+    if isinstance(y, pd.Series):
+        targets = y.to_frame(y.name if isinstance(y.name, str) else "y")
+    elif isinstance(y, pd.DataFrame):
+        targets = y
+    else:
+        array = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
+        targets = pd.DataFrame(array, columns=["y"] if array.ndim == 1 else None)
+    if len(targets) != n_rows:
+        raise InputError(f"X has {n_rows:,} rows but y has {len(targets):,}. Give one target for each row.")
+    names = [label if isinstance(label, str) else f"y{label}" for label in targets.columns]
+    return renamed(targets.infer_objects(), names)
+
+
+def join_targets(frame: pd.DataFrame, targets: pd.DataFrame) -> tuple[str, ...]:
+    """Add `targets` to `frame`, and return their names there.
+
+    A column of X that is the target under the same name becomes that target, and so no feature.
+    """
+    names = []
+    for name, column in targets.items():
+        while name in names or (name in frame.columns and not frame[name].equals(column)):
+            name = f"{name}_"
+        frame[name] = column
+        names.append(name)
+    return tuple(names)
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Any:
+    weights = np.asarray(sample_weight, dtype=float)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {n_rows:,} rows.")
+    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+        raise InputError("sample_weight must be finite and not negative, and not all weights may be zero.")
+    return weights

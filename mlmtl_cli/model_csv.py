@@ -1,0 +1,172 @@
+"""Predictions and weights as CSV, formatted by Arrow a whole column at a time."""
+
+import gzip
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlmtl_cli import escaping
+from mlmtl_cli.arrays import Ints
+from mlmtl_cli.data.tables import Table
+from mlmtl_cli.dataset import Status
+from mlmtl_cli.errors import InputError
+from mlmtl_cli.files import atomic_path
+from mlmtl_cli.losses import probability
+from mlmtl_cli.model import Model, Predictions
+from mlmtl_cli.model_threads import blas_threads, overlapped
+
+Columns = Sequence[tuple[str, Any]]  # names, with NumPy, pandas or Arrow arrays
+
+PIECE_CELLS = 2**20  # formatted at once
+NOT_CSV = (".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst")
+_TEXT = pa.large_string()
+
+
+@dataclass(frozen=True)
+class CsvOutput:
+    path: Path | None  # None for standard output
+    raw: bool = False  # leave text that a spreadsheet would run as a formula
+
+    def __post_init__(self) -> None:
+        if self.path is not None and self.path.suffix.lower() in NOT_CSV:
+            raise InputError(f"{self.path}: the output is CSV. End its name in .csv, .tsv or .csv.gz.")
+
+    @property
+    def separator(self) -> str:
+        return "\t" if self.path and self.path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        if self.path is None:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+            return
+        with atomic_path(self.path) as partial, open(partial, "wb") as file:
+            if self.path.suffix.lower() == ".gz":
+                with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed:
+                    yield packed
+            else:
+                yield file
+
+    def header(self, names: Iterable[str]) -> bytes:
+        return (self.separator.join(self._cells(pa.array(list(names))).to_pylist()) + "\n").encode()
+
+    def lines(self, columns: Columns) -> list[Any]:
+        """Buffers that hold the rows of `columns`."""
+        arrays = [_as_arrow(values) for _, values in columns]
+        separator, nothing, end = (pa.scalar(text, _TEXT) for text in (self.separator, "", "\n"))
+        step, buffers = max(PIECE_CELLS // len(arrays), 1), []
+        for start in range(0, len(arrays[0]), step):
+            *cells, last = (self._cells(array[start : start + step]) for array in arrays)
+            last = pc.binary_join_element_wise(last, end, nothing)
+            buffers.append(_bytes(pc.binary_join_element_wise(*cells, last, separator)))
+        return buffers
+
+    def write(self, columns: Columns) -> None:
+        with self.open() as file:
+            file.writelines([self.header(name for name, _ in columns), *self.lines(columns)])
+
+    def _cells(self, array: Any) -> Any:
+        text = array.cast(_TEXT).fill_null("")
+        if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+            return text
+        if not self.raw:
+            # Negative numbers are common, so they are set aside before any cell reaches Python.
+            starts = "".join(f"\\x{ord(character):02x}" for character in escaping.FORMULA_STARTS)
+            risky = pc.match_substring_regex(text, f"^[{starts}]")
+            if risky.true_count:
+                risky = pc.and_not(risky, pc.match_substring_regex(text, r"^-\d[\d.,]*([eE][+-]?\d+)?$"))
+            if risky.true_count:
+                found = text.filter(risky).dictionary_encode()
+                safe = pa.array(map(escaping.spreadsheet, found.dictionary.to_pylist()), _TEXT)
+                text = pc.replace_with_mask(text, risky, safe.take(found.indices))
+        special = f'{self.separator}"\r\n'
+        content = _bytes(text).to_pybytes()
+        if any(character.encode() in content for character in special):
+            quote, nothing = pa.scalar('"', _TEXT), pa.scalar("", _TEXT)
+            quoted = pc.binary_join_element_wise(quote, pc.replace_substring(text, '"', '""'), quote, nothing)
+            text = pc.if_else(pc.match_substring_regex(text, f"[{special}]"), quoted, text)
+        return text
+
+
+def _bytes(text: Any) -> Any:
+    """The cells of a large_string array, end to end."""
+    _, offsets, content = text.buffers()
+    start, stop = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)[[0, -1]].tolist()
+    return content[start:stop]
+
+
+def _as_arrow(values: Any) -> Any:
+    if isinstance(values, pd.Series) and (values.dtype == object or values.dtype.kind in "bMm"):
+        values = values.astype(str).where(values.notna())
+    array = values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def labels(names: Sequence[str], codes: Ints) -> Any:
+    return pa.array(list(names), _TEXT).take(np.ascontiguousarray(codes))
+
+
+def status_labels(status: Ints) -> Any:
+    return labels([each.label for each in Status], status)
+
+
+def write_predictions(
+    model: Model,
+    chunks: Iterable[Table],
+    output: CsvOutput,
+    interval: float | None = None,
+    clip: tuple[float, float] | None = None,
+) -> tuple[Ints, Counter[str]]:
+    """Write each input row with its predictions. Returns the count of each Status, and notes on the cells."""
+
+    def predict(chunk: Table) -> tuple[bytes, list[Any], Ints, Any]:
+        predictions = model.predict(chunk, interval)
+        added = _prediction_columns(model, predictions, clip)
+        for name in (name for name, _ in added if name in chunk.frame.columns):
+            raise InputError(f"{chunk.name}: the output would overwrite the column {name!r}. Rename it.")
+        columns = [*chunk.frame.items(), *added]
+        counts = np.bincount(predictions.status.ravel(), minlength=len(Status))
+        return (
+            output.header(str(name) for name, _ in columns),
+            output.lines(columns),
+            counts,
+            predictions.notes,
+        )
+
+    total, notes = np.zeros(len(Status), dtype=int), Counter[str]()
+    with blas_threads(1), output.open() as file:
+        for index, (header, lines, counts, chunk_notes) in enumerate(overlapped(predict, chunks)):
+            file.writelines(lines if index else [header, *lines])
+            total += counts
+            notes.update(chunk_notes)
+            del lines
+    return total, notes
+
+
+def _prediction_columns(model: Model, predictions: Predictions, clip: tuple[float, float] | None) -> Columns:
+    targets = model.encoder.roles.targets
+    columns = []
+    for index, target in enumerate(targets):
+        scores = predictions.scores[:, index]
+        own = {"prediction": scores, "task_status": status_labels(predictions.status[:, index])}
+        if predictions.bounds is not None:
+            own["lower"], own["upper"] = (bound[:, index] for bound in predictions.bounds)
+        if clip is not None:
+            own |= {name: np.clip(own[name], *clip) for name in own.keys() - {"task_status"}}
+        if model.classifies:
+            own["prediction"] = labels(model.encoder.classes, (scores > 0).astype(np.int8))
+            own["probability"] = probability(scores)
+        columns += [
+            (f"{name}_{target}" if len(targets) > 1 else name, values) for name, values in own.items()
+        ]
+    return columns
