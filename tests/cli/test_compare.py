@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlmtl_cli.experiment.comparison import plan_comparison
+from mlmtl_cli.methods import get_method
+from mlmtl_cli.report import outputs
+
+COLUMNS = "--target", "units", "--tasks", "shop,item", "--jobs", 1, "--trials", 3
+
+
+@pytest.fixture
+def sales(tmp_path):
+    """Each task's slope is the product of a shop's factor and an item's."""
+    rng = np.random.default_rng(0)
+    shop, item, price = rng.integers(6, size=600), rng.integers(5, size=600), rng.normal(size=600)
+    slope = np.array([2, -2, 1, -1, 1.5, -1.5])[shop] * np.array([1, -1, 2, -2, 1.5])[item]
+    units = 100 + slope * price + rng.normal(0, 0.3, 600)
+    frame = pd.DataFrame({"shop": shop, "item": item, "price": price, "units": units})
+    frame.to_csv(tmp_path / "sales.csv", index=False)
+    return frame
+
+
+@pytest.fixture
+def _no_figure(monkeypatch):
+    monkeypatch.setattr(outputs, "draw_figure", lambda *arguments: None)
+
+
+def test_sharing_wins_on_tasks_without_rows(mlmtl, sales, tmp_path):
+    result = mlmtl("compare", "sales.csv", *COLUMNS, "--split", "task", "--methods", "mean,MLMTL-NC")
+
+    assert result.exit_code == 0, result.stderr
+    assert "shop: task, 6 levels" in result.stderr
+    assert "Split by task" in result.stdout and "new_combination" in result.stdout
+    assert "mlmtl-nc" in result.stdout.splitlines()[1]
+    folder = tmp_path / "results/compare/sales"
+    mse = pd.read_csv(folder / "trials.csv").groupby("method")["mse"].mean()
+    assert mse["mean"] == pytest.approx(sales.units.var(), rel=0.2)  # in the user's units
+    assert mse["mlmtl-nc"] < mse["mean"] / 2
+    assert (folder / "curve.png").exists()
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_two_labels_from_standard_input(mlmtl, sales):
+    table = sales.assign(units=np.where(sales.units > 100, "high", "low")).to_csv(index=False)
+    result = mlmtl("compare", "-", *COLUMNS, "--methods", "mean,rr", stdin=table)
+    assert result.exit_code == 0, result.stderr
+    assert "AUC" in result.stdout
+    assert result.stdout.splitlines()[-1].startswith("rr won with log loss")
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_a_spec_can_name_a_table(mlmtl, sales, tmp_path):
+    (tmp_path / "specs").mkdir()
+    (tmp_path / "specs/mine.yaml").write_text(
+        "name: mine\ntrials: 2\nsizes: [0.2, 1]\nmethods: [rr]\n"
+        "data: {kind: table, path: ../sales.csv, target: units, tasks: [shop, item]}\n"
+    )
+    result = mlmtl("run", "specs/mine.yaml", "--jobs", 1)
+    assert result.exit_code == 0, result.stderr
+    assert "20%" in result.stdout and "100%" in result.stdout
+    few, whole = pd.read_csv(tmp_path / "results/mine/summary.csv")["mean"]
+    assert whole < 0.15 < few
+
+
+def plan(path, loss=None, plugins=(), **data):
+    data = {"path": path, "target": "units", "tasks": ["shop", "item"], **data}
+    comparison = plan_comparison(data, methods=(), trials=5, seed=0, loss=loss, plugins=plugins)
+    return [entry.name for entry in comparison.spec.methods], comparison.warnings
+
+
+def test_default_methods_suit_the_split_the_views_and_the_plugin(sales, tmp_path):
+    path, plugin = tmp_path / "sales.csv", tmp_path / "mine.py"
+    plugin.write_text("from sklearn.linear_model import Ridge\nclass Mine(Ridge): pass\n")
+    names, _ = plan(path, plugins=[plugin])
+    assert {"boosting", "mlmtl-nc", "auto", "Mine"} <= set(names) and not {"last", "Ridge"} & set(names)
+    assert "last" in plan(path, time="price")[0]
+    names, _ = plan(path, views={"cost": ["price"]})
+    assert "mfm-bayes" in names and "mlmtl-nc" not in names
+
+
+def test_a_default_method_that_refuses_is_left_out_with_the_reason(sales, tmp_path, monkeypatch):
+    monkeypatch.setattr(get_method("rr"), "losses", ("squared",))
+    names, warnings = plan(tmp_path / "sales.csv", loss="huber")
+    assert "rr" not in names and "mlmtl-nc" in names
+    assert any(warning.startswith("Left out rr: rr has no huber loss") for warning in warnings)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(("--split", "time"), "--time"), (("--methods", "mlmtl-n"), "mlmtl-nc"), (("--group", "shp"), "'shop'")],
+)
+def test_wrong_usage_exits_2(mlmtl, sales, options, message):
+    result = mlmtl("compare", "sales.csv", *COLUMNS, *options)
+    assert result.exit_code == 2 and message in result.stderr
