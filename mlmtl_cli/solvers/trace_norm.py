@@ -13,14 +13,19 @@ import numpy as np
 from mlmtl_cli.arrays import Floats
 from mlmtl_cli.errors import FitError
 from mlmtl_cli.predictors.tensors import DenseTensor
+from mlmtl_cli.solvers.anderson import Anderson
 from mlmtl_cli.solvers.linalg import shrink_singular_values, singular_values
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.stats import TaskStats
 from mlmtl_cli.tensor import fold, unfold
 
 RELAXATION = 1.7
-STEP_BALANCE = 4.0  # β is kept near this multiple of |multipliers| / |copies|
-STEP_SLACK = 2.0  # a new β costs a factorisation, so smaller changes are not made
+# β is kept near a multiple of |multipliers| / |copies|. Easy problems like a larger one than hard ones do.
+EARLY_BALANCE, LATE_BALANCE = 5.0, 1.5
+EARLY_ITERATIONS = 16
+EARLY_SLACK, LATE_SLACK = 2.5, 1.5  # a new β costs a factorisation, so smaller changes are not made
+ANDERSON_DEPTH = 5
+CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves in the early iterations
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,16 +121,18 @@ def fit_trace_norm(
         return Fit(zero, Stop.DUALITY_GAP, 0, energy, 0.0, dual_scale=1.0)
 
     beta, points = _start(problem, warm)
-    copies = np.empty_like(points)
-    proximal, next_check, next_rebalance, previous = None, 1, 4, None
+    copies, anderson = np.empty_like(points), Anderson(points.size, ANDERSON_DEPTH)
+    proximal, next_check, next_rebalance, previous = None, 1 if warm else 8, 4, None
     for iteration in range(1, max_iter + 1):
         ranks = problem.shrink(points, beta, out=copies)
+        early = iteration < EARLY_ITERATIONS
         if iteration == next_rebalance:
             next_rebalance *= 2
-            balanced = _balanced_step(points - copies, copies, beta)
-            if not 1 / STEP_SLACK < balanced / beta < STEP_SLACK:
+            balance, slack = (EARLY_BALANCE, EARLY_SLACK) if early and not latent else (LATE_BALANCE, LATE_SLACK)
+            balanced = beta * balance * _size_ratio(points - copies, copies)
+            if not 1 / slack < balanced / beta < slack:
                 points = copies + (points - copies) * (beta / balanced)
-                beta, proximal = balanced, None
+                beta, proximal, anderson.count = balanced, None, 0
         shift = beta / (2 * count) if latent else beta * count / 2
         proximal = proximal or stats.proximal(shift)
         centre = 2 * copies.sum(axis=0) - points.sum(axis=0)
@@ -146,7 +153,10 @@ def fit_trace_norm(
             next_check = iteration + _wait(previous, iteration, gap, tol)
             previous = iteration, gap
         residuals *= RELAXATION
-        points += residuals
+        if early and points.size > CACHED_CELLS:
+            points += residuals
+        else:
+            anderson.advance(points, residuals)
 
     subgradients = (points - copies) * (beta / problem.penalties).reshape(-1, *[1] * len(problem.shape))
     return Fit(
@@ -167,7 +177,7 @@ def _start(problem: _Problem, warm: State | None) -> tuple[float, Floats]:
     if warm is not None and warm.axes == problem.axes and warm.copies.shape[1:] == problem.shape:
         multipliers = warm.subgradients * problem.penalties.reshape(-1, *[1] * len(problem.shape))
         if warm.copies.any():
-            beta = _balanced_step(multipliers, warm.copies, 1.0)
+            beta = EARLY_BALANCE * _size_ratio(multipliers, warm.copies)
             return beta, warm.copies + multipliers / beta
     # Guess the sizes of both: every singular value of a multiplier is near its penalty, and w ≈ Xᵀy / (XᵀX).
     sides = [
@@ -175,14 +185,12 @@ def _start(problem: _Problem, warm: State | None) -> tuple[float, Floats]:
     ]
     multiplier_size = math.sqrt(np.mean(problem.penalties**2 * sides) / 2)
     weight_size = math.sqrt(stats.energy.sum() * math.prod(problem.shape) / stats.traces.sum())
-    return STEP_BALANCE * multiplier_size / weight_size, np.zeros((len(problem.axes), *problem.shape))
+    return EARLY_BALANCE * multiplier_size / weight_size, np.zeros((len(problem.axes), *problem.shape))
 
 
-def _balanced_step(scaled_multipliers: Floats, copies: Floats, beta: float) -> float:
-    sizes = float(np.vdot(scaled_multipliers, scaled_multipliers)), float(np.vdot(copies, copies))
-    if not all(sizes):
-        return beta * (10.0 if sizes[0] else 1.0)
-    return beta * STEP_BALANCE * math.sqrt(sizes[0] / sizes[1])
+def _size_ratio(multipliers: Floats, copies: Floats) -> float:
+    above, below = float(np.vdot(multipliers, multipliers)), float(np.vdot(copies, copies))
+    return math.sqrt(above / below) if above and below else 1.0
 
 
 def _certify(

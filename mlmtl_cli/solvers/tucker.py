@@ -57,7 +57,9 @@ def fit_tucker(
             basis = improve_shared(features, factors.loadings(stats.tasks), factors.matrices[-1].T, penalty)
             factors = factors.with_matrix(len(stats.shape), np.ascontiguousarray(basis.T))
         factors, explained = _improve_tasks(stats, factors, penalty)
-        factors = factors.balanced()
+        unpruned, factors = factors.ranks, factors.balanced()
+        if factors.ranks != unpruned:
+            explained = energy - stats.squared_error(factors.loadings(stats.tasks) @ factors.matrices[-1].T)
         penalty_term = penalty * factors.squared_norm()
         previous, objective = objective, max(energy - explained, 0.0) + penalty_term
         if not math.isfinite(objective):
