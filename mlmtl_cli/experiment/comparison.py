@@ -119,14 +119,14 @@ def describe_split(source: TableSource, loaded: LoadedTable, trials: int) -> str
         )
     else:
         unit = {
-            "rows": "rows",
-            "group": f"groups of {', '.join(roles.group)}",
-            "task": f"tasks ({' × '.join(roles.tasks)})",
-            "level": f"levels of {roles.tasks[0]}",
+            "rows": "random rows",
+            "group": f"whole groups of {', '.join(roles.group)}",
+            "task": f"whole tasks ({' × '.join(roles.tasks)})",
+            "level": f"whole levels of {roles.tasks[0]}",
         }[kind]
         text = (
             f"Split by {kind}: {source.folds}-fold cross-validation of {rows}"
-            f"{', one fold only' * (trials == 1)}, holding out whole {unit}. Settings are chosen on a fifth "
+            f"{', one fold only' * (trials == 1)}, holding out {unit}. Settings are chosen on a fifth "
             "of the rest, held out likewise"
         )
     text += "; each method is then refitted on both parts."

@@ -161,13 +161,14 @@ class LoadedTable:
         if size != 1:
             count = int(size) if size > 1 else max(1, round(size * len(train)))
             train = subsample(self.rows, train, count, seed + trial)
-        parts = [self.table.take(part) for part in (train, valid, test)]
-        encoder = fit_encoder(parts[:1], self.encoder.roles, classify=None, like=self.encoder)
-        encoded = [encoder.encode(part, with_target=True).data for part in parts]
+        encoder = fit_encoder([self.table.take(train)], self.encoder.roles, classify=None, like=self.encoder)
+        # Encoded in one go: a wide row's group is a hash of its content, targets included, which is distinct
+        # only within one table. A test row that shared one with a training row would give its targets away.
+        encoded = encoder.encode(self.table, with_target=True)
         return Split(
-            encoded[0],
-            encoded[1],
-            encoded[2],
+            train=encoded.data.take(np.isin(encoded.rows, train)),
+            valid=encoded.data.take(np.isin(encoded.rows, valid)),
+            test=encoded.data.take(np.isin(encoded.rows, test)),
             intercept=True,
             restore=encoder.restore,
             target_names=encoder.roles.targets if encoder.is_wide else (),

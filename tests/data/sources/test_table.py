@@ -88,6 +88,11 @@ def test_scaling_comes_from_the_training_rows(frame, load):
     assert split.test.x[:, 0].min() > split.train.x[:, 0].max()
 
 
+def test_equal_wide_rows_do_not_give_their_targets_away_through_groups(frame, load):
+    split = load(frame.assign(row=frame.row % 2, other=frame.row % 3), features=[]).draw_trial(1, 0, 0)
+    assert not set(split.train.groups) & {*split.valid.groups, *split.test.groups}
+
+
 def test_sizes_are_shares_or_counts(frame, load):
     loaded = load(frame)
     whole, half, few = (parts(loaded, 0, size)[0] for size in (1, 0.5, 20))
