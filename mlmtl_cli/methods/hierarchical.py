@@ -1,0 +1,90 @@
+"""`effects` and `bayes`: hierarchical models that learn their own variances and ranks."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.dataset import Dataset, Sample, observed_tasks
+from mlmtl_cli.errors import InputError
+from mlmtl_cli.losses import LOSSES
+from mlmtl_cli.methods.base import Context, Family, Method, Params
+from mlmtl_cli.methods.penalised import n_features
+from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.predictors.hierarchical import Hierarchical
+from mlmtl_cli.solvers.basis import choose_basis
+from mlmtl_cli.solvers.hierarchical import Settings, fit_hierarchical
+from mlmtl_cli.solvers.new_levels import extend_hierarchical
+from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.tucker import usable_ranks
+
+MAX_FEATURES = 2000
+MAX_WEIGHTS = 5 * 10**7  # tasks × features; the solver holds about 15 arrays of this size
+MAX_RANK = 8
+MAX_CORE = 256  # entries; a sweep costs tasks × entries²
+SWEEP_BUDGET = 2 * 10**8
+
+
+class Effects(Method):
+    name = "effects"
+    summary = "crossed random intercepts and slopes, with learned variances"
+    family = Family.OURS
+    losses = LOSSES
+    needs_rows = False  # given rows, it also fits the groups' intercepts
+    transfers = True
+    extends = True
+
+    def check(self, data: Sample, context: Context) -> None:
+        super().check(data, context)
+        tasks, d = len(observed_tasks(data)), n_features(data)
+        if d > MAX_FEATURES or tasks * (d + 1) > MAX_WEIGHTS:
+            raise InputError(
+                f"{self.name} takes at most {MAX_FEATURES:,} features and {MAX_WEIGHTS:,} weights, but there are "
+                f"{tasks:,} tasks of {d:,} features. Use mlmtl-nc, or fewer features."
+            )
+
+    def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+        """A rough fit keeps the variances and ranks of `warm`, and takes nothing else from it."""
+        if warm and context.rough:
+            return fit_hierarchical(data, replace(warm.state, learn=False))
+        # bayes and auto start from this fit.
+        key = self.name, type(data), context.loss, context.intercept, context.seed
+        if key not in data.stats.cache:
+            data.stats.cache[key] = self._learn(data, context)
+        return data.stats.cache[key]
+
+    def _learn(self, data: Sample, context: Context) -> Fit:
+        basis = choose_basis(data, context.intercept, scale_target=context.loss != "logistic")
+        return fit_hierarchical(data, Settings(basis, context.loss, context.seed))
+
+    def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
+        return extend_hierarchical(predictor, data, context.loss)
+
+
+class Bayes(Effects):
+    name = "bayes"
+    summary = "effects plus a Tucker interaction, with learned variances and ranks"
+
+    def _learn(self, data: Sample, context: Context) -> Fit:
+        effects = Effects().fit(data, {}, context)
+        assert isinstance(effects.predictor, Hierarchical)
+        ranks = _largest_ranks(data, len(effects.predictor.shared))
+        if ranks is None:
+            return effects
+        fit = fit_hierarchical(data, replace(effects.state, ranks=ranks), effects.predictor)
+        return effects if fit.state.ranks is None else fit
+
+
+def _largest_ranks(data: Sample, d: int) -> tuple[int, ...] | None:
+    """The ranks from which pruning starts; None if there is nothing to interact."""
+    tasks = observed_tasks(data)
+    sizes = d, *(len(np.unique(codes)) for codes in tasks.T)
+    if sum(size > 1 for size in sizes) < 2:
+        return None
+    entries = min(MAX_CORE, math.isqrt(SWEEP_BUDGET // len(tasks)))
+    options = (usable_ranks(sizes, [rank] * len(sizes)) for rank in range(MAX_RANK, 0, -1))
+    return next(ranks for ranks in options if math.prod(ranks) <= entries)
+
+
+METHODS = Effects(), Bayes()

@@ -1,0 +1,98 @@
+"""Conformal intervals: quantiles of held-out absolute errors, apart for each task status."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.data.splits import Holdout, Plan
+from mlmtl_cli.data.status_splits import StatusSplits
+from mlmtl_cli.dataset import Dataset, Status, observed_tasks
+from mlmtl_cli.errors import FitError, InputError
+from mlmtl_cli.methods.base import Context, Method, Trained
+from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
+from mlmtl_cli.predictors.intervals import Intervals
+
+TAILS = np.linspace(0.0, 7.0, 141)  # −log(1 − level), up to a level of 99.9%
+FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
+OWN_SCALE = (30, 10)  # the errors, and the units, that a level of the last mode needs for a width of its own
+
+
+def calibrate(
+    method: Method, trained: Trained, plan: Plan, context: Context, rows: Dataset | None = None
+) -> Intervals | None:
+    """None if no rows can be held out. For a stream, `rows` samples the validation rows."""
+    if not plan.holdouts:
+        return None
+    held = trained.fit.state  # auto has done this work already
+    if not isinstance(held, HeldOut):
+        held = _held_out(method, trained, plan, context, rows)
+    shape, errors = held.rows.shape, np.abs(held.rows.y - held.scores[:, 0])
+    cases = Status.NEW_LEVEL + len(shape)
+    widths, scales = np.zeros((cases, len(TAILS))), np.ones((cases, shape[-1] + 1))
+    measured = np.bincount(held.cases, minlength=cases) >= FEWEST_ERRORS
+    for case in np.flatnonzero(measured):
+        part = held.take(held.cases == case)
+        units = part.units()
+        scales[case], scaled = _level_scales(errors[held.cases == case], part.rows, units)
+        widths[case] = _quantiles(scaled, part.rows.row_weights, units)
+    if not measured.all():
+        # An unmeasured case is taken to be as hard as any other, and no easier than guessing the mean.
+        guessing = np.maximum(np.abs(held.rows.y - held.rows.y.mean()), errors * (not measured.any()))
+        unknown = _quantiles(guessing, held.rows.row_weights, np.arange(len(guessing)))
+        widths[~measured] = np.maximum(widths.max(axis=0), unknown)
+        if measured[Status.NEW_COMBINATION] and not measured[Status.SEEN]:
+            widths[0], scales[0] = widths[Status.NEW_COMBINATION], scales[Status.NEW_COMBINATION]
+    seen = observed_tasks(plan.final)
+    has_rows = tuple(
+        np.bincount(codes, minlength=size) > 0 for codes, size in zip(seen.T, shape, strict=True)
+    )
+    return Intervals(TAILS, widths, scales, has_rows)
+
+
+def _held_out(
+    method: Method, trained: Trained, plan: Plan, context: Context, rows: Dataset | None
+) -> HeldOut:
+    parts = []
+    for index, holdout in enumerate(plan.holdouts):
+        fit = trained.held_out[index] if trained.held_out else refit(method, trained, holdout.train, context)
+        parts.append(HeldOut.of(holdout if rows is None else Holdout(holdout.train, rows), [fit.predictor]))
+    splits = StatusSplits.of(plan, context.seed, trains_on_stats([method], plan.final, context), rows)
+    for holdout in further_holdouts(splits, HeldOut.join(parts), Status):
+        with suppress(FitError, InputError):  # what is left may be too little for the method
+            parts.append(HeldOut.of(holdout, [refit(method, trained, holdout.train, context).predictor]))
+    return HeldOut.join(parts)
+
+
+def _level_scales(errors: Floats, rows: Dataset, units: Ints) -> tuple[Floats, Floats]:
+    """A multiplier for each level of the last mode (a wide table's targets), and the errors without it."""
+    level, size = rows.tasks[:, -1], rows.shape[-1]
+    pairs, pair = distinct_rows(np.column_stack([level, units]))
+    counts, sums = np.bincount(level, minlength=size), np.bincount(level, errors, size)
+    own = (counts >= OWN_SCALE[0]) & (np.bincount(pairs[:, 0], minlength=size) >= OWN_SCALE[1]) & (sums > 0)
+    if not own.any():
+        return np.ones(size + 1), errors
+    scales = np.where(own, sums / np.maximum(counts, 1) / errors.mean(), 1.0)
+    # Each error is judged by a scale that its own unit had no part in, as a future error will be.
+    others = (sums[level] - np.bincount(pair, errors)[pair]) / np.maximum(
+        counts[level] - np.bincount(pair)[pair], 1
+    )
+    return np.append(scales, 1.0), errors / np.where(
+        own[level], np.maximum(others / errors.mean(), 1e-6), 1.0
+    )
+
+
+def _quantiles(errors: Floats, weights: Floats, units: Ints) -> Floats:
+    """The half width for each of TAILS, widened as in conformal prediction for the errors' effective number."""
+    order = np.argsort(errors)
+    shares = np.cumsum(weights[order]) / weights.sum()
+    # Errors of one unit rise and fall together, which shows in how unevenly the units share the large ones.
+    large = errors > np.interp(0.8, shares, errors[order])
+    rate = np.average(large, weights=weights)
+    by_unit = np.bincount(units, weights * (large - rate)) / weights.sum()
+    variance = by_unit @ by_unit * len(by_unit) / max(len(by_unit) - 1, 1)
+    count = np.clip(rate * (1 - rate) / max(variance, 1e-300), len(by_unit), len(errors))
+    levels = -np.expm1(-TAILS) * (1 + 1 / count)
+    # Past the largest error, the tail is taken to be normal.
+    beyond = np.maximum(TAILS / np.log1p(count), 1.0)
+    return np.interp(levels, np.append(0.0, shares), np.append(0.0, errors[order])) * np.sqrt(beyond)

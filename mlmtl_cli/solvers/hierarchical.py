@@ -1,0 +1,162 @@
+"""Fit crossed random effects, alone or with a Tucker interaction, under squared, logistic or Huber loss."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats
+from mlmtl_cli.dataset import Dataset, Sample
+from mlmtl_cli.errors import FitError
+from mlmtl_cli.losses import Huber, Logistic
+from mlmtl_cli.predictors.hierarchical import Basis, Hierarchical
+from mlmtl_cli.predictors.tensors import Tucker
+from mlmtl_cli.solvers.basis import standardised_rows
+from mlmtl_cli.solvers.interaction import Curvature, Interaction
+from mlmtl_cli.solvers.mixed_model import MixedModel, stale
+from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.task_rows import task_rows
+from mlmtl_cli.solvers.tucker import fit_tucker
+from mlmtl_cli.solvers.variances import Components, Reml
+
+MAX_ROUNDS = 60
+SWEEPS = 3  # of the interaction, in each round
+STILL = 1e-3  # the interaction has settled once a round moves the scores by this share of the noise variance
+MAX_REWEIGHTINGS = 12
+START_PENALTY = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    basis: Basis
+    loss: str
+    seed: int
+    components: Components | None = None  # where the variances start
+    learn: bool = True  # if not, they stay there
+    ranks: Sequence[int] | None = None  # the interaction's largest ranks, features first
+
+
+def fit_hierarchical(data: Sample, settings: Settings, start: Hierarchical | None = None) -> Fit:
+    """Other losses are fitted as a series of weighted least squares, the first around the scores of `start`.
+
+    The fit's state is the Settings with the variances and ranks that were learned.
+    """
+    if settings.loss == "squared":
+        return _fit_squared(data, settings, None, MAX_ROUNDS)
+    assert isinstance(data, Dataset)
+    scores = None if start is None else start.predict(data)
+    for iteration in range(1, MAX_REWEIGHTINGS + 1):
+        working = working_rows(data, scores, settings.loss)
+        fit = _fit_squared(working, settings, start.interaction if start else None, 6)
+        assert isinstance(fit.predictor, Hierarchical)
+        start, settings, before, scores = fit.predictor, fit.state, scores, fit.predictor.predict(data)
+        if before is not None:
+            moved = np.mean(working.row_weights * (scores - before) ** 2) / settings.basis.y_scale**2
+            if moved <= 2 * STILL * start.noise:
+                return replace(fit, stop=Stop.STATIONARY, iterations=iteration)
+    return replace(fit, stop=Stop.MAX_ITER, iterations=MAX_REWEIGHTINGS)
+
+
+def working_rows(data: Dataset, scores: Floats | None, loss: str) -> Dataset:
+    """The weighted least-squares problem that matches the loss around `scores`."""
+    if loss == "logistic":
+        scores = np.zeros(len(data)) if scores is None else np.clip(scores, -12, 12)
+        curvature = Logistic().curvature(data.y, scores)
+        y = scores + Logistic().descent(data.y, scores) / curvature
+        return replace(data, y=y, weights=data.row_weights * curvature)
+    if loss == "squared" or scores is None or not (spread := 1.4826 * np.median(np.abs(data.y - scores))):
+        return data
+    return replace(data, weights=data.row_weights * Huber(1.345 * spread).bound(data.y, scores) / 2)
+
+
+def _fit_squared(data: Sample, settings: Settings, start: Tucker | None, max_rounds: int) -> Fit:
+    model = MixedModel(standardised_rows(data, settings.basis))
+    components = settings.components or Components.initial(model, settings.basis.intercept, 0.3)
+    reml = Reml(
+        model, components, settings.seed, 1.0 if settings.loss == "logistic" else None, settings.learn
+    )
+    y, interaction = model.rows.y, None
+    if settings.ranks is None:
+        rounds = 0
+        while not reml.settled and rounds < max_rounds:
+            reml.step(y)
+            rounds += 1
+    else:
+        interaction, y, rounds = _alternate(reml, data.shape, settings.ranks, start, max_rounds)
+    predictor = _predictor(reml, y, settings.basis, data.shape, interaction)
+    ranks = predictor.interaction.describe()["ranks"] if predictor.interaction else None
+    state = replace(settings, components=reml.components, ranks=ranks)
+    return Fit(predictor, Stop.STATIONARY if rounds < max_rounds else Stop.MAX_ITER, rounds, state=state)
+
+
+def _alternate(
+    reml: Reml, shape: tuple[int, ...], ranks: Sequence[int], start: Tucker | None, max_rounds: int
+) -> tuple[Interaction | None, Floats, int]:
+    """Update the effects and the interaction in turn: the interaction, the targets left over, the rounds."""
+    model, rows = reml.model, reml.model.rows
+    if start is None:
+        stats = replace(model.task_stats, tasks=rows.tasks[model.task_stats.tasks[:, 0]], shape=shape)
+        least_squares = fit_tucker(stats, START_PENALTY, tuple(ranks), tol=1e-2, max_iter=8).predictor
+        assert isinstance(least_squares, Tucker)
+        start = least_squares
+    compact = task_rows(model.task_stats, np.arange(rows.x.shape[1]))  # at most d + 1 rows a task
+    order = compact.tasks[:, 0]
+    interaction, curvature = Interaction(start, rows.tasks[order]), None
+    weights, scores, moved = np.empty((len(order), 1, rows.x.shape[1])), np.zeros(len(rows.y)), math.inf
+    for rounds in range(1, max_rounds + 1):
+        weights[order, 0] = interaction.weights() if interaction.alive else 0.0
+        before, scores = scores, rows.scores(weights)[:, 0]
+        moved = np.sum((scores - before) ** 2) / rows.count
+        own = reml.components.variances.terms[-1]
+        reml.step(rows.y - scores, interaction.uncertainty * interaction.alive)
+        if rounds > 2 and reml.settled and moved <= STILL * reml.noise:
+            break
+        if not interaction.alive or rounds == max_rounds:
+            continue
+        # The tasks' own effects are integrated out; otherwise they would hold on to what they share.
+        if curvature is None or stale(own, curvature.variance):
+            curvature = Curvature(compact, own)
+        current, gradient = weights[order, 0], rows.moments(reml.residuals[:, :1])[order, 0]
+        deviations = reml.effects[model.units[order, -1], 0]
+        moment = gradient + curvature.apply(current + deviations - curvature.variance * gradient)
+        constant, noise = reml.objective + np.vdot(current, 2 * moment - curvature.apply(current)), reml.noise
+        for _ in range(SWEEPS):
+            if interaction.alive:
+                loss = interaction.sweep(curvature, moment, noise)
+                noise = reml.noise_for(constant + loss + interaction.uncertainty)
+    return interaction if interaction.alive else None, rows.y - scores, rounds
+
+
+def _predictor(
+    reml: Reml, y: Floats, basis: Basis, shape: tuple[int, ...], interaction: Interaction | None
+) -> Hierarchical:
+    model, variances = reml.model, reml.components.variances
+    rows = model.rows
+    effects = reml.posterior_mean(y)
+    if not np.isfinite(effects).all():
+        raise FitError("the effects are not finite. Check the data for extreme values.")
+    intercepts = model.group_effects(y[:, None] - model.scores(effects), variances.group)[:, 0]
+    (shared,), *terms = np.split(effects[:, 0], model.starts[1:])
+    levels = [np.zeros((size + 1, len(shared))) for size in shape]
+    for table, codes, deviations in zip(levels, model.codes[1:], terms, strict=False):
+        table[:] = deviations if len(codes) == 1 else 0.0  # an only level cannot be told from what all share
+        table[codes] = deviations
+    own = terms[-1] if len(shape) > 1 else np.empty((0, len(shared)))
+    return Hierarchical(
+        scaling=asdict(basis),
+        shared=shared,
+        levels=tuple(levels),
+        tasks=rows.tasks[: len(own)],
+        own=np.vstack([own, np.zeros(len(shared))]),
+        groups=rows.groups,
+        group_intercepts=intercepts,
+        variances=variances.terms,
+        group_variance=variances.group,
+        noise=reml.noise,
+        spread=np.diag(model.task_stats.total_gram) / rows.count,
+        interaction=interaction and interaction.tucker(shape),
+        factor_covariances=tuple(interaction.prior(mode)[1] for mode in range(len(shape)))
+        if interaction
+        else (),
+    )
