@@ -63,7 +63,7 @@ def further_holdouts(splits: StatusSplits, known: HeldOut, statuses: Collection[
     makers += [partial(splits.levels, mode) for mode in range(len(known.rows.shape))]
     for case, make in enumerate(makers, start=Status.NEW_COMBINATION):
         units = known.take(known.cases == case).units()
-        if min(case, Status.NEW_LEVEL) in statuses and units.max(initial=0) < ENOUGH_UNITS:
+        if min(case, Status.NEW_LEVEL) in list(statuses) and units.max(initial=0) < ENOUGH_UNITS:
             yield from make()
 
 
