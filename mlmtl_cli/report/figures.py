@@ -53,8 +53,8 @@ def _curves(results: Results, rows: pd.DataFrame, styles: Styles) -> tuple[Figur
         f"Test {metric_name(metric)}",
         (options.log_y or options.floor is not None) and not (rows["mean"] <= 0).any(),
     )
-    # A mean at or beyond the floor has no place on a log axis of the excess.
-    if options.floor is not None and not (sign(metric) * (rows["mean"] - options.floor) <= 0).any():
+    # Noise can carry a few means beyond the floor; they then lie off the scale.
+    if options.floor is not None and (sign(metric) * (rows["mean"] - options.floor) > 0).mean() > 0.5:
         rows = rows.assign(mean=sign(metric) * (rows["mean"] - options.floor))
         terms = [metric_name(metric), f"{options.floor:g}"][:: sign(metric)]
         quantity, log_y, metric = f"Excess test error ({' − '.join(terms)})", True, "excess"
@@ -174,7 +174,8 @@ def _limits(rows: pd.DataFrame, ranked: pd.Series, zoom: int | None, log: bool) 
     shown = rows[rows["label"].isin(ranked.index[:zoom])]
     mean, sem = shown["mean"], shown["sem"].fillna(0)
     if log:
-        return np.maximum(mean - sem, mean / 2).min() / 1.15, (mean + sem).max() * 1.15
+        mean = mean[mean > 0] if (mean > 0).any() else rows["mean"].abs()
+        return (mean - sem).clip(lower=mean / 2).min() / 1.15, mean.add(sem, fill_value=0).max() * 1.15
     low, high = (mean - sem).min(), (mean + sem).max()
     padding = 0.06 * (high - low) if high - low > 1e-9 * abs(high) else 0.05 * abs(high) or 1.0
     return low - padding, high + padding

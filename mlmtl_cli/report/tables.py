@@ -44,7 +44,9 @@ def score_grids(results: Results, summary: pd.DataFrame) -> list[Grid]:
 
 def table_notes(results: Results, summary: pd.DataFrame) -> list[str]:
     if results.is_timing:
-        return [*caveats(results), *([OTHER_HARDWARE] if has_paper_seconds(results) else [])]
+        processor = results.manifest.get("hardware", {}).get("processor") or "an unknown processor"
+        ours = f"Ours were measured on one thread of {processor}."
+        return [ours, *caveats(results), *([OTHER_HARDWARE] if has_paper_seconds(results) else [])]
     trials = results.trials["trial"].nunique()
     counted = f"Mean ± standard error over {trials} trials" if trials > 1 else "One trial"
     across = f" Columns: {_uncapitalised(results.size_label)}." * (results.sizes != [1])

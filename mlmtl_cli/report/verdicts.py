@@ -58,6 +58,7 @@ def judge(claim: Claim, results: Results, runs: Mapping[str, Results]) -> Findin
         tally = f"Met in {len(comparisons) - len(failed)} of {len(comparisons)} comparisons"
         where = f"; missed at {', '.join(missed)}" if partly else ""
         evidence = f"{tally}{where}. {'Worst' if failed else 'Closest'}: {evidence}"
+    evidence = evidence[0].upper() + evidence[1:]
     if scope.failures:
         evidence += " Failed trials are left out."
     return Finding(Verdict.HOLDS if holds else Verdict.FAILS, evidence)

@@ -87,6 +87,13 @@ def test_a_floor_plots_the_excess_on_a_log_axis(make_run, drawn):
     assert "cp" in text
 
 
+def test_a_mean_below_the_floor_lies_off_the_scale(make_run, drawn):
+    write_outputs(make_run({"rr": {10: [0.03], 20: [0.02], 30: [0.009]}}, figure={"floor": 0.01}))
+    low, high = drawn[0].axes[0].get_ylim()
+    assert 0 < low < 0.01 and 0.02 < high < 0.03
+    assert "off the scale" in drawn[0].get_supxlabel()
+
+
 def test_an_outlier_leaves_the_scale_and_variants_get_panels(make_run, drawn):
     means = {"rr": 50, "mtl-c": 1.2, "mlmtl-c": 1.1, "mlmtl-nc": 1.0}
     scores = {label: {10: [mean], 20: [mean]} for label, mean in means.items()}
