@@ -12,7 +12,7 @@ note: >-
   See restaurant_by_visit for the split without that leak.
 seed: 0
 trials: 20
-sizes: [250, 750, 1250, 1750, 2250]
+sizes: [250, 750, 1500, 2000, 2250]
 data: {kind: restaurant, split: row}
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
 penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its eight methods

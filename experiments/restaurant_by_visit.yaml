@@ -8,7 +8,7 @@ title: Restaurant & Consumer, split by visit
 note: No test rating shares a visit with a training or validation rating.
 seed: 0
 trials: 20
-sizes: [250, 750, 1250, 1750, 2250]
+sizes: [250, 750, 1500, 2000, 2250]
 data: {kind: restaurant, split: visit}
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
 penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its eight methods

@@ -16,10 +16,10 @@ from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.result import Fit, Stop
 
 DEFAULTS = {"leaves": 8, "learning_rate": 0.1, "bins": 255}
-LEAVES = (8, 31, 127)  # tried in turn, while larger trees do better
-UNTUNED_ROUNDS, MAX_ROUNDS = 100, 1000
+LEAVES = {8: 0, 31: 0, 127: 20_000}  # tried in turn while they gain, each from this many rows on
+UNTUNED_ROUNDS, MAX_ROUNDS = 100, 300
 # The numbers of rounds that are scored: about a tenth apart, since a criterion such as AUC is dear.
-CHECKPOINTS = frozenset(np.geomspace(1, MAX_ROUNDS, 70).round().astype(int).tolist())
+CHECKPOINTS = frozenset(np.geomspace(1, MAX_ROUNDS, 60).round().astype(int).tolist())
 
 
 def _bins(value: Any) -> int:
@@ -35,7 +35,7 @@ class Boosting(Method):
     parameters = {
         "rounds": Parameter("the number of trees", whole()),
         "leaves": Parameter("the most leaves in a tree", whole(2)),
-        "learning_rate": Parameter("shrinks each tree (default 0.1)", number(1e-6)),
+        "learning_rate": Parameter("shrinks each tree (default 0.1, or 0.2 if rounds run out)", number(1e-6)),
         "bins": Parameter("the most values a feature is cut into (default 255); fewer are quicker", _bins),
     }
     losses = ("squared", "logistic")
@@ -46,12 +46,16 @@ class Boosting(Method):
         search.default(rounds=UNTUNED_ROUNDS, **DEFAULTS)
         search.unvisited.clear()
         options = {name: search.grids.get(name, [search.params[name]]) for name in DEFAULTS}
-        for leaves in LEAVES if search.is_open("leaves") else options["leaves"]:
+        if search.is_open("leaves"):
+            options["leaves"] = [leaves for leaves, rows in LEAVES.items() if len(search.data) >= rows]
+        for leaves in options["leaves"]:
             before = search.error
             for rate, bins in product(options["learning_rate"], options["bins"]):
                 self._try_rounds(search, {"leaves": leaves, "learning_rate": rate, "bins": bins})
             if search.is_open("leaves") and search.error >= before - WORTHWHILE * abs(before):
                 break
+            if search.is_open("learning_rate") and search.params["rounds"] > 0.9 * MAX_ROUNDS:
+                options["learning_rate"] = [0.2]  # it ran out of rounds while still gaining
 
     def _try_rounds(self, search: Search, settings: Params) -> None:
         """Grow one ensemble for each holdout, and offer the search its best beginning."""

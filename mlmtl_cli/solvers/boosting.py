@@ -125,7 +125,18 @@ def _encode(data: Dataset, bins: int, seed: int) -> tuple[TreeColumns, Floats]:
     matrix = columns.matrix(data)
     for index, values in enumerate(out_of_fold, columns.n_categorical):
         matrix[:, index] = values
+    for column in matrix.T[columns.n_categorical :]:
+        column[:] = _coarsen(column, bins)
     return columns, matrix
+
+
+def _coarsen(column: Floats, bins: int) -> Floats:
+    """The nearest of `bins` quantiles. scikit-learn's own quantiles can take longer than the trees do."""
+    ranked = np.sort(column)
+    if np.count_nonzero(np.diff(ranked)) < bins:
+        return column
+    centres = np.unique(ranked[np.linspace(0, len(ranked) - 1, bins).round().astype(int)])
+    return centres[np.searchsorted((centres[1:] + centres[:-1]) / 2, column)]
 
 
 def _folds(data: Dataset, seed: int) -> Ints:

@@ -1,0 +1,38 @@
+# The protocol of Lu et al. (2017) on ml-latest-small: the ten genres with the most ratings are the tasks,
+# and the user, the film and the film's tags are the views. The poster's own extract is unobtainable.
+#
+# The poster leaves these open:
+#   - a film with several genres. Its ratings are copied into each, and all copies of a rating stay on one
+#     side of the split and share a weight of 1. `--set data.split=task` splits each genre on its own,
+#     which leaks test ratings into training;
+#   - the tag view. It has the lower-cased tags given to two films or more, in rows of length one;
+#   - the search. Each method walks its own penalties on the validation rows. The rank is 20.
+#
+# Predictions are clipped to 0.5-5. item2 only classifies, so it is absent.
+name: movielens
+title: MovieLens, genres as tasks
+note: On ml-latest-small, not the poster's extract. All copies of a rating are on one side of the split.
+seed: 0
+trials: 10
+sizes: [0.1, 0.2, 0.3]  # training shares; 10% is for validation and 40% for testing
+data: {kind: movielens, split: rating}
+metrics: [rmse]
+average: tasks
+methods:
+  - rmtfl
+  - fm
+  - tf
+  - csl-mtmv
+  - mfm-t
+  - mfm-f
+  - mfm-f-s
+  # Baselines, and our method. pooled is the user + film + tag bias model.
+  - mean
+  - task-mean
+  - pooled
+  - {name: boosting, leaves: 8}  # one size of tree, for speed
+  - mfm-bayes
+quick:
+  trials: 2
+  sizes: [0.3]
+  data: {users: 10, genres: 3}
