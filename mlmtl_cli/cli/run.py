@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mlmtl_cli.cli.data import data_dir_option
+
 if TYPE_CHECKING:
     from mlmtl_cli.experiment.spec import Spec
 
@@ -60,11 +62,7 @@ spec_options = _options(
 @click.argument("spec")
 @spec_options
 @runner_options
-@click.option(
-    "--data-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where data sets are kept.  [default: $MLMTL_DATA, data/ in a checkout, or your cache]",
-)
+@data_dir_option
 @click.option("--skip-missing", is_flag=True, help="If the data set is absent, say so and exit 0.")
 def command(spec: str, skip_missing: bool, **options: Any) -> None:
     """Run an experiment, and write its scores, tests, table and figure.

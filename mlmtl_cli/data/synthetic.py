@@ -20,7 +20,7 @@ def tucker_weights(
 
     They are rescaled so that x·w has `signal_variance` over all tasks; None leaves them as drawn.
     """
-    weights = rng.standard_normal(tuple(np.minimum(ranks, dims)))
+    weights: Floats = rng.standard_normal(tuple(np.minimum(ranks, dims)))
     for mode, size in enumerate(dims):
         weights = mode_product(weights, rng.standard_normal((size, weights.shape[mode])), mode)
     if signal_variance is None:

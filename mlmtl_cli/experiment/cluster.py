@@ -37,16 +37,16 @@ def run_on_cluster(workload: Workload, jobs: Sequence[Job], address: str) -> Fin
         if not threads:
             print(f"Waiting for a worker to join {address}.", file=sys.stderr)
         # A task, not scattered data: if every worker that holds it dies, the scheduler can make it again.
-        shared = client.submit(
-            _unpack, pickle.dumps(workload), code_versions(), key=f"workload-{uuid.uuid4()}"
-        )
+        shared = client.submit(pickle.loads, pickle.dumps(workload), key=f"workload-{uuid.uuid4()}")
         waiting = enumerate(balanced(jobs, max(threads, 1)))
         running: dict[Any, Job] = {}
         arrivals = distributed.as_completed(loop=client.loop)
         try:
             while True:
                 for position, job in islice(waiting, IN_FLIGHT - len(running)):
-                    future = client.submit(_run_job, shared, job, pure=False, priority=-position)
+                    future = client.submit(
+                        _run_job, shared, job, code_versions(), pure=False, priority=-position
+                    )
                     running[future] = job
                     arrivals.add(future)
                 if not running:
@@ -55,24 +55,21 @@ def run_on_cluster(workload: Workload, jobs: Sequence[Job], address: str) -> Fin
                 yield running.pop(future), future.result()
         except distributed.KilledWorker as error:
             raise FitError(
-                "one trial killed several dask workers, perhaps for lack of memory. Finished trials are kept: "
-                "give the workers more memory, then run the same command to do the rest."
+                "one trial killed several dask workers, perhaps for lack of memory. Finished trials are "
+                "kept: give the workers more memory, then run the same command to do the rest."
             ) from error
         except (CancelledError, distributed.client.ClosedClientError) as error:
             raise FitError(
-                f"the scheduler at {address} was lost. Finished trials are kept: run the same command to do the rest."
+                f"the scheduler at {address} was lost. Finished trials are kept: run the same command "
+                "to do the rest."
             ) from error
 
 
-def _unpack(pickled: bytes, expected: dict[str, str]) -> Workload:
+def _run_job(workload: Workload, job: Job, expected: dict[str, str]) -> list[Result]:
     if differing := [name for name, version in code_versions().items() if version != expected[name]]:
         raise FitError(
             f"a dask worker's installation differs from this one (in {', '.join(differing)}), so its scores "
             "might too. Install the same versions there, and restart the workers."
         )
-    return pickle.loads(pickled)
-
-
-def _run_job(workload: Workload, job: Job) -> list[Result]:
     limit_threads()
     return workload.run(job)

@@ -1,5 +1,6 @@
 """Read a tree of nodes as the types that a pydantic model declares, however its author spelt things."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -46,6 +47,10 @@ def known_keys(node: Node, valid: Iterable[str], owner: str = "") -> dict[str, N
             raise given_twice(name, items[name], item)
         items[name] = item
     return items
+
+
+def is_blank(node: Node) -> bool:
+    return isinstance(node.value, Text) and node.value in _NULLS
 
 
 def model_keys(model: type[BaseModel]) -> dict[str, Any]:
@@ -108,7 +113,7 @@ def _scalar(node: Node, options: list[Any]) -> Any:
     if word.lower() in _BOOLEANS and (anything or bool in options):
         return _BOOLEANS[word.lower()]
     if Path in options:
-        return node.folder / Path(text).expanduser()
+        return node.folder / os.path.expanduser(text)
     lists = [option for option in options if get_origin(option) in (list, tuple)]
     if lists and all(option in lists or option is NoneType for option in options):
         return [_scalar(node, _options(get_args(lists[0])[0]))] if word else []  # one value is a list of one
@@ -134,7 +139,11 @@ def _explain(error: ValidationError, root: Node) -> InputError:
         cause = (
             expected if isinstance(node.value, dict | list) else f"{expected}, not {str(node.value)[:60]!r}"
         )
-    return InputError(f"{node.place}: {key and key + ': '}{cause}.")
+    return InputError(f"{node.place}: {key and key + ': '}{cause}.{list_hint(node)}")
+
+
+def list_hint(node: Node) -> str:
+    return " A list goes in [brackets]." if isinstance(node.value, Text) and "," in node.value else ""
 
 
 def _locate(node: Node, steps: Iterable[str | int]) -> tuple[Node, list[str]]:

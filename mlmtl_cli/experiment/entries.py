@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from mlmtl_cli.errors import InputError
-from mlmtl_cli.experiment.conform import conform, known_keys
+from mlmtl_cli.experiment.conform import conform, known_keys, list_hint
 from mlmtl_cli.experiment.nodes import Node, fold
 from mlmtl_cli.experiment.spec import INHERITED, MAX_GRID, TUNE, MethodEntry, Spec
 from mlmtl_cli.methods.adapter import ANY_VALUE, ForeignMethod
@@ -21,7 +21,8 @@ def blame(node: Node, key: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise InputError(f"{node.place}: {key}: {str(error).rstrip('.')}.") from error
+        cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
+        raise InputError(f"{node.place}: {key}: {cause}{list_hint(node)}") from error
 
 
 def read_entries(top: Mapping[str, Node], spec: Spec, plugins: Sequence[Plugin]) -> tuple[MethodEntry, ...]:

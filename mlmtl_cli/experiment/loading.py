@@ -8,7 +8,7 @@ from typing import Any
 from mlmtl_cli.data.sources import KINDS, source_class
 from mlmtl_cli.data.sources.base import Source
 from mlmtl_cli.errors import InputError, nearest
-from mlmtl_cli.experiment.conform import conform, known_keys, validate
+from mlmtl_cli.experiment.conform import conform, is_blank, known_keys, validate
 from mlmtl_cli.experiment.entries import as_mapping, blame, read_entries
 from mlmtl_cli.experiment.metrics import CLASS_METRICS
 from mlmtl_cli.experiment.nodes import MAX_DEPTH, Node, fold, from_python, read_file, read_option
@@ -17,6 +17,12 @@ from mlmtl_cli.experiment.timing import timed_sources
 from mlmtl_cli.methods.foreign import Plugin, read_plugins
 
 QUICK_TRIALS = 2
+SECTIONS = (
+    "variants",
+    "figure",
+    "claims",
+    "quick",
+)  # may be left blank, as when their lines are commented out
 
 
 def load_spec(
@@ -78,7 +84,7 @@ def _shrunk(root: Node, spec: Spec) -> Node:
     if spec.timing is not None:
         root = _assigned(root, ["timing", "dims"], from_python([min(spec.timing.dims)], "--quick"))
     quick = root.get("quick")
-    for key, item in known_keys(quick, Spec.model_fields).items() if quick else ():
+    for key, item in known_keys(quick, Spec.model_fields).items() if quick and not is_blank(quick) else ():
         old = root.get(key)
         if key in ("data", "figure", "timing") and old and isinstance(old.value, dict):
             item = old.merged(item) if isinstance(item.value, dict) else item
@@ -87,7 +93,11 @@ def _shrunk(root: Node, spec: Spec) -> Node:
 
 
 def _build(root: Node, plugins: Sequence[Plugin]) -> Spec:
-    top = known_keys(root, Spec.model_fields)
+    top = {
+        key: item
+        for key, item in known_keys(root, Spec.model_fields).items()
+        if not (key in SECTIONS and is_blank(item))
+    }
     for key in "data", "methods":
         if key not in top:
             raise InputError(
@@ -105,7 +115,9 @@ def _build(root: Node, plugins: Sequence[Plugin]) -> Spec:
     }
     if "loss" not in top:
         ready["loss"] = ready["data"].loss
-    spec = validate(Spec, root, ready)
+    if ready["data"].kind == "table":
+        top.setdefault("sizes", from_python([1], root.place))  # all of the training rows
+    spec = validate(Spec, replace(root, value=top), ready)
     spec = spec.model_copy(update={"methods": read_entries(top, spec, plugins)})
     _check(spec, top)
     return spec

@@ -53,7 +53,7 @@ class Scorer:
 
 def _by_group(metric: str, y: Floats, f: Floats, group: Ints) -> Floats:
     def total(values: np.ndarray) -> Floats:
-        return np.bincount(group, values)
+        return np.bincount(group, values).astype(float)
 
     rows = np.bincount(group)
     match metric:

@@ -11,7 +11,7 @@ from mlmtl_cli.errors import InputError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
-MAX_VALUES = 100_000  # after aliases are expanded
+MAX_VALUES = 20_000  # after aliases are expanded
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 
 
@@ -74,17 +74,19 @@ def read_option(text: str, option: str) -> Node:
     return _Reader(option, Path(), numbered=False).read(text)
 
 
+class _TooLargeError(Exception):
+    """Its argument marks where a limit was passed."""
+
+
 class _Composer(yaml.BaseLoader):
     """Gives every scalar as text, so `1e-3` and `no` are not at the mercy of YAML 1.1."""
 
-    depth = 0
+    depth = values = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise yaml.MarkedYAMLError(
-                problem=f"nested over {MAX_DEPTH} levels deep", problem_mark=self.peek_event().start_mark
-            )
+        self.depth, self.values = self.depth + 1, self.values + 1
+        if self.depth > MAX_DEPTH or self.values > 2 * MAX_VALUES:  # keys are counted here too
+            raise _TooLargeError(self.peek_event().start_mark)
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
@@ -100,6 +102,12 @@ class _Reader:
     def read(self, content: str | bytes) -> Node:
         try:
             root = yaml.compose(content, _Composer)
+            return Node(Text(), self.name) if root is None else self._convert(root, root.start_mark, 0)
+        except _TooLargeError as error:
+            raise InputError(
+                f"{self._place(error.args[0])}: the spec expands to over {MAX_VALUES:,} values or "
+                f"{MAX_DEPTH} levels. Use fewer values or aliases, and no alias inside itself."
+            ) from None
         except yaml.MarkedYAMLError as error:
             started = error.context_mark
             context = f" ({error.context}, line {started.line + 1})" if started else ""
@@ -108,7 +116,6 @@ class _Reader:
             raise InputError(f"{place}: not valid YAML: {error.problem}{context}. {fix}.") from error
         except yaml.YAMLError as error:
             raise InputError(f"{self.name}: is not UTF-8 text. Save it as UTF-8.") from error
-        return Node(Text(), self.name) if root is None else self._convert(root, root.start_mark, 0)
 
     def _place(self, mark: Any) -> str:
         return f"{self.name}:{mark.line + 1}" if self.numbered else self.name
@@ -117,10 +124,7 @@ class _Reader:
         place = self._place(mark)
         self.values += 1
         if self.values > MAX_VALUES or depth > MAX_DEPTH:
-            raise InputError(
-                f"{place}: the spec expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
-                "Use fewer values or aliases, and no alias inside itself."
-            )
+            raise _TooLargeError(mark)
         if node.tag not in _PLAIN_TAGS:
             raise InputError(f"{place}: a spec holds only plain values. Remove the tag {node.tag!r}.")
         if isinstance(node, yaml.ScalarNode):

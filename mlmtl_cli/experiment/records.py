@@ -25,7 +25,9 @@ def write_trials(folder: Path, spec: Spec, results: Mapping[tuple[TrialId, str],
     names = {entry.label: entry.name for entry in spec.methods}
     first = ["variant"] * bool(spec.variants) + ["size", "trial", "method", "label", *spec.metrics]
     taken = {"variant", *first, *_OUTCOME}
-    rows, params, parts = [], {}, {}
+    rows = []
+    params: dict[str, Any] = {}
+    parts: dict[str, None] = {}
     for (trial, label), result in results.items():
         chosen = {
             f"param_{name}" if name in taken else name: value
@@ -77,7 +79,13 @@ def once_for_records(folder: Path, derive: Callable[[Path], str]) -> str:
 
     def contents() -> str:
         files = (path for path in folder.iterdir() if path.name != LOG and not path.name.startswith("."))
-        return digest({path.name: zlib.crc32(path.read_bytes()) for path in files if path.is_file()})
+        rewritten = TRIALS, TIMING, MANIFEST  # by every run, so their times say nothing
+        return digest(
+            {
+                p.name: zlib.crc32(p.read_bytes()) if p.name in rewritten else p.lstat().st_mtime_ns
+                for p in files
+            }
+        )
 
     with suppress(FileNotFoundError, ValueError):
         stamp, text = json.loads((folder / DERIVED).read_text(encoding="utf-8"))

@@ -13,11 +13,11 @@ def shipped_specs() -> dict[str, Path]:
 
 
 def shipped_spec(name: str) -> Path:
-    specs, key = shipped_specs(), name.lower().removesuffix(".yaml").replace("-", "_")
+    specs, key = shipped_specs(), name.lower().replace("-", "_")
     if key not in specs:
         raise InputError(
-            f"there is no spec {name!r}. The nearest shipped spec is {nearest(Path(name).stem, specs)!r}; "
-            "`mlmtl spec` lists them."
+            f"there is no file or shipped spec {name!r}. The nearest shipped one is "
+            f"{nearest(Path(name).stem, specs)!r}; `mlmtl spec` lists them."
         )
     return specs[key]
 

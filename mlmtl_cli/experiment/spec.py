@@ -77,7 +77,7 @@ class Spec(BaseModel):
     refit: bool = False
     breakdown: bool = False
     timing: Timing | None = None
-    figure: FigureOptions = FigureOptions()
+    figure: FigureOptions = FigureOptions.model_validate({})
     claims: tuple[Claim, ...] = ()
     quick: dict[str, Any] = {}
 

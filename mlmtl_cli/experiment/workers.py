@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import redirect_stdout
 from itertools import islice
 
@@ -45,7 +45,8 @@ def run_in_pool(workload: Workload, jobs: Sequence[Job], workers: int) -> Finish
     # As bytes, so that starting one worker does not wait for the imports of the one before.
     arguments = pickle.dumps(workload, pickle.HIGHEST_PROTOCOL), os.getpid()
     pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=arguments, env=ONE_THREAD)
-    waiting, running = iter(balanced(jobs, workers)), {}
+    waiting = iter(balanced(jobs, workers))
+    running: dict[Future[list[Result]], Job] = {}
     try:
         while True:
             for job in islice(waiting, 4 * workers - len(running)):

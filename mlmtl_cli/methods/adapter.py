@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -79,10 +80,18 @@ class ForeignMethod(Method):
                 model.fit(x, rows.y.copy(), *([*tasks, rows.shape] if tasks else []))
             return lambda new: reader.scores(model, new)
 
-        if task_input != "separate":
-            return Fit(_Scoring(fit_one(data)), Stop.EXACT)
-        models = {task: fit_one(data.take(rows)) for task, rows in _by_task(data)}
-        return Fit(_ScoringByTask(models, float(data.y.mean())), Stop.EXACT)
+        np.random.seed(context.seed % 2**32)  # noqa: NPY002  (a class may draw from the global generator)
+        predictor: Predictor
+        with warnings.catch_warnings(record=True) as caught:
+            if task_input == "separate":
+                models = {task: fit_one(data.take(rows)) for task, rows in _by_task(data)}
+                predictor = _ScoringByTask(models, float(data.y.mean()))
+            else:
+                predictor = _Scoring(fit_one(data))
+        others = [warning for warning in caught if warning.category.__name__ != "ConvergenceWarning"]
+        for warning in others:
+            warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
+        return Fit(predictor, Stop.MAX_ITER if len(others) < len(caught) else Stop.STATIONARY)
 
 
 Scores = Callable[[Dataset], Floats]

@@ -75,8 +75,9 @@ def _find(name: str, plugins: tuple[Plugin, ...]) -> Method:
         spellings = " or ".join(f"{plugin.path.stem}.{found}" for plugin, found in matches)
         raise InputError(f"several plugin classes are named {name!r}. Write {spellings}.")
     if not matches:
+        known = [*NAMES, *(found for _, found in classes)]
         raise InputError(
-            f"there is no method {name!r}. Did you mean {nearest(name, [*NAMES, *(c for _, c in classes)])!r}? "
+            f"there is no method {name!r}. Did you mean {nearest(name, known)!r}? "
             "Name an estimator in full (sklearn.svm.SVR), and give a class of your own with --plugin."
         )
     plugin, found = matches[0]

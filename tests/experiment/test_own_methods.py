@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.errors import InputError
+from mlmtl_cli.methods.base import Context
+from mlmtl_cli.methods.foreign import find_method
+
+RIDGES = """
+import numpy as np
+
+class Ridges:
+    def __init__(self, alpha=1.0):
+        self.alpha = alpha
+
+    def fit(self, X, y, tasks, shape):
+        if self.alpha < 0:
+            raise ValueError("negative")
+        self.w = np.zeros((*shape, X.shape[1]))
+        for task in np.ndindex(shape):
+            own = (tasks == task).all(axis=1)
+            self.w[task] = np.linalg.solve(X[own].T @ X[own] + self.alpha * np.eye(4), X[own].T @ y[own])
+        X[:], y[:] = 0, 0  # must not harm the methods that follow
+
+    def predict(self, X, tasks):
+        return np.sum(X * self.w[tuple(tasks.T)], axis=1) + (np.nan if self.alpha == 7 else 0)
+"""
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    (tmp_path / "mine.py").write_text(RIDGES)
+    return tmp_path / "mine.py"
+
+
+def test_own_ridges_share_the_splits_and_tuning_of_rr(run, plugin):
+    grid = {"alpha": [0.1, 10]}
+    estimator = {"name": "sklearn.linear_model.Ridge", "fit_intercept": False, "task_input": "separate"}
+    rows = run(plugins=[plugin], methods=[{"name": "Ridges"} | grid, estimator | grid, "rr"])[1]
+    mse = np.array([float(row["mse"]) for row in rows]).reshape(4, 3)
+    np.testing.assert_allclose(mse[:, :2], mse[:, [2, 2]])
+    assert rows[0]["alpha"] == rows[2]["penalty"]
+
+
+def test_an_edited_plugin_recomputes_only_its_own_results(run, plugin):
+    options = {"plugins": [plugin], "methods": ["rr", "mine.Ridges"]}
+    before = run(**options)[1]
+    assert run(**options)[0].computed == 0
+    plugin.write_text(RIDGES.replace("alpha=1.0", "alpha=2.0"))
+    outcome, after = run(**options)
+    assert (outcome.computed, after[0]) == (4, before[0])
+    assert after[1]["mse"] != before[1]["mse"]
+
+
+def test_a_failing_grid_value_is_passed_over_and_a_failure_is_never_reused(run, plugin):
+    methods = [
+        {"name": "Ridges", "alpha": [7, -1, 3]},
+        {"name": "Ridges", "label": "raises", "alpha": -1},
+        {"name": "Ridges", "label": "nan", "alpha": 7},
+    ]
+    outcome, (tuned, raises, nan, *_) = run(plugins=[plugin], methods=methods)
+    assert (tuned["alpha"], tuned["error"], len(outcome.failures)) == ("3", "", 8)
+    assert (raises["mse"], raises["error"]) == ("", "mine.py:10: ValueError: negative")
+    assert (nan["mse"], nan["error"]) == ("", "its predictions are not all finite")
+    assert run(plugins=[plugin], methods=methods)[0].computed == 8
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        ("Ridges", "--plugin"),
+        ("mine.Ridges", "--plugin"),
+        ("pathlib.Path", "no method"),
+        ("sklearn.pipeline.Pipeline", "not a regressor"),
+        ("sklearn.datasets.load_iris", "not a regressor"),
+        ("sklearn.linear_model.Ridg", "'Ridge'"),
+        ("sklearn.linear_model.LogisticRegression", "is a classifier"),
+        ({"name": "sklearn.linear_model.Ridge", "alhpa": 1}, "'alpha'"),
+        ({"name": "sklearn.linear_model.Ridge", "alpha": [1, -1]}, "Got -1"),
+    ],
+)
+def test_a_spec_alone_names_only_sound_scikit_learn_estimators(run, plugin, monkeypatch, entry, expected):
+    monkeypatch.syspath_prepend(plugin.parent)
+    with pytest.raises(InputError, match=expected):
+        run(methods=[entry])
+
+
+def test_a_broken_plugin_is_named_with_its_line(run, plugin):
+    plugin.write_text("\nimport no_such_package\n")
+    with pytest.raises(InputError, match=r"mine.py:2: ModuleNotFoundError"):
+        run(plugins=[plugin])
+
+
+def test_a_classifier_sees_indicators_and_gives_log_odds():
+    from sklearn.linear_model import LogisticRegression
+
+    rng = np.random.default_rng(0)
+    x, tasks = rng.normal(size=(80, 2)), rng.integers(2, size=(80, 2))
+    data = Dataset(x, np.sign(x[:, 0] + tasks[:, 1] + rng.normal(size=80)), tasks, (2, 3))
+    wide = np.hstack([x, np.eye(2)[tasks[:, 0]], np.eye(3)[tasks[:, 1]]])
+    method = find_method("sklearn.linear_model.LogisticRegression")
+    fit = method.fit(data, {}, Context("logistic"))
+    expected = LogisticRegression().fit(wide, data.y).decision_function(wide)
+    np.testing.assert_allclose(fit.predictor.predict(data), expected, atol=1e-8)
+    assert fit.converged
+    assert not method.fit(data, {"max_iter": 1}, Context("logistic")).converged
