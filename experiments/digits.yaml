@@ -2,7 +2,7 @@
 # DBLP sets, which are unobtainable. Each digit is a task against the rest.
 #
 # Our choices:
-#   - a task has all images of its digit and three times as many others (FOX's tasks have 1.4 to 7.6 times);
+#   - a task has all images of its digit and twice as many others, for speed (FOX's have 1.4 to 7.6 times);
 #   - an image is on the same side of the split in every task;
 #   - views are z-scored by the training images. item2 needs non-negative features, so it takes the
 #     positive and the negative part of each as two;
@@ -14,7 +14,7 @@ note: On UCI Multiple Features, not the poster's data.
 seed: 0
 trials: 10
 sizes: [0.1, 0.2, 0.3]  # training shares; 10% is for validation and 40% for testing
-data: {kind: digits, negatives: 3}
+data: {kind: digits, negatives: 2}
 variants:
   all views: {}
   views missing: {missing: 0.3}
@@ -33,9 +33,9 @@ methods:
   - {name: mean, in_figure: false}
   - {name: task-mean, in_figure: false}
   - {name: pooled, in_figure: false}
-  - {name: boosting, leaves: 15, learning_rate: 0.3, bins: 16}  # one setting, for speed; rounds are tuned
+  - {name: boosting, leaves: 15, learning_rate: 0.3, bins: 16, rounds: [25, 50, 100]}  # kept small, for speed
   - mfm-bayes
 quick:
-  trials: 2
   sizes: [0.1]
-  data: {digits: [3, 5, 8], views: [zer, mor]}
+  ranks: 2
+  data: {digits: [3, 5], views: [zer, mor]}

@@ -33,6 +33,6 @@ methods:
   - {name: boosting, leaves: 8}  # one size of tree, for speed
   - mfm-bayes
 quick:
-  trials: 2
   sizes: [0.3]
-  data: {users: 10, genres: 3}
+  ranks: 3
+  data: {users: 5, genres: 3}

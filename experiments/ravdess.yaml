@@ -19,7 +19,7 @@ note: >-
   estimates, not human FACS codes.
 seed: 0
 trials: 30
-sizes: [20, 50, 100, 200]
+sizes: [20, 50, 100]
 data:
   kind: ravdess
   units: [4, 6, 7, 10, 12]
@@ -43,6 +43,6 @@ methods:
   - bayes
   - auto
 quick:
-  trials: 2
-  sizes: [20]
-  penalty: [1, 10, 100]
+  sizes: [10]
+  ranks: 3
+  penalty: [10, 100]

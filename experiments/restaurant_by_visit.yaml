@@ -30,6 +30,6 @@ methods:
   - bayes
   - auto
 quick:
-  trials: 2
-  sizes: [750]
-  penalty: [1, 10, 100]
+  sizes: [250]
+  ranks: 3
+  penalty: [10, 100]

@@ -15,7 +15,7 @@ name: shoulder_pain
 title: Shoulder pain, tasks without training rows
 seed: 0
 trials: 30
-sizes: [20, 50, 100, 200]
+sizes: [20, 50, 100]
 data:
   kind: shoulder_pain
   units: [4, 6, 7, 10, 12]
@@ -39,6 +39,6 @@ methods:
   - bayes
   - auto
 quick:
-  trials: 2
-  sizes: [20]
-  penalty: [1, 10, 100]
+  sizes: [10]
+  ranks: 3
+  penalty: [10, 100]

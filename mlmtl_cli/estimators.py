@@ -89,8 +89,8 @@ class _Multilinear(BaseEstimator):
         model = fit_model([table], roles, settings, weights)
         for warning in model.encoder.warnings:
             warnings.warn(warning, stacklevel=2)
-        if not model.record.converged:
-            warnings.warn(str(model.record.convergence_warning), ConvergenceWarning, stacklevel=2)
+        for warning in model.record.warnings:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=2)
         return self._adopt(replace(model, estimator=about))
 
     def extend(self, X: Any, y: Any) -> Self:
@@ -174,7 +174,7 @@ class _Multilinear(BaseEstimator):
 
     def _adopt(self, model: Model) -> Self:
         self.model_, about = model, model.estimator
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if "columns" in about:
             self.n_features_in_ = len(about["columns"])
             if about["named"]:
@@ -205,9 +205,7 @@ class _Multilinear(BaseEstimator):
     def _predict(self, X: Any, interval: float | None = None, warn: bool = True) -> Predictions:
         table = Table.from_frame(self._frame(X))
         predictions = self.model_.predict(table, interval)
-        if warn and (
-            warning := self.model_.transfer_warning(np.bincount(predictions.status.ravel(), None, 1))
-        ):
+        for warning in self.model_.transfer_warnings(predictions.status_counts) if warn else ():
             warnings.warn(warning, stacklevel=3)
         return predictions
 

@@ -29,7 +29,8 @@ def has_names(frame: pd.DataFrame) -> bool:
 
 
 def column_names(frame: pd.DataFrame) -> list[str]:
-    return [str(label) if has_names(frame) else f"x{label}" for label in frame.columns[:]]
+    prefix = "" if has_names(frame) else "x"
+    return [f"{prefix}{label}" for label in frame.columns]
 
 
 def renamed(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -54,7 +55,7 @@ def resolve(references: Any, frame: pd.DataFrame, names: Sequence[str]) -> tuple
         elif reference in frame.columns:
             resolved.append(names[list(frame.columns).index(reference)])
         elif isinstance(reference, int | np.integer) and -len(names) <= reference < len(names):
-            resolved.append(names[reference])
+            resolved.append(names[int(reference)])
         else:
             raise InputError(f"X has {len(names)} feature(s), so there is no column {reference!r}.")
     return tuple(resolved)

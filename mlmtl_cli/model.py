@@ -42,10 +42,10 @@ class Record:
     extension_rows: int = 0
 
     @property
-    def convergence_warning(self) -> str | None:
+    def warnings(self) -> list[str]:
         if self.converged:
-            return None
-        return f"{self.method} stopped after {self.iterations:,} iterations. Raise its parameter max_iter."
+            return []
+        return [f"{self.method} stopped after {self.iterations:,} iterations. Raise its parameter max_iter."]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,10 @@ class Predictions:
     status: Ints
     bounds: tuple[Floats, Floats] | None
     notes: Mapping[str, int]  # what reading the table had to make up for
+
+    @property
+    def status_counts(self) -> Ints:
+        return np.bincount(self.status.ravel(), minlength=len(Status))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,16 +110,16 @@ class Model:
             bounds = restored(lower), restored(upper)
         return Predictions(values, status.reshape(-1, n_targets), bounds, reading_notes(encoded))
 
-    def transfer_warning(self, status_counts: Ints) -> str | None:
+    def transfer_warnings(self, status_counts: Ints) -> list[str]:
         """What to say about predictions, counted by Status, that the method can only guess."""
         unseen = int(status_counts.sum() - status_counts[Status.SEEN])
         if self.record.transfers or not unseen:
-            return None
-        return (
+            return []
+        return [
             f"{unseen:,} prediction(s) are for tasks without training rows, and {self.record.method} learns "
-            f"little about such tasks. Methods such as {', '.join(SOME_THAT_TRANSFER)} predict them from their "
-            "levels; see `mlmtl methods`."
-        )
+            f"little about such tasks. Methods such as {', '.join(SOME_THAT_TRANSFER)} predict them from "
+            "their levels; see `mlmtl methods`."
+        ]
 
     def listed_tasks(self) -> Ints:
         """Every combination of levels, or only the seen tasks if the others are guesses or too many."""

@@ -79,16 +79,7 @@ class CsvOutput:
         text = array.cast(_TEXT).fill_null("")
         if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
             return text
-        if not self.raw:
-            # Negative numbers are common, so they are set aside before any cell reaches Python.
-            starts = "".join(f"\\x{ord(character):02x}" for character in escaping.FORMULA_STARTS)
-            risky = pc.match_substring_regex(text, f"^[{starts}]")
-            if risky.true_count:
-                risky = pc.and_not(risky, pc.match_substring_regex(text, r"^-\d[\d.,]*([eE][+-]?\d+)?$"))
-            if risky.true_count:
-                found = text.filter(risky).dictionary_encode()
-                safe = pa.array(map(escaping.spreadsheet, found.dictionary.to_pylist()), _TEXT)
-                text = pc.replace_with_mask(text, risky, safe.take(found.indices))
+        text = text if self.raw else _without_formulas(text)
         special = f'{self.separator}"\r\n'
         content = _bytes(text).to_pybytes()
         if any(character.encode() in content for character in special):
@@ -96,6 +87,25 @@ class CsvOutput:
             quoted = pc.binary_join_element_wise(quote, pc.replace_substring(text, '"', '""'), quote, nothing)
             text = pc.if_else(pc.match_substring_regex(text, f"[{special}]"), quoted, text)
         return text
+
+
+def _without_formulas(text: Any) -> Any:
+    # Cells are sifted by their first byte, and negative numbers set aside, before any reaches Python.
+    first = pc.binary_slice(text.view(pa.large_binary()), 0, 1)
+    risky = pc.is_in(first, pa.array([start.encode() for start in escaping.FORMULA_STARTS], first.type))
+    found = text.filter(risky)
+    if not len(found) or _are_numbers(found):
+        return text
+    coded = found.dictionary_encode()
+    safe = pa.array(map(escaping.spreadsheet, coded.dictionary.to_pylist()), _TEXT)
+    return pc.replace_with_mask(text, risky, safe.take(coded.indices))
+
+
+def _are_numbers(text: Any) -> bool:
+    try:
+        return pc.all(pc.is_finite(text.cast(pa.float64()))).as_py()
+    except pa.ArrowInvalid:
+        return pc.all(pc.match_substring_regex(text, r"^-\d[\d.,]*$")).as_py()
 
 
 def _bytes(text: Any) -> Any:
@@ -120,37 +130,39 @@ def status_labels(status: Ints) -> Any:
     return labels([each.label for each in Status], status)
 
 
+@dataclass(frozen=True, eq=False)
+class Written:
+    status_counts: Ints
+    notes: Counter[str]
+    warnings: list[str]
+
+
 def write_predictions(
     model: Model,
     chunks: Iterable[Table],
     output: CsvOutput,
     interval: float | None = None,
     clip: tuple[float, float] | None = None,
-) -> tuple[Ints, Counter[str]]:
-    """Write each input row with its predictions. Returns the count of each Status, and notes on the cells."""
+) -> Written:
+    """Write each input row with its predictions."""
 
-    def predict(chunk: Table) -> tuple[bytes, list[Any], Ints, Any]:
+    def predict(chunk: Table) -> tuple[bytes, list[Any], Predictions, tuple[str, ...]]:
         predictions = model.predict(chunk, interval)
         added = _prediction_columns(model, predictions, clip)
-        for name in (name for name, _ in added if name in chunk.frame.columns):
-            raise InputError(f"{chunk.name}: the output would overwrite the column {name!r}. Rename it.")
+        if taken := [name for name, _ in added if name in chunk.frame.columns]:
+            raise InputError(f"{chunk.name}: the output would overwrite the column {taken[0]!r}. Rename it.")
         columns = [*chunk.frame.items(), *added]
-        counts = np.bincount(predictions.status.ravel(), minlength=len(Status))
-        return (
-            output.header(str(name) for name, _ in columns),
-            output.lines(columns),
-            counts,
-            predictions.notes,
-        )
+        return output.header(name for name, _ in columns), output.lines(columns), predictions, chunk.notes
 
-    total, notes = np.zeros(len(Status), dtype=int), Counter[str]()
+    counts, notes, warnings = np.zeros(len(Status), dtype=int), Counter[str](), list[str]()
     with blas_threads(1), output.open() as file:
-        for index, (header, lines, counts, chunk_notes) in enumerate(overlapped(predict, chunks)):
+        for index, (header, lines, predictions, passed_over) in enumerate(overlapped(predict, chunks)):
             file.writelines(lines if index else [header, *lines])
-            total += counts
-            notes.update(chunk_notes)
             del lines
-    return total, notes
+            counts += predictions.status_counts
+            notes.update(predictions.notes)
+            warnings += passed_over
+    return Written(counts, notes, [*dict.fromkeys(warnings), *model.transfer_warnings(counts)])
 
 
 def _prediction_columns(model: Model, predictions: Predictions, clip: tuple[float, float] | None) -> Columns:
@@ -163,7 +175,7 @@ def _prediction_columns(model: Model, predictions: Predictions, clip: tuple[floa
             own["lower"], own["upper"] = (bound[:, index] for bound in predictions.bounds)
         if clip is not None:
             own |= {name: np.clip(own[name], *clip) for name in own.keys() - {"task_status"}}
-        if model.classifies:
+        if model.encoder.classes:
             own["prediction"] = labels(model.encoder.classes, (scores > 0).astype(np.int8))
             own["probability"] = probability(scores)
         columns += [

@@ -22,6 +22,7 @@ FORMAT = 1
 HEADER = "model.json"
 MAX_BYTES = 8 * 2**30  # unpacked
 MAX_HEADER_BYTES = 2**30
+_PACKED = "seen", "intervals", "predictor"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, TokenError, SyntaxError),  # the bytes
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError),  # what they say
@@ -36,7 +37,7 @@ def save_model(model: Model, path: Path) -> None:
         "record": asdict(model.record),
         "estimator": model.estimator,
         "encoder": model.encoder.to_json(),
-        **{name: _pack(getattr(model, name), arrays) for name in ("seen", "intervals", "predictor")},
+        **{name: _pack(getattr(model, name), arrays) for name in _PACKED},
     }
     text = json.dumps(header).encode()
     _check_size(path, len(text), sum(array.nbytes for array in arrays.values()))
@@ -98,7 +99,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
 
     model = Model(
         Encoder.from_json(header["encoder"]),
-        *(unpack(header[name]) for name in ("predictor", "seen", "intervals")),
+        **{name: unpack(header[name]) for name in _PACKED},
         record=Record(**header["record"]),
         estimator=header["estimator"],
     )

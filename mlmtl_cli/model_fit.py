@@ -101,7 +101,7 @@ def extend_model(model: Model, table: Table) -> tuple[Model, Counter[str]]:
         raise InputError(f"a model of {method.name} cannot be extended. Fit one that can: {able}.")
     encoder = model.encoder.with_levels_of(table)
     data, notes = _load_rows([table], encoder)
-    is_new = (data.tasks >= model.encoder.shape).any(axis=1)
+    is_new = (data.tasks - model.encoder.shape).max(axis=1) >= 0
     if not is_new.any():
         raise InputError(
             f"{table.name}: no row with a target has a new level of {' or '.join(encoder.roles.tasks)}. "

@@ -26,8 +26,8 @@ class Settings:
 def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:
     """`params`, with the parameters that have an option of their own."""
     named = {name: value for name, value in named.items() if value is not None}
-    for name in named.keys() & params.keys():
-        raise InputError(f"{name} is given twice. Remove it from the other parameters.")
+    if twice := named.keys() & params.keys():
+        raise InputError(f"{min(twice)} is given twice. Remove it from the other parameters.")
     return {**params, **named}
 
 

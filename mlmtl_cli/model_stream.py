@@ -47,12 +47,12 @@ def reduce_chunks(chunks: Iterable[Table], encoder: Encoder, seed: int, n_rows: 
     samples, notes = [], Counter[str]()
     with blas_threads(1):
         for stats, sample, chunk_notes in overlapped(reduce, enumerate(chunks)):
-            parts.append(stats)
+            parts += [stats] if len(stats) else []
             samples.append(sample)
             notes.update(chunk_notes)
             del stats
             # Merging only when the newcomers rival the total keeps the work linear while tasks hold rows.
-            if 2 * sum(map(_size, parts[1:])) >= _size(parts[0]) > 0:
+            if parts and sum(map(_size, parts[1:])) >= _size(parts[0]):
                 parts = [merge(parts)]
         both = merge(parts) if len(parts) > 1 else parts[0]
     sides = [_side(both, held) for held in (0, 1)]
@@ -67,7 +67,7 @@ def _sample_keys(data: Dataset, keys: Ints, seed: int) -> Ints:
 
 
 def _size(stats: TaskStats) -> int:
-    return int(np.minimum(stats.counts, stats.n_features + 1).sum()) if stats.blocks else 0
+    return int(np.minimum(stats.counts, stats.n_features + 1).sum())
 
 
 def _side(both: TaskStats, held: int) -> TaskStats:

@@ -2,7 +2,15 @@ from pathlib import Path
 
 import click
 
-from mlmtl_cli.cli.options import INPUT_FILE, OUTPUT_FILE, TABLE, check_outputs, encoding_option, table_source
+from mlmtl_cli.cli.options import (
+    INPUT_FILE,
+    OUTPUT_FILE,
+    TABLE,
+    check_outputs,
+    encoding_option,
+    table_source,
+    warn,
+)
 
 
 @click.command()
@@ -26,6 +34,7 @@ def command(model_path: Path, table: Path, encoding: str | None, output: Path) -
 
     model = load_model(model_path)
     rows = read_table(table_source(table), encoding=encoding, expect=model.encoder.roles.named)
+    warn(rows.notes)
     extended, notes = extend_model(model, rows)
     save_model(extended, output)
     click.echo("\n".join([*extension_lines(model, extended), *note_lines(notes)]))

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mlmtl_cli.cli.options import OUTPUT_FILE, TABLE, check_outputs, column_options, table_source
+from mlmtl_cli.cli.options import OUTPUT_FILE, TABLE, check_outputs, column_options, table_source, warn
 
 
 def _value(text: str) -> Any:
@@ -88,8 +88,7 @@ def command(
 
     def show_reading(encoder: Encoder, notes: Mapping[str, int]) -> None:
         click.echo("\n".join([*encoder.describe(), *note_lines(notes), ""]))
-        for warning in encoder.warnings:
-            click.echo(f"Warning: {warning}", err=True)
+        warn(encoder.warnings)
 
     roles = Roles(**columns)
     params = gather_params(params, penalty=penalty, ranks=None if ranks is None else _value(ranks))
@@ -98,6 +97,5 @@ def command(
     model = fit_model(chunks, roles, settings, on_read=show_reading)
     save_model(model, output)
     click.echo("\n".join(fit_lines(model)))
-    if warning := model.record.convergence_warning:
-        click.echo(f"Warning: {warning}", err=True)
+    warn(model.record.warnings)
     click.echo(f"Wrote {output}", err=True)

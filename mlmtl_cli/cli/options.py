@@ -90,6 +90,11 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_COLUMN_OPTIONS), gather)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
+
+
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
     """Refuse, before any work, outputs that would replace an input or each other, or cannot be written."""
     taken = [(path, "an input") for path in inputs if str(path) != "-"]

@@ -2,7 +2,15 @@ from pathlib import Path
 
 import click
 
-from mlmtl_cli.cli.options import INPUT_FILE, OUTPUT_FILE, TABLE, check_outputs, encoding_option, table_source
+from mlmtl_cli.cli.options import (
+    INPUT_FILE,
+    OUTPUT_FILE,
+    TABLE,
+    check_outputs,
+    encoding_option,
+    table_source,
+    warn,
+)
 from mlmtl_cli.errors import InputError
 
 
@@ -63,8 +71,7 @@ def command(
             f"{model_path}: a classifier predicts labels, which have no range. Leave out --clip."
         )
     chunks = read_chunks(table_source(table), encoding=encoding, expect=model.encoder.needed_columns)
-    counts, notes = write_predictions(model, chunks, destination, interval, clip)
-    by_status = ", ".join(f"{counts[status]:,} {status.label}" for status in Status)
-    click.echo("\n".join([f"{counts.sum():,} prediction(s): {by_status}", *note_lines(notes)]), err=True)
-    if warning := model.transfer_warning(counts):
-        click.echo(f"Warning: {warning}", err=True)
+    written = write_predictions(model, chunks, destination, interval, clip)
+    by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)
+    click.echo("\n".join([f"Predicted: {by_status}", *note_lines(written.notes)]), err=True)
+    warn(written.warnings)

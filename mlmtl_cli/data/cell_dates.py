@@ -14,6 +14,9 @@ _MONTHS = (
     *("july", "august", "september", "october", "november", "december"),
 )
 _MONTH_OF = {name: month for month, full in enumerate(_MONTHS, 1) for name in (full, full[:3])} | {"sept": 9}
+_FIX = "Write dates as YYYY-MM-DD."
+_PAST_12 = r"(1[3-9]|2\d|3[01])"
+_SERIAL_OF_1970 = 25569
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/., 年]+)"
@@ -70,19 +73,35 @@ def parse_dates(column: Column, style: str = "") -> Parsed:
         early, late = sorted(int(cells.argmax()) for cells in shown.values())
         raise column.error(
             late,
-            f"with day and month in the other order than at {column.place(early)}. Write dates as YYYY-MM-DD.",
+            f"with day and month in the other order than at {column.place(early)}. {_FIX}",
         )
     dotted = matches(part["mark"], r"^\.") & ~np.isnan(day_first)  # nobody writes month.day.year
-    style = next(iter(shown), DAY_FIRST if dotted.any() else style)
     doubtful: Mask = (np.abs(day_first - month_first) > 0)[position]
+    if shown or dotted.any():
+        style = next(iter(shown), DAY_FIRST)
+    elif column.day_order is not None and doubtful.any():
+        style = column.day_order(column.name) or style
     if not style and doubtful.any():
         raise column.error(
             doubtful.argmax(),
-            "and no cell shows whether the day or the month comes first. Write dates as YYYY-MM-DD.",
+            f"and no cell shows whether the day or the month comes first. {_FIX}",
         )
     days = np.where(np.isnan(days), either[style or DAY_FIRST], days) + _time_of_day(part)
+    days = np.where(np.isnan(days), _counted_days(text), days)
     stray = (np.isnan(days) & ~among(text, MISSING_WORDS))[position]
     return Parsed(days[position], stray if stray.any() else None, style)
+
+
+def shown_order(column: Column) -> str:
+    """The order of day and month that some cell leaves no doubt of, or ""."""
+    forms = {DAY_FIRST: rf"^{_PAST_12}[-/ ]\d\d?[-/ ]\d", MONTH_FIRST: rf"^\d\d?[-/ ]{_PAST_12}[-/ ]\d"}
+    return next((order for order, form in forms.items() if matches(column.plain, form).any()), "")
+
+
+def _counted_days(text: pa.Array) -> Floats:
+    """Spreadsheet serial numbers and Unix times, told apart by their number of digits."""
+    count = floats(text, matches(text, r"^(\d{5}|\d{9,10}|\d{12,13})(\.\d+)?$"))
+    return np.select([count < 1e5, count < 1e10], [count - _SERIAL_OF_1970, count / 86400], count / 86400e3)
 
 
 def _digits(text: pa.Array) -> Floats:

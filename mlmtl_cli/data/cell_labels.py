@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,21 @@ import pyarrow.compute as pc
 from mlmtl_cli.arrays import Ints, scramble
 from mlmtl_cli.data.cells import TEXT, Column, mask, matches, plain_text
 
+_RESPELLINGS = (
+    (r"\x00+$", ""),
+    (r"\s+", " "),
+    (r"^(-?\d+)[.,]00?$", r"\1"),
+    (r"^(-?\d+),(\d+)$", r"\1.\2"),
+    (r"([a-zA-Z]{2})\.$", r"\1"),
+)
 
-def label_keys(text: pa.Array) -> pa.Array:
-    """What spellings of one label share: no case, single spaces, and 7 for 7.0."""
-    keys = plain_text(text)
-    if matches(keys, r"\s\s|[\t\r\n]|[.,]0+$").any():
-        keys = pc.replace_substring_regex(keys, r"\s+", " ")
-        keys = pc.replace_substring_regex(keys, r"^(-?\d+)[.,]00?$", r"\1")
+
+def label_keys(text: pa.Array, keep_case: bool = False) -> pa.Array:
+    """What spellings of one label share: no case, single spaces, no full stop after a word, 7 for 7.0."""
+    keys = text if keep_case else plain_text(text)
+    if matches(keys, r"\s\s|[\x00-\x1f]|[.,]\d*$").any():
+        for pattern, replacement in _RESPELLINGS:
+            keys = pc.replace_substring_regex(keys, pattern, replacement)
     return keys
 
 
@@ -41,13 +50,17 @@ class Labels:
 
     @cached_property
     def _keys(self) -> pa.Array:
-        return label_keys(self._text)
+        return label_keys(self._text, self.exact)
 
     def find(self, text: pa.Array) -> Ints:
         """The position of each text, or -1."""
         found = positions(text, self._text)
-        if not self.exact and (unknown := found < 0).any():
-            found[unknown] = positions(label_keys(text.filter(unknown)), self._keys)
+        if len(unknown := np.flatnonzero(found < 0)):
+            found[unknown] = positions(label_keys(text.take(unknown), self.exact), self._keys)
+            respelled = unknown[found[unknown] >= 0]
+            for at, spelling in zip(respelled, text.take(respelled).to_pylist(), strict=True):
+                if _case_matters(spelling, self.names[found[at]]):
+                    found[at] = -1
         return found
 
     def codes(self, column: Column) -> Ints:
@@ -59,7 +72,8 @@ class Tally:
     """Counts of labels, added chunk by chunk."""
 
     def __init__(self) -> None:
-        self.text, self.counts = pa.array([], TEXT), np.zeros(0)
+        self.text = pa.array([], TEXT)
+        self.counts: Any = np.zeros(0)
 
     def __len__(self) -> int:
         return len(self.text)
@@ -73,9 +87,9 @@ class Tally:
         text, position = column.distinct
         self.add(text, np.bincount(position, minlength=len(text)))
 
-    def labels(self, exact: bool = False) -> tuple[Labels, Ints, list[tuple[str, str]]]:
+    def labels(self, keep_case: bool = False) -> tuple[Labels, Ints, list[tuple[str, str]]]:
         """The sorted labels in their commonest spelling, their counts, and (other spelling, label) pairs."""
-        keys = self.text if exact else label_keys(self.text)
+        keys = label_keys(self.text, keep_case)
         spellings = pa.table({"key": keys, "rarity": -self.counts, "text": self.text})
         order = pc.sort_indices(spellings, [(name, "ascending") for name in spellings.column_names])
         keys, text, counts = keys.take(order), self.text.take(order), self.counts[order.to_numpy()]
@@ -87,15 +101,16 @@ class Tally:
             (other, names[at])
             for other, at in zip(text.filter(~first).to_pylist(), label[~first], strict=True)
         ]
-        if any(_case_matters(*pair) for pair in merged):
-            return self.labels(exact=True)
+        if not keep_case and any(_case_matters(*pair) for pair in merged):
+            return self.labels(keep_case=True)
+        exact = keep_case and len(label_keys(self.text).unique()) < len(names)
         return Labels(names, exact), np.bincount(label, counts).astype(np.int64), merged
 
 
 def _case_matters(*spellings: str) -> bool:
     """Whether neither spelling is a plain recasing, as with the codes 'aB3x' and 'Ab3X'."""
     plain = any(text in (text.lower(), text.upper(), text.title(), text.capitalize()) for text in spellings)
-    return not plain and len({"".join(text.split()) for text in spellings}) > 1
+    return not plain and len(set(spellings)) > len({text.lower() for text in spellings})
 
 
 def label_hashes(column: Column) -> Ints:

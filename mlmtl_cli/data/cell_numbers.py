@@ -12,6 +12,7 @@ FALSE_WORDS = "false", "f", "no", "n", "off", "falsch", "faux", "falso", "nein",
 
 _CURRENCY = r"(?:us|r|a|c)?\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|kr\.?|zł"
 _UNIT = r"%|°[cf]?|[km]g|lbs?|oz|[kcm]m|m[ls2]|kwh|pcs| (?:[ghlms]|min|units?|days?|years?)"
+UNIT_WORD = f"{_CURRENCY}|{_UNIT.replace(' ', '')}"
 _NUMBER = (
     rf"^(?P<open>\()?(?P<sign>[+-])? ?(?P<before>{_CURRENCY})? *(?P<inner>[-(])?"
     r"(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?)(?P<exponent>e[+-]?\d+)?(?P<trailing>-)?"

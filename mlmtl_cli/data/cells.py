@@ -37,6 +37,7 @@ class Column:
     cells: pa.Array
     place: Callable[[int], str]
     decimal: str = ""  # the table's decimal mark; "?" where either is likely, "" where nothing is known
+    day_order: Callable[[str], str] | None = None  # what a column's dates show in the table's other chunks
 
     @property
     def is_text(self) -> bool:

@@ -85,12 +85,13 @@ class Encoder:
         y = self._read_targets(table) if with_target else np.zeros((len(table), width))
         observed, rows = ~np.isnan(y), np.arange(len(table))
         skipped = y.size - int(np.count_nonzero(observed))
-        if skipped and not (kept := observed.any(axis=1)).all():
+        if skipped:
+            kept = np.flatnonzero(observed.any(axis=1))
             table, y, observed, rows = table.take(kept), y[kept], observed[kept], rows[kept]
-        if (cells := (y.size - int((~observed).sum())) * len(self.feature_names)) > MAX_ENCODED_CELLS:
+        if (cells := np.count_nonzero(observed) * len(self.feature_names)) > MAX_ENCODED_CELLS:
             raise InputError(
                 f"{table.name}: the encoded table would take {cells * 8e-9:,.0f} GB, more than the limit of "
-                f"{MAX_ENCODED_CELLS * 8e-9:.0f} GB. Use fewer rows, or move columns of many categories to --tasks."
+                f"{MAX_ENCODED_CELLS * 8e-9:.0f} GB. Use fewer rows or categories."
             )
         counts: Counter[str] = Counter()
         tasks = np.empty((len(table), len(self.task_labels)), dtype=np.int64)
@@ -176,7 +177,7 @@ class Encoder:
     def with_levels_of(self, table: Table) -> "Encoder":
         """This encoder with the new levels of the table's rows that have a target, after the known ones."""
         if all(name in table.header for name in self.roles.targets):
-            table = table.take(~np.isnan(self._read_targets(table)).all(axis=1))
+            table = table.take(np.flatnonzero(~np.isnan(self._read_targets(table)).all(axis=1)))
         extended = []
         for name, labels in zip(self.roles.tasks, self.task_labels, strict=True):
             text, position = required(table.column(name), "a task").distinct

@@ -91,14 +91,15 @@ class _ClassTargets:
     def labels(self, table: str, names: tuple[str, ...]) -> Labels:
         if self.known is not None:
             return self.known
-        labels = self.tally.labels()[0]
+        labels = self.tally.labels(keep_case=len(label_keys(self.tally.text).unique()) < 2)[0]
         classes = list(labels.names)
         if len(classes) > 2:
             classes = [label for label in classes if label.lower() not in MISSING_WORDS]
         if len(classes) != 2:
             raise InputError(
                 f"{table}: the target {listed(names)} has {len(classes):,} class{'es' * (len(classes) != 1)} "
-                f"({listed(classes, 4)}), but the logistic loss needs two. Correct the cells, or use --loss squared."
+                f"({listed(classes, 4)}), but the logistic loss needs two. "
+                "Correct the cells, or use --loss squared for numbers."
             )
         try:
             return replace(labels, names=tuple(sorted(classes, key=float)))
@@ -196,12 +197,12 @@ class _Learner:
         width = len(encoder.feature_names)
         if width > MAX_FEATURES + encoder.preprocess:
             raise InputError(
-                f"{self.table}: the columns encode to {width:,} features, more than the limit of {MAX_FEATURES:,}. "
-                "Move columns of many categories to a --view, or leave them out with --ignore."
+                f"{self.table}: the columns encode to {width:,} features, more than the limit of "
+                f"{MAX_FEATURES:,}. Move columns of many categories to a --view, or leave them out."
             )
         if not width and not encoder.views:
             raise InputError(
-                f"{self.table}: with no features and no intercept there is nothing to fit. Drop --no-preprocess."
+                f"{self.table}: there are no features, and so nothing to fit. Drop --no-preprocess."
             )
 
 

@@ -1,7 +1,7 @@
 """How one column's cells become columns of numbers, once the training rows have been seen."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -145,7 +145,7 @@ Code = Numbers | Categories | Tokens
 def code_from_json(fields: dict[str, Any]) -> Code:
     reading = Reading(**fields["reading"])
     if "labels" not in fields:
-        return Numbers(**fields | {"reading": reading})
+        return replace(Numbers(**fields), reading=reading)
     labels = labels_from_json(fields["labels"])
     if "centres" in fields:
         return Categories(reading, labels, tuple(fields["centres"]))

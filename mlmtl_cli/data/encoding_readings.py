@@ -16,6 +16,8 @@ from mlmtl_cli.data.columns import named_like_id
 Kind = Literal["number", "boolean", "date", "labels", "words"]
 
 MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
+FEW_LABELS = 20
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 CORRECT_IT = "Correct the cell or leave it empty."
 
 
@@ -44,9 +46,7 @@ class Reading:
         with np.errstate(over="ignore"):
             in_range = values @ values < MAX_MAGNITUDE**2  # one fast pass clears the usual column
         if not in_range and (huge := np.abs(values) > MAX_MAGNITUDE).any():
-            raise column.error(
-                huge.argmax(), f"not a finite number below {MAX_MAGNITUDE:g} (inf is none). {CORRECT_IT}"
-            )
+            raise column.error(huge.argmax(), f"not a finite number within ±{MAX_MAGNITUDE:g}. {CORRECT_IT}")
         return values, replace(self, style=parsed.style or self.style, unit=parsed.unit or self.unit)
 
 
@@ -57,21 +57,18 @@ def guess_values(column: Column) -> tuple[Kind, Parsed] | None:
         return "date", parse_dates(column)
     numbers = parse_numbers(column)
     if numbers.stray is None:
-        if re.search(r"date|day", column.name, re.IGNORECASE) and _all_between(numbers.values, 19e6, 21e6):
-            dates = parse_dates(column)  # such as 20240131
+        if _DATE_NAME.search(column.name) and _like_counted_dates(numbers.values):
+            dates = parse_dates(column)
             return ("date", dates) if dates.stray is None else ("number", numbers)
         return "number", numbers
     booleans = parse_numbers(column, booleans=True)
     if booleans.stray is None and set(np.unique(booleans.values[~np.isnan(booleans.values)])) == {0, 1}:
         return "boolean", booleans
-    if _mostly_read(numbers):
+    if _mostly_read(column, numbers):
         return "number", numbers
-    if (
-        matches(column.plain, r"\d[-/., 年].*\d|[a-z]{3}.*\d\d")[column.distinct[1]].sum() * 2
-        > numbers.stray.sum()
-    ):
+    if matches(column.plain, r"\d[-/., 年].*\d|[a-z]{3}\W+\d\d").any():
         dates = parse_dates(column)
-        if _mostly_read(dates):
+        if _mostly_read(column, dates):
             return "date", dates
     return None
 
@@ -82,11 +79,10 @@ def guess_feature(column: Column, *, alone_in_view: bool = False) -> tuple[Kind,
         return None
     is_id = named_like_id(column.name)
     guess = guess_values(column)
-    if guess is not None and guess[0] == "number" and (is_id or alone_in_view):
-        values, stray = guess[1].values, guess[1].stray
-        if not (np.abs(values - np.round(values)) > 0).any() and (is_id or stray is None):
-            return None
-    return guess
+    if guess is None or guess[0] != "number":
+        return guess
+    may_be_id = is_id or (alone_in_view and guess[1].stray is None)
+    return None if may_be_id and _whole(guess[1].values) else guess
 
 
 def holds_words(column: Column) -> bool:
@@ -95,9 +91,21 @@ def holds_words(column: Column) -> bool:
     return not named_like_id(column.name) and 5 * matches(text, r"[^\s,;|][\s,;|]+[^\s,;|]").sum() > len(text)
 
 
-def _mostly_read(parsed: Parsed) -> bool:
-    return parsed.stray is None or bool(np.count_nonzero(~np.isnan(parsed.values)) >= parsed.stray.sum())
+def _mostly_read(column: Column, parsed: Parsed) -> bool:
+    """Whether the unread cells are slips among values, and not the labels of a column of text or codes."""
+    if parsed.stray is None:
+        return True
+    read, position = ~np.isnan(parsed.values), column.distinct[1]
+    values, words = (np.count_nonzero(np.bincount(position[cells])) for cells in (read, parsed.stray))
+    if words > max(FEW_LABELS, values / 10) and _whole(parsed.values):
+        return False
+    return bool(read.sum() >= parsed.stray.sum() or values > max(FEW_LABELS, words))
 
 
-def _all_between(values: Floats, low: float, high: float) -> bool:
-    return not ((values < low) | (values > high)).any()
+def _whole(values: Floats) -> bool:
+    return not (np.floor(values) < values).any()
+
+
+def _like_counted_dates(values: Floats) -> bool:
+    """Whether all are like 20240131, or like a spreadsheet's serial numbers of 1954 to 2064."""
+    return any(not ((values < low) | (values > high)).any() for low, high in ((19e6, 21e6), (2e4, 6e4)))

@@ -11,12 +11,11 @@ from mlmtl_cli.data.cell_labels import Labels, Tally, split_words
 from mlmtl_cli.data.cells import TEXT, Column, among
 from mlmtl_cli.data.columns import quoted
 from mlmtl_cli.data.encoding_codes import Categories, Code, Numbers, Tokens
-from mlmtl_cli.data.encoding_readings import Reading, guess_feature, holds_words
+from mlmtl_cli.data.encoding_readings import CORRECT_IT, FEW_LABELS, Reading, guess_feature, holds_words
 from mlmtl_cli.errors import InputError
 
 MAX_CATEGORIES = 1_000
 MAX_LEVELS = 10_000_000  # of a task mode, and ids or words of a view's column
-FEW_CATEGORIES = 20  # never too many for the rows
 
 
 @dataclass
@@ -56,14 +55,14 @@ class Moments:
         return self.deviation**2 >= (self.high - self.mean) * (self.mean - self.low) * (1 - 1e-6)
 
 
-def tallied_labels(tally: Tally, name: str, exact: bool, warnings: list[str]) -> tuple[Labels, Ints]:
-    labels, counts, merged = tally.labels(exact)
+def tallied_labels(tally: Tally, name: str, keep_case: bool, warnings: list[str]) -> tuple[Labels, Ints]:
+    labels, counts, merged = tally.labels(keep_case)
     if merged:
         other, label = merged[0]
         more = f" ({len(merged):,} such spellings)" if len(merged) > 1 else ""
         warnings.append(
             f"column {name!r}: {quoted(other)} is read as {quoted(label)}{more}. "
-            "To keep them apart, name the column in --categorical."
+            "If letter case tells labels apart, name the column in --categorical."
         )
     return labels, counts
 
@@ -71,7 +70,8 @@ def tallied_labels(tally: Tally, name: str, exact: bool, warnings: list[str]) ->
 def check_levels(tally: Tally, table: str, name: str) -> None:
     if len(tally) > MAX_LEVELS:
         raise InputError(
-            f"{table}: column {name!r} has more distinct values than the limit of {MAX_LEVELS:,}. Merge rare ones."
+            f"{table}: column {name!r} has more distinct values than the limit of {MAX_LEVELS:,}. "
+            "Merge rare ones."
         )
 
 
@@ -88,7 +88,7 @@ class Survey:
         self.nearly_unique = False
 
     def add(self, column: Column, table: str) -> None:
-        fix = f"Correct the cell or leave it empty, or read the column as labels with --categorical {self.name}."
+        fix = f"{CORRECT_IT} If the column holds labels, name it in --categorical."
         earlier, self.rows = self.rows, self.rows + len(column.cells)
         if self.reading is None:
             guess = guess_feature(column, alone_in_view=self.view_width == 1)
@@ -115,7 +115,7 @@ class Survey:
 
     def _is_nearly_unique(self) -> bool:
         filled = self.tally.counts[~among(self.tally.text, ("",))]
-        return not self.given and len(filled) > max(FEW_CATEGORIES, filled.sum() / 2)
+        return not self.given and len(filled) > max(FEW_LABELS, filled.sum() / 2)
 
     def _check_categories(self, table: str) -> None:
         self.nearly_unique = self._is_nearly_unique()

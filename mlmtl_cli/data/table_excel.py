@@ -28,7 +28,8 @@ def read_sheet(path: Path, name: str, expect: Sequence[str]) -> tuple[pa.Table, 
                 found.append((hits, sheet, at, head[at]))
     except CalamineError as error:
         raise InputError(
-            f"{name}: not a workbook that can be read ({error}). Unpack a zip archive, or save the table as CSV."
+            f"{name}: not a workbook that can be read ({error}). "
+            "Unpack it if it is a zip archive, or save the table as CSV."
         ) from None
     if not found:
         raise InputError(f"{name}: the workbook is empty. It needs a header row and rows.")

@@ -63,6 +63,8 @@ class TextFile:
             yield from self._padded_blocks() if self.layout.padded else self._arrow_blocks()
         except UnicodeError:
             raise self._not_text() from None
+        except csv.Error as error:
+            raise InputError(f"{self.name}: {error}. Look for a quote that is never closed.") from None
 
     def _open(self) -> pa.NativeFile:
         return pa.input_stream(self.path, compression=self.compression)
@@ -74,9 +76,11 @@ class TextFile:
         return InputError(f"{self.name}: the file is not {self.encoding.upper()} text. {_ENCODING_FIX}")
 
     def _is_filler(self, text: str) -> bool:
-        """Whether a row of the wrong length holds no data: it is blank, or a comment."""
-        return not text.strip(f' \t"\x1a{self.layout.separator}') or (
-            text.startswith("#") and self.layout.separator not in text.strip("# ").replace(", ", "")
+        """Whether a row of the wrong length holds no data: it is blank, a code fence or a comment."""
+        return (
+            not text.strip(f' \t"\x1a{self.layout.separator}')
+            or text == "```"
+            or (text.startswith("#") and self.layout.separator not in text.strip("# ").replace(", ", ""))
         )
 
     def _ragged(self, line: int, cells: int) -> InputError:
@@ -97,7 +101,8 @@ class TextFile:
             dropped.append(row.number)
             if not ragged and not self._is_filler(row.text):
                 ragged.append((row.number, row.actual_columns))
-            return "skip"
+            # Reading on to the end of the block gives the line; a file that is all wrong need not be read.
+            return "error" if ragged and row.number > ragged[0][0] + 1000 and len(dropped) > 1000 else "skip"
 
         next_row, breaks = layout.header_end + 1, 0
         try:
@@ -132,6 +137,8 @@ class TextFile:
                 last = batch.column(batch.num_columns - 1)[-1].as_py(), lines[-1]
                 yield pa.Table.from_batches([batch]), lines
         except pa.ArrowInvalid as error:
+            if ragged:
+                raise self._ragged(ragged[0][0] + breaks, ragged[0][1]) from None
             if "straddl" in str(error):
                 raise InputError(
                     f"{self.name}: a row after line {next_row + breaks - 1} is longer than the limit of "

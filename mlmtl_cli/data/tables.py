@@ -5,22 +5,24 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mlmtl_cli.arrays import Floats, Ints, Mask
+from mlmtl_cli.data.cell_dates import shown_order
 from mlmtl_cli.data.cell_numbers import decimal_marks, parse_numbers
-from mlmtl_cli.data.cells import TEXT, Column, mask, to_arrow
+from mlmtl_cli.data.cells import TEXT, Column, to_arrow
 from mlmtl_cli.data.columns import Header
 from mlmtl_cli.data.table_layout import UNNAMED, column_names
+from mlmtl_cli.data.table_margins import blank_rows, ends_with_totals, is_blank, starts_with_units
 from mlmtl_cli.data.table_text import Block, TextFile
 from mlmtl_cli.errors import InputError
 
@@ -36,6 +38,7 @@ class Table:
     has_lines: bool = False
     decimal: str = ""  # as in Column
     notes: tuple[str, ...] = ()  # what the reader passed over
+    day_order: Callable[[str], str] | None = None  # as in Column
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str = "X") -> "Table":
@@ -59,7 +62,7 @@ class Table:
 
     def column(self, name: str) -> Column:
         name = self.header.find(name)
-        return Column(name, to_arrow(self.frame[name]), self.place, self.decimal)
+        return Column(name, to_arrow(self.frame[name]), self.place, self.decimal, self.day_order)
 
     def numbers(self, name: str) -> Floats:
         """A column as numbers, with NaN where one is missing; any other cell is an error."""
@@ -87,6 +90,7 @@ class Chunks:
         self.name = "standard input" if source == "-" or source == Path("-") else str(source)
         self._encoding, self._expect, self._whole = encoding, tuple(expect), whole
         self._only: Table | None = None
+        self._day_orders: dict[str, str] = {}
         with self._reading():
             self._path = Path(source)
             if self.name != str(source):
@@ -106,11 +110,17 @@ class Chunks:
                 self._only = table if is_all else None
                 yield table
 
-    def _spool(self, stream: "Iterable[bytes]") -> Path:
+    def _day_order(self, name: str) -> str:
+        if name not in self._day_orders:
+            orders = (shown_order(table.column(name)) for table in self)
+            self._day_orders[name] = next(filter(None, orders), "")
+        return self._day_orders[name]
+
+    def _spool(self, stream: BinaryIO) -> Path:
         """Copy a stream that can be read only once to a file that lives as long as these chunks."""
         with tempfile.NamedTemporaryFile(prefix="mlmtl-", delete=False) as copy:
             weakref.finalize(self, os.unlink, copy.name)
-            shutil.copyfileobj(stream, copy)  # type: ignore
+            shutil.copyfileobj(stream, copy)
         return Path(copy.name)
 
     @contextmanager
@@ -120,7 +130,7 @@ class Chunks:
         except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
             raise InputError(
-                f"{self.name}: cannot be read ({cause.rstrip('.')}). Check the path, and that the file is whole."
+                f"{self.name}: cannot be read ({cause.rstrip('.')}). Check the path and the file."
             ) from None
 
     def _chunk_rows(self, width: int) -> int:
@@ -155,28 +165,31 @@ class Chunks:
             for cells in [file.read(stored)] if is_all else file.iter_batches(size // 2, columns=stored):
                 lines = np.arange(first, first + len(cells))
                 first += len(cells)
-                yield Table(_to_frame(cells.rename_columns(names)), self.name, lines), is_all
+                frame = _to_frame(cells.rename_columns(names))
+                yield Table(frame, self.name, lines, day_order=None if is_all else self._day_order), is_all
 
     def _sheet(self, block: Block, decimal: str, *, is_all: bool, notes: Sequence[str] = ()) -> Table:
-        """A table without the blank rows and columns that lay out a sheet."""
+        """A table without its margins."""
         cells, lines = block
-        blank = np.arange(len(cells))
-        for column in cells.columns:
-            if len(blank):
-                blank = blank[_is_blank(column if len(blank) == len(cells) else column.take(blank))]
-        if len(blank):
-            kept = np.ones(len(cells), dtype=bool)
-            kept[blank] = False
-            cells, lines = cells.filter(kept), lines[kept]
-        if is_all:  # every chunk of a longer table must have the same columns
-            unnamed = [name for name in cells.column_names if name.startswith(UNNAMED)]
-            cells = cells.drop_columns([name for name in unnamed if _is_blank(cells[name]).all()])
+        if (blank := blank_rows(cells)).any():
+            cells, lines = cells.filter(~blank), lines[~blank]
+        if not is_all:  # every chunk of a longer table must have the same columns
+            return Table(_to_frame(cells), self.name, lines, True, decimal, day_order=self._day_order)
+        if starts_with_units(cells):
+            notes = [*notes, f"{self.name}:{lines[0]}: passed over a row of units."]
+            cells, lines = cells.slice(1), lines[1:]
+        if ends_with_totals(cells, decimal):
+            notes = [*notes, f"{self.name}:{lines[-1]}: passed over a row of totals."]
+            cells, lines = cells.slice(0, len(cells) - 1), lines[:-1]
+        unnamed = [name for name in cells.column_names if name.startswith(UNNAMED)]
+        cells = cells.drop_columns([name for name in unnamed if is_blank(cells[name]).all()])
         return Table(_to_frame(cells), self.name, lines, True, decimal, tuple(notes))
 
 
 def _gather(blocks: Iterable[Block], names: Sequence[str], size: int) -> Iterator[tuple[Block, bool]]:
     """Join blocks into chunks of about `size` rows, each with whether it is the only one."""
-    parts, lines = [pa.schema(dict.fromkeys(names, TEXT)).empty_table()], [np.zeros(0, dtype=np.int64)]
+    parts = [pa.schema(dict.fromkeys(names, TEXT)).empty_table()]
+    lines: list[Ints] = [np.zeros(0, dtype=np.int64)]
     is_all = True
     for cells, cell_lines in blocks:
         if sum(map(len, lines)) >= size:
@@ -186,11 +199,6 @@ def _gather(blocks: Iterable[Block], names: Sequence[str], size: int) -> Iterato
         parts.append(cells)
         lines.append(cell_lines)
     yield (pa.concat_tables(parts), np.concatenate(lines)), is_all
-
-
-def _is_blank(cells: pa.ChunkedArray) -> Mask:
-    blank = pc.equal(pc.utf8_trim_whitespace(cells), "") if cells.type == TEXT else cells.is_null()
-    return mask(blank.combine_chunks())
 
 
 def _decimal_mark(cells: pa.Table, separator: str) -> str:

@@ -219,7 +219,7 @@ def _legend(figure: Figure, results: Results, styles: Styles) -> None:
             entries += [(Line2D([], [], **styles[label]), _label(label)) for label in labels]
     legend = figure.legend(*zip(*entries, strict=True), loc="outside right center")
     for index in headings:
-        legend.get_texts()[index].set(style="italic", color="#444444")
+        legend.get_texts()[index].set_color("#666666")
 
 
 def _annotate(figure: Figure, title: str, notes: Sequence[str]) -> None:

@@ -35,7 +35,7 @@ def fit_lines(model: Model) -> list[str]:
         ("rows", f"{record.rows:,}{extension}"),
         ("tasks", f"{len(model.seen):,} with rows, of {math.prod(encoder.shape):,} ({grid})"),
     ]
-    if model.classifies:
+    if encoder.classes:
         lines.append(("classes", f"{', '.join(encoder.classes)}; the probability is of {encoder.classes[1]}"))
     for name, value in record.params.items():
         lines.append((name, f"{_text(value)} ({'given' if name in record.given else 'chosen'})"))

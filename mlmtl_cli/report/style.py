@@ -119,4 +119,4 @@ def save_figure(figure: Figure, *paths: Path) -> None:
             undated = {"CreationDate": None} if path.suffix.lower() == ".pdf" else None
             with atomic_path(path) as partial:
                 figure.savefig(partial, dpi=160, metadata=undated)
-            figure.set_layout_engine("none")  # laying out once is enough
+            figure.set_layout_engine(None)  # laying out once is enough

@@ -8,7 +8,7 @@ from mlmtl_cli.solvers.factors import Factors
 from mlmtl_cli.solvers.linalg import svd
 from mlmtl_cli.stats import TaskStats
 
-POWER_STEPS = 3
+POWER_STEPS, SPARSE_POWER_STEPS = 3, 15
 DENSE_CELLS = 2**16
 
 
@@ -62,22 +62,30 @@ def _level_directions(
     stats: TaskStats, mode: int, estimates: Floats, rank: int, rng: np.random.Generator
 ) -> Floats:
     """The leading left singular vectors of the estimates' unfolding, which is held sparse if large."""
-    size, (count, k) = stats.shape[mode], estimates.shape
+    size, k, levels = stats.shape[mode], estimates.shape[1], stats.tasks[:, mode]
     fibres, fibre = distinct_rows(np.delete(stats.tasks, mode, axis=1))
+    # With few tasks observed, each level's own energy would swamp its products with other levels. So the
+    # levels are brought to equal energy, and that diagonal is cut to the share it has in a full tensor.
+    energy = np.bincount(levels, np.einsum("tk,tk->t", estimates, estimates), size)
+    scales = np.sqrt(energy + 0.3 * energy.mean() + 1e-300)
+    estimates = estimates / scales[levels, None]
+    excess = ((1 - len(levels) / (size * len(fibres))) * energy / scales**2)[:, None]
     if size * len(fibres) * k <= max(DENSE_CELLS, 4 * estimates.size):
         dense = np.zeros((size, len(fibres), k))
-        dense[stats.tasks[:, mode], fibre] = estimates
+        dense[levels, fibre] = estimates
         unfolding = dense.reshape(size, -1)
     else:
-        columns = (fibre[:, None] * k + np.arange(k)).ravel()
-        rows = np.repeat(stats.tasks[:, mode], k)
-        unfolding = sparse.coo_array((estimates.ravel(), (rows, columns)), shape=(size, len(fibres) * k))
+        cells = np.repeat(levels, k), (fibre[:, None] * k + np.arange(k)).ravel()
+        unfolding = sparse.coo_array((estimates.ravel(), cells), shape=(size, len(fibres) * k))
+
+    def apply(basis: Floats) -> Floats:
+        return unfolding @ (unfolding.T @ basis) + (1 - excess) * basis
+
     # Where few tasks share a fibre the unfolding says little, and a start of "all levels alike" survives.
-    basis = rng.standard_normal((size, min(size, rank + 2)))
-    basis[:, 0] = 1.0
-    for _ in range(POWER_STEPS):
-        basis = np.linalg.qr(unfolding @ (unfolding.T @ basis))[0]
-    if count < 2 * len(fibres):
-        return basis[:, :rank]
-    images = unfolding.T @ basis
-    return basis @ np.linalg.eigh(images.T @ images)[1][:, ::-1][:, :rank]
+    basis = rng.standard_normal((size, min(size, rank + 3)))
+    basis[:, 0] = scales
+    for _ in range(POWER_STEPS if excess.max() < 0.5 else SPARSE_POWER_STEPS):
+        basis = np.linalg.qr(apply(basis))[0]
+    if len(levels) > 1.2 * len(fibres):
+        basis = basis @ np.linalg.eigh(basis.T @ apply(basis))[1][:, ::-1]
+    return np.linalg.qr(basis[:, :rank])[0]

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from mlmtl_cli import MultilinearRegressor
 from mlmtl_cli.data.splits import Holdout, Plan, cross_validation
 from mlmtl_cli.dataset import UNSEEN, Dataset
 from mlmtl_cli.errors import InputError
@@ -198,3 +199,20 @@ def test_boosting_chooses_its_rounds_from_one_fit(monkeypatch):
     np.testing.assert_allclose(trained.fit.predictor.storable().predict(valid), refit.predict(valid))
     grid = train("boosting", rows, valid=valid, leaves=8, grids={"rounds": [3, 10, 30, 60, 100]})
     assert trained.validation < 1.01 * grid.validation
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_a_saved_model_predicts_as_the_fitted_one(name, mlmtl):
+    rows = make_rows(120)
+    table = {"shop": rows.tasks[:, 0], "item": rows.tasks[:, 1], "price": rows.x[:, 0], "day": rows.time}
+    frame = pd.DataFrame(table | {"brand": (rows.x[:, 1] > 0).astype(str), "sold": rows.y})
+    frame.to_csv("sales.csv", index=False)
+    columns = "--target", "sold", "--tasks", "shop,item", "--time", "day", "--view", "brand=brand"
+
+    assert mlmtl("fit", "sales.csv", *columns, "--method", name, "-o", "sales.mlmtl").exit_code == 0
+    assert mlmtl("predict", "sales.mlmtl", "sales.csv", "-o", "out.csv").exit_code == 0
+
+    options = {"tasks": ["shop", "item"], "time": "day", "views": {"brand": ["brand"]}, "method": name}
+    inputs = frame.drop(columns="sold")
+    expected = MultilinearRegressor(**options).fit(inputs, frame.sold).predict(inputs)
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, expected, atol=1e-5)

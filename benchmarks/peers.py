@@ -1,0 +1,127 @@
+"""Other ways to minimise the same objectives, written as a competent user of each tool would write them.
+
+Each iterative peer reports its iterates to `watch`, so that a first, untimed run can find the iteration at
+which it is close enough. The timed run then stops there and pays for no stopping rule.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+
+from mlmtl_cli.arrays import Floats
+from mlmtl_cli.dataset import Dataset
+
+Watch = Callable[[Floats], bool]  # sees the weights (levels…, d) or the objective; True stops the peer
+
+
+def by_task(data: Dataset) -> list[tuple[int, Floats, Floats]]:
+    cells = np.ravel_multi_index(tuple(data.tasks.T), data.shape)
+    order = np.argsort(cells, kind="stable")
+    observed, starts = np.unique(cells[order], return_index=True)
+    return list(zip(observed, np.split(data.x[order], starts[1:]), np.split(data.y[order], starts[1:]), strict=True))
+
+
+def squared_error(data: Dataset, weights: Floats) -> float:
+    return float(np.sum((data.y - np.einsum("nd,nd->n", data.x, weights[tuple(data.tasks.T)])) ** 2))
+
+
+def _unfold(tensor: Floats, axis: int) -> Floats:
+    return np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
+
+
+def convex_objective(data: Dataset, weights: Floats, penalty: float) -> float:
+    norms = [np.linalg.norm(_unfold(weights, axis), "nuc") for axis in range(weights.ndim)]
+    return squared_error(data, weights) + penalty * float(np.mean(norms))
+
+
+def ridge_loop(data: Dataset, penalty: float) -> Floats:
+    from sklearn.linear_model import Ridge
+
+    weights = np.zeros((math.prod(data.shape), data.x.shape[1]))
+    for cell, x, y in by_task(data):
+        weights[cell] = Ridge(penalty, fit_intercept=False).fit(x, y).coef_
+    return weights.reshape(*data.shape, -1)
+
+
+def plain_admm(data: Dataset, penalty: float, beta: float, iterations: int, watch: Watch | None = None) -> Floats:
+    """The appendix of Romera-Paredes et al. (2013): a loop over tasks, inverted once, and full SVDs."""
+    d = data.x.shape[1]
+    shape, modes = (*data.shape, d), len(data.shape) + 1
+    tasks = [
+        (cell, np.linalg.inv(2 * x.T @ x + modes * beta * np.eye(d)), 2 * x.T @ y) for cell, x, y in by_task(data)
+    ]
+    copies, multipliers = np.zeros((modes, *shape)), np.zeros((modes, *shape))
+    for _ in range(iterations):
+        pull = (multipliers + beta * copies).sum(axis=0).reshape(-1, d)
+        rows = pull / (modes * beta)
+        for cell, inverse, moment in tasks:
+            rows[cell] = inverse @ (moment + pull[cell])
+        weights = rows.reshape(shape)
+        for axis in range(modes):
+            left, values, right = np.linalg.svd(_unfold(weights - multipliers[axis] / beta, axis), full_matrices=False)
+            shrunk = (left * np.maximum(values - penalty / modes / beta, 0)) @ right
+            copies[axis] = np.moveaxis(shrunk.reshape(shape[axis], *np.delete(shape, axis)), 0, axis)
+            multipliers[axis] -= beta * (weights - copies[axis])
+        if watch and watch(weights):
+            break
+    return weights
+
+
+def cvxpy_scs(data: Dataset, penalty: float) -> Floats:
+    import cvxpy as cp
+
+    shape = (*data.shape, data.x.shape[1])
+    cells = np.arange(math.prod(shape)).reshape(shape)
+    starts = np.arange(0, data.x.size + 1, shape[-1])
+    design = sparse.csr_array((data.x.ravel(), cells[tuple(data.tasks.T)].ravel(), starts), (len(data), cells.size))
+    weights = cp.Variable(cells.size)
+    norms = sum(cp.normNuc(weights[_unfold(cells, axis)]) for axis in range(len(shape)))
+    cp.Problem(cp.Minimize(cp.sum_squares(design @ weights - data.y) + penalty / len(shape) * norms)).solve(cp.SCS)
+    return weights.value.reshape(shape)
+
+
+def tucker_lbfgs(
+    data: Dataset, penalty: float, ranks: Sequence[int], iterations: int, watch: Callable[[float], bool] | None = None
+) -> float:
+    """SciPy's L-BFGS on all factors at once, from a small random start. `ranks` lists the features last."""
+    shapes = [tuple(ranks), *zip((*data.shape, data.x.shape[1]), ranks, strict=True)]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    cells, task = np.unique(np.ravel_multi_index(tuple(data.tasks.T), data.shape), return_inverse=True)
+    levels = np.unravel_index(cells, data.shape)
+
+    def adder(codes: np.ndarray, size: int) -> sparse.csr_array:
+        return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), (size, len(codes)))
+
+    by_cell, by_level = adder(task, len(cells)), list(map(adder, levels, data.shape))
+
+    def products(rows: Sequence[Floats]) -> Floats:
+        result = np.ones((len(cells), 1))
+        for row in rows:
+            result = (result[:, :, None] * row[:, None, :]).reshape(len(cells), -1)
+        return result
+
+    def value_and_gradient(flat: Floats) -> tuple[float, Floats]:
+        core, *factors, features = map(np.reshape, np.split(flat, ends[:-1]), shapes)
+        rows = [factor[codes] for factor, codes in zip(factors, levels, strict=True)]
+        design, projected = products(rows), data.x @ features
+        loadings = (design @ core.reshape(-1, ranks[-1])).take(task, axis=0)
+        residual = np.einsum("nk,nk->n", projected, loadings) - data.y
+        pulls = by_cell @ (projected * residual[:, None])
+        gradients = [design.T @ pulls]
+        for mode, add in enumerate(by_level):
+            others = products([*rows[:mode], *rows[mode + 1 :], pulls])
+            gradients.append(add @ (others @ _unfold(core, mode).T))
+        gradients.append(data.x.T @ (loadings * residual[:, None]))
+        gradient = np.concatenate([part.ravel() for part in gradients]) + penalty * flat
+        return float(residual @ residual + penalty * flat @ flat), 2 * gradient
+
+    def callback(intermediate_result) -> None:  # type: ignore[no-untyped-def]
+        if watch and watch(intermediate_result.fun):
+            raise StopIteration
+
+    start = 0.3 * np.random.default_rng(0).normal(size=ends[-1])
+    options = {"maxiter": iterations, "maxfun": 10 * iterations + 100, "ftol": 1e-13, "gtol": 1e-9}
+    return minimize(value_and_gradient, start, jac=True, method="L-BFGS-B", callback=callback, options=options).fun

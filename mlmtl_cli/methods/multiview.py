@@ -1,0 +1,203 @@
+"""The linear multi-view baselines of Lu et al. (2017): rMTFL, IteM² and CSL-MTMV."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats
+from mlmtl_cli.data.splits import Plan
+from mlmtl_cli.dataset import Dataset, Sample, concatenate
+from mlmtl_cli.errors import InputError
+from mlmtl_cli.losses import Logistic
+from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, Trained, choice, number, whole
+from mlmtl_cli.methods.tuning import Search, tune
+from mlmtl_cli.predictors.views import ViewLinear, varying_columns, views_of
+from mlmtl_cli.solvers.graph_labels import fit_graph_labels
+from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.robust_features import fit_robust_features, largest_penalties
+from mlmtl_cli.solvers.shared_subspace import fit_shared_subspace, natural_penalty
+
+MAX_WEIGHTS = 5 * 10**7  # tasks × features; the solvers hold about ten such arrays
+POSITIVE = number(1e-12)
+LIMITS = {
+    "tol": Parameter("the solver's relative tolerance", number()),
+    "max_iter": Parameter("the most passes", whole()),
+}
+
+
+def log_odds_slope(valid: Dataset, scores: Floats) -> float:
+    """The positive factor that best turns `scores` into log-odds (Platt 1999, keeping the threshold at 0)."""
+    from scipy.optimize import minimize_scalar
+
+    unit, doubt = np.abs(scores).mean() or 1.0, 1 / (len(valid) + 2)  # doubt keeps a perfect split finite
+
+    def loss(log_slope: float) -> float:
+        odds = np.exp(log_slope) * scores / unit
+        return np.average(Logistic().value(valid.y, odds) + doubt * valid.y * odds, weights=valid.weights)
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-8, 6), options={"xatol": 1e-3}).x) / unit)
+
+
+class LeastSquares(Method):
+    """These methods fit classes as the numbers ±1. Held-out rows then set the scale of the log-odds."""
+
+    family = Family.POSTER
+    losses: tuple[str, ...] = ("squared", "logistic")
+    takes_views = True
+
+    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
+        if context.loss != "logistic":
+            return tune(self, plan, fixed, grids, context)
+
+        def criterion(valid: Dataset, scores: Floats) -> float:
+            odds = log_odds_slope(valid, scores) * scores
+            if context.criterion is not None:
+                return context.criterion(valid, odds)
+            return float(np.average(Logistic().value(valid.y, odds), weights=valid.weights))
+
+        trained = tune(self, plan, fixed, grids, replace(context, criterion=criterion))
+        valid = [holdout.valid for holdout in plan.holdouts if isinstance(holdout.valid, Dataset)]
+        slope = 2.0  # near 0, the log-odds of a mean m of ±1 are 2·m
+        if trained.held_out:
+            scores = [fit.predictor.predict(rows) for fit, rows in zip(trained.held_out, valid, strict=True)]
+            slope = log_odds_slope(concatenate(valid), np.concatenate(scores))
+
+        def scaled(fit: Fit) -> Fit:
+            assert isinstance(fit.predictor, ViewLinear)
+            return replace(fit, predictor=replace(fit.predictor, slope=slope))
+
+        return replace(trained, fit=scaled(trained.fit), held_out=tuple(map(scaled, trained.held_out)))
+
+    def search(self, search: Search) -> None:
+        search.default(**self.defaults(search.data))
+        if search.context.loss == "logistic":
+            search.attempt({})
+        self.steer(search)
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        """Where the search sets out."""
+        raise NotImplementedError
+
+    def steer(self, search: Search) -> None:
+        raise NotImplementedError
+
+    def check(self, data: Sample, context: Context) -> None:
+        super().check(data, context)
+        assert isinstance(data, Dataset)
+        tasks, width = len(data.task_index[0]), sum(view.shape[1] for view in _views(data))
+        if not width:
+            raise InputError(f"{self.name} needs a view or a feature that varies. Add one, or use task-mean.")
+        if tasks * width > MAX_WEIGHTS:
+            raise InputError(
+                f"{self.name} keeps a weight for each of {tasks:,} tasks and {width:,} features, more than its "
+                f"limit of {MAX_WEIGHTS:,}. Use mfm-bayes or mfm-f, whose memory follows the non-zeros."
+            )
+
+
+class RobustFeatures(LeastSquares):
+    name = "rmtfl"
+    summary = "Robust multitask feature learning: shared features, plus outlying tasks"
+    parameters = {
+        "penalty": Parameter("on the norm of each feature's shared weights", number()),
+        "outlier_penalty": Parameter("on the norm of each task's own weights", number()),
+    } | LIMITS
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        shared, outlying = largest_penalties(data)
+        return {"penalty": shared / 27, "outlier_penalty": outlying}
+
+    def steer(self, search: Search) -> None:
+        search.ladder("penalty", 3.0, patience=1)
+        search.line("outlier_penalty", search.params["outlier_penalty"] / 3.0 ** np.arange(2, 9), patience=3)
+        search.ladder("penalty", 3**0.5, patience=1)
+
+    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+        options = self.defaults(data) | {"tol": 3e-4 if context.rough else 3e-5} | dict(params)
+        return fit_robust_features(data, warm=warm.state if warm else None, **options)
+
+
+class GraphLabels(LeastSquares):
+    name = "item2"
+    summary = "IteM²: transductive labels spread over rows and non-negative features"
+    losses = ("logistic",)
+    iterative = False
+    parameters = {
+        "penalty": Parameter("μ, the weight that holds rows to their labels", POSITIVE),
+        "coupling": Parameter("ties each feature's scores across tasks", number()),
+        "signed": Parameter(
+            "refuse negative features (the default), or split each into its two signs", choice("refuse", "split")
+        ),
+    } | LIMITS
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        return {"penalty": 1.0, "coupling": 0.01}  # the graph is normalised, so these suit any scale
+
+    def steer(self, search: Search) -> None:
+        if search.params.get("signed") != "split":
+            self._refuse_negatives(search.data, search.context)
+        search.ladder("penalty", 4.0, patience=1)
+        search.line("coupling", [0.0, 0.1, 1.0])
+        search.ladder("penalty", 2.0, patience=1)
+
+    def check(self, data: Sample, context: Context) -> None:
+        if context.loss not in self.losses:
+            raise InputError("item2 only classifies. Give a target with two classes, or use mfm-bayes.")
+        if context.unlabelled is None:
+            raise InputError(
+                "item2 is transductive: it needs the rows to be predicted while it learns, so it cannot make a "
+                "model for later rows. Use it in `mlmtl compare` or `mlmtl run`, or fit mfm-bayes."
+            )
+        super().check(data, context)
+
+    def _refuse_negatives(self, data: Dataset, context: Context) -> None:
+        assert context.unlabelled is not None
+        for rows in data, context.unlabelled:
+            names = [*(f"the view {name!r}" for name in sorted(rows.views)), "the ordinary features"]
+            for name, view in zip(names, views_of(rows, varying_columns(data)), strict=False):
+                if view.min() < 0:
+                    raise InputError(
+                        f"item2 needs non-negative features, but there are negative values in {name} (centring "
+                        "makes them). Use id and text views, or set `signed: split` in a spec."
+                    )
+
+    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+        assert context.unlabelled is not None
+        options = self.defaults(data) | dict(params)
+        split, label_weight = options.pop("signed", None) == "split", options.pop("penalty")
+        return fit_graph_labels(data, context.unlabelled, label_weight, signs_split=split, **options)
+
+
+class SharedSubspace(LeastSquares):
+    name = "csl-mtmv"
+    summary = "A linear model for each task and view; views agree, and tasks share a subspace"
+    parameters = {
+        "penalty": Parameter("β, on the weights", POSITIVE),
+        "agreement": Parameter("γ, on the views' disagreement", number()),
+        "subspace": Parameter("h, the dimension that the tasks share in each view", whole()),
+        "eta": Parameter("η; the smaller, the more the tasks keep to the subspace", POSITIVE),
+    } | LIMITS
+
+    def defaults(self, data: Dataset) -> dict[str, Any]:
+        return {"penalty": natural_penalty(data), "agreement": 0.0, "subspace": 1, "eta": 1.0}
+
+    def steer(self, search: Search) -> None:
+        # From a dimension of T on the tasks share nothing, and the penalty is a plain ridge.
+        tasks = len(search.data.task_index[0])
+        search.ladder("penalty", 4.0, patience=1)
+        search.line("eta", [0.1, 0.01], patience=1)
+        search.line("subspace", [size for size in (2, 4, 8, 16) if size < tasks], patience=1)
+        search.ladder("penalty", 2.0, patience=1)
+        search.line("agreement", [0.01, 0.1, 1.0], patience=1)
+
+    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+        options = self.defaults(data) | {"tol": 3e-3 if context.rough else 1e-4} | dict(params)
+        return fit_shared_subspace(data, unlabelled=context.unlabelled, warm=warm.state if warm else None, **options)
+
+
+def _views(data: Dataset) -> list[Any]:
+    return views_of(data, varying_columns(data))
+
+
+METHODS = RobustFeatures(), GraphLabels(), SharedSubspace()

@@ -1,0 +1,8 @@
+"""Factorization machines: multilinear (Lu et al. 2017) and pairwise (Rendle 2010).
+
+design   the training rows, laid out for the sweep
+kernels  the compiled loops
+model    the parameters, their penalties and their starting values
+sweep    one pass over all parameters, which either minimises or samples
+descent, adagrad, gibbs   the three solvers
+"""

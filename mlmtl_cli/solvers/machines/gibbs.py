@@ -1,0 +1,137 @@
+"""The multilinear machine as a hierarchical model, sampled by the same sweep. It has nothing to tune.
+
+Each component of each view or task mode has a normal prior whose precision is sampled too, after
+Freudenthaler et al. (2011). Two classes use the Pólya-Gamma augmentation of Polson et al. (2013).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats
+from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.solvers.machines.design import design_of
+from mlmtl_cli.solvers.machines.model import Machine, Term, diverged
+from mlmtl_cli.solvers.machines.start import Objective, start, K
+from mlmtl_cli.solvers.machines.sweep import Sweep
+from mlmtl_cli.solvers.result import Fit, Stop
+
+MAX_STORED_BYTES = 500 * 10**6
+BURN_IN = 0.2  # the share of the sweeps that is dropped
+
+
+@np.errstate(over="ignore", invalid="ignore")  # reported as divergence
+def fit_gibbs(
+    data: Dataset,
+    *,
+    rank: int = 20,
+    sweeps: int = 100,
+    draws: int = 40,
+    logistic: bool = False,
+    seed: int = 0,
+    max_bytes: int = MAX_STORED_BYTES,
+) -> Fit:
+    design, rng = design_of(data), np.random.default_rng(seed)
+    machine = start(design, Objective("anchored", rank, K.get("l0", 10.0), K.get("g0", 10.0), anchor=K.get("a0", 10.0), logistic=logistic, unit_rows=True), rng)
+    if K["shared"] == "only": machine.specific = []
+    y, unit, mean = design.y, 1.0, float(machine.offset.values[0, 0])
+    if not logistic:  # the priors suit a target of unit variance
+        unit = float(np.sqrt(np.average((y - mean) ** 2, weights=design.weights))) or 1.0
+        y, machine.offset.values[:] = (y - mean) / unit, 0.0
+    for constant in machine.constants[: len(design.views)]:
+        constant.strength[:] = K["free_b"]
+    for term in [*machine.factors, *machine.shared, *machine.specific]:
+        term.best = term.values.copy()
+    burn_in = int(BURN_IN * sweeps)
+    store = _Store(machine, sweeps - burn_in, min(draws, _affordable(machine, logistic, max_bytes)), logistic)
+    sweep = Sweep(machine, rng)
+    store.last = machine.factors[sweep.order[-1]]
+    for done in range(sweeps):
+        if not np.isfinite(sweep.scores).all():
+            raise diverged()
+        if logistic:
+            precision = polya_gamma(design.weights, sweep.scores, rng)
+            sweep.run(precision, design.weights * y / (2 * precision) - sweep.scores)
+        else:
+            residual = y - sweep.scores
+            precision = _precision(design.weights.sum(), design.weights @ residual**2, 1.0, rng)
+            sweep.run(precision * design.weights, residual)
+        if done >= K.get("hold", 0):
+            _draw_priors(machine, rng)
+        if done >= burn_in:
+            store.add(done - burn_in)
+    for term in machine.factors[-1], *machine.shared, *machine.specific:
+        store.arrays[term] *= unit
+    K["machine"] = machine
+    predictor = machine.predictor(logistic, list(store.arrays.values()))
+    return Fit(replace(predictor, offset=np.array([mean])), Stop.SAMPLED, sweeps)
+
+
+def _precision(count: float, squares: Floats | float, rate: float, rng: np.random.Generator) -> Floats:
+    """Draw the precision of `count` normal values, under the prior Gamma(1/2, rate/2)."""
+    return rng.standard_gamma((1 + count) / 2, np.shape(squares)) * 2 / (rate + squares)
+
+
+def _draw_priors(machine: Machine, rng: np.random.Generator) -> None:
+    design = machine.design
+    views = [*zip(design.views, machine.factors, strict=False)]
+    for block, term in views:
+        term.strength[:] = _precision(len(block.features), term.squares(), K["rate"] / block.size, rng)
+    for block, term in machine.linear:
+        term.strength[:] = _precision(len(block.features), term.squares(), K["urate"] / block.size, rng)
+    for term in machine.factors[len(design.views) :]:  # levels scatter about a mean, which a view has as its constant
+        levels = term.values.shape[1]
+        term.strength[:] = _precision(levels + 1, term.squares() + term.centre**2, K.get("prate", 1.0), rng)
+        spread = 1 / np.sqrt((levels + 1) * term.strength)
+        term.centre[:] = rng.normal(term.values.sum(axis=1) / (levels + 1), spread)
+
+
+def polya_gamma(shape: Floats, scores: Floats, rng: np.random.Generator) -> Floats:
+    """Draws of PG(shape, scores), an infinite sum of gamma variables.
+
+    Two terms are exact, and one gamma variable with the right mean and variance stands for the rest.
+    """
+    size = np.maximum(np.abs(scores), 1e-2)
+    tanh = np.tanh(size / 2)
+    mean, variance = tanh / (2 * size), (2 * tanh - size * (1 - tanh**2)) / (4 * size**3)
+    scales = 2 / (size**2 + (np.pi * np.array([[1.0], [3.0]])) ** 2)
+    mean, variance = mean - scales.sum(axis=0), variance - np.square(scales).sum(axis=0)
+    head = (scales * rng.standard_gamma(shape, scales.shape)).sum(axis=0)
+    return np.maximum(head + rng.gamma(shape * mean**2 / variance, variance / mean), 1e-300)
+
+
+def _affordable(machine: Machine, logistic: bool, max_bytes: int) -> int:
+    """How many single-precision draws fit in `max_bytes`; at least one."""
+    rank = len(machine.factors[0].values)
+    each = 4 * (rank + 1) * sum(block.width + 2 for block in machine.design.blocks)
+    # A task's own weight takes an 8-byte key or a blank neighbour, and may bring a mean with it.
+    own = 4 * sum(term.values.size for term in machine.specific)
+    return max((max_bytes - 8 * own) // (each + 4 * own * logistic), 1)
+
+
+class _Store:
+    """Evenly spaced draws. Predictions are averaged, never factors, whose signs and scales drift.
+
+    For numbers, the linear terms and each component's last factor are kept as conditional means. That has the
+    same expectation as the draw and less noise, and the linear terms need only their running average.
+    """
+
+    def __init__(self, machine: Machine, sweeps: int, draws: int, logistic: bool) -> None:
+        kept = np.linspace(sweeps - 1, 0, min(draws, sweeps), dtype=int)
+        self.slots, self.sweeps, self.logistic = {int(done): slot for slot, done in enumerate(kept)}, sweeps, logistic
+        self.averaged = [] if logistic else [*machine.shared, *machine.specific]
+        self.last: Term | None = None
+        self.arrays = {
+            term: np.zeros_like(term.values)
+            if term in self.averaged
+            else np.empty((len(kept) * len(term.values), term.values.shape[1]), dtype=np.float32)
+            for term in machine.terms
+        }
+
+    def add(self, done: int) -> None:
+        for term, array in self.arrays.items():
+            if term in self.averaged:
+                array += term.best / self.sweeps
+            elif done in self.slots:
+                top = self.slots[done] * len(term.values)
+                array[top : top + len(term.values)] = term.best if term is self.last and not self.logistic else term.values

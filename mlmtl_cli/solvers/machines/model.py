@@ -1,0 +1,119 @@
+"""A machine's parameters, each with the penalty or prior that holds it, and their export as a predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mlmtl_cli.arrays import Floats
+from mlmtl_cli.errors import FitError
+from mlmtl_cli.predictors.machines import FactorMachine
+from mlmtl_cli.predictors.views import TaskWeights
+from mlmtl_cli.solvers.machines.design import Block, Design
+
+
+@dataclass(eq=False)
+class Term:
+    """Parameters under the penalty Σ strength·(value − centre)², with one strength and centre a row."""
+
+    values: Floats  # (rank, k), or (1, k) for a linear term
+    strength: Floats  # (rank,); infinite holds the values fixed
+    centre: Floats  # (rank,)
+    best: Floats = field(init=False)  # each value's conditional mean when it was last drawn
+
+    def __post_init__(self) -> None:
+        self.best = self.values
+
+    @classmethod
+    def of(cls, values: Floats, strength: float, centre: Floats | float = 0.0) -> "Term":
+        return cls(values, np.full(len(values), strength, dtype=float), np.zeros(len(values)) + centre)
+
+    @property
+    def fixed(self) -> bool:
+        return bool(np.isinf(self.strength).all())
+
+    def squares(self) -> Floats:
+        """(rank,) squared distances from the centre."""
+        values = self.values - self.centre[:, None] if self.centre.any() else self.values
+        return np.einsum("rk,rk->r", values, values)
+
+    def penalties(self) -> Floats:
+        return np.zeros(len(self.values)) if self.fixed else self.strength * self.squares()
+
+
+@dataclass(eq=False)
+class Machine:
+    design: Design
+    offset: Term  # (1, 1)
+    factors: list[Term]  # for each of design.blocks
+    constants: list[Term]  # (rank, 1) for each of design.blocks
+    shared: list[Term]  # for each of design.blocks, or none
+    specific: list[Term]  # for each of design.by_task, or none
+    pairwise: bool = False
+    grouped: bool = False  # `specific` is penalised by strength·Σ|a feature's weights in all tasks|
+
+    @property
+    def terms(self) -> list[Term]:
+        return [self.offset, *self.factors, *self.constants, *self.shared, *self.specific]
+
+    @property
+    def linear(self) -> list[tuple[Block, Term]]:
+        return [
+            *zip(self.design.blocks, self.shared, strict=False),
+            *zip(self.design.by_task, self.specific, strict=False),
+        ]
+
+    def penalty(self) -> float:
+        total = sum(term.penalties().sum() for term in self.terms if not (self.grouped and term in self.specific))
+        for block, term in zip(self.design.by_task, self.specific if self.grouped else (), strict=False):
+            total += term.strength[0] * group_norms(block, term.values[0]).sum()
+        return total
+
+    def predictor(self, log_odds: bool = False, draws: Sequence[Floats] = ()) -> FactorMachine:
+        """The present values, or `draws`: for each of `terms`, its values in several draws, stacked."""
+        arrays = dict(zip(self.terms, draws or [term.values for term in self.terms], strict=True))
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise diverged()
+        design, views = self.design, len(self.design.views)
+
+        def tables(terms: list[Term]) -> tuple[Floats, ...]:
+            return tuple(
+                _table(block, arrays[term], index >= views)
+                for index, (block, term) in enumerate(zip(design.blocks, terms, strict=False))
+            )
+
+        specific = tuple(
+            TaskWeights.from_pairs(block.tasks, block.features, arrays[term].T, (len(design.tasks), block.width))
+            for block, term in zip(design.by_task, self.specific, strict=False)
+            if block.tasks is not None
+        )
+        rank = len(self.factors[0].values)
+        return FactorMachine(
+            design.columns,
+            design.tasks,
+            arrays[self.offset][:, 0],
+            tables(self.factors),
+            tuple(arrays[term][:, 0] for term in self.constants[:views]),
+            tables(self.shared),
+            specific,
+            len(arrays[self.factors[0]]) // rank if rank else 1,
+            self.pairwise,
+            log_odds,
+        )
+
+
+def _table(block: Block, values: Floats, is_mode: bool) -> Floats:
+    """A row for every feature. Those without training rows get zero or, if they are levels, the mean."""
+    table = np.zeros((block.width + is_mode, len(values)), dtype=values.dtype)
+    if is_mode:
+        table[:] = values.mean(axis=1)
+    table[block.features] = values.T
+    return table
+
+
+def group_norms(block: Block, values: Floats) -> Floats:
+    return np.sqrt(np.add.reduceat(values * values, block.groups[:-1]))
+
+
+def diverged() -> FitError:
+    return FitError("the fit diverged to values that are not finite. Scale the features or raise the penalty")

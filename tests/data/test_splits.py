@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.data.splits import assign_folds, held_out_rows, row_keys
+from mlmtl_cli.dataset import Dataset
+from tests.problems import ragged
+
+
+def test_folds_ignore_row_order_column_order_and_rounding():
+    data = ragged((5, 4, 3), most=30)
+    order = np.random.default_rng(0).permutation(len(data))
+    moved = replace(data, x=data.x[:, ::-1] * 1e6 / 1e6, y=data.y + 1000 - 1000).take(order)
+    np.testing.assert_array_equal(assign_folds(moved, 0, 5), assign_folds(data, 0, 5)[order])
+    assert (assign_folds(data, 1, 5) != assign_folds(data, 0, 5)).mean() > 0.5
+
+
+def test_each_task_is_spread_evenly():
+    data = ragged((5, 4, 3), most=30)
+    counts = np.zeros((20, 5))
+    np.add.at(counts, (data.task_index[1], assign_folds(data, 0, 5)), 1)
+    assert np.ptp(counts, axis=1).max() == 1
+
+
+def test_equal_rows_do_not_share_a_fold():
+    data = Dataset(np.ones((1000, 1)), np.arange(1000) % 2, np.zeros((1000, 1)), (1,))
+    for folds in assign_folds(data, 0, 5), row_keys(data, 0) % 5:
+        assert all(0.35 < data.y[folds == fold].mean() < 0.65 for fold in range(5))
+
+
+def test_a_group_stays_on_one_side():
+    data = ragged((5, 4, 3))
+    data = replace(data, groups=np.arange(len(data)) // 3)
+    for rows in data, replace(data, time=np.arange(len(data), dtype=float)):
+        masks = held_out_rows(rows, 0)
+        assert masks
+        assert all(not np.intersect1d(data.groups[held], data.groups[~held]).size for held in masks)
+
+
+def test_time_holds_out_the_latest_rows():
+    data = ragged((5, 4, 3))
+    data = replace(data, time=np.arange(len(data)) % 10.0)
+    [held] = held_out_rows(data, 0)
+    assert data.time[held].min() > data.time[~held].max()
+    assert 0.1 < held.mean() < 0.3

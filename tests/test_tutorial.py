@@ -1,0 +1,41 @@
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+
+
+def test_the_tutorial_and_the_python_page_run_and_do_what_they_say(mlmtl):
+    Path("data").mkdir()
+    for path in (ROOT / "data").glob("*.csv"):
+        shutil.copy(path, "data")
+    for line in "".join(blocks("tutorial.md", "sh")).splitlines():
+        result = mlmtl(*shlex.split(line)[1:])
+        assert result.exit_code == 0, (line, result.stderr)
+    names = {}
+    for block in blocks("tutorial.md", "python") + blocks("python.md", "python"):
+        exec(block, names)
+
+    forecast, extended = pd.read_csv("forecast.csv"), pd.read_csv("extended.csv")
+    assert set(forecast.task_status) == {"seen", "new_combination", "new_level"}
+    assert ((forecast.lower < forecast.prediction) & (forecast.prediction < forecast.upper)).all()
+    assert "new_level" not in set(extended.task_status)
+    old = extended["shop"] != "Riverside"
+    np.testing.assert_allclose(extended.prediction[old], names["forecast"][old], rtol=1e-6)
+    assert (pd.read_csv("weights.csv").price < 0).all()
+
+
+def test_the_example_tables_are_those_of_their_generator():
+    for name, table in runpy.run_path(ROOT / "data" / "make_example.py")["generate"]().items():
+        pd.testing.assert_frame_equal(pd.read_csv(ROOT / "data" / name), table.reset_index(drop=True))
