@@ -21,7 +21,9 @@ def by_task(data: Dataset) -> list[tuple[int, Floats, Floats]]:
     cells = np.ravel_multi_index(tuple(data.tasks.T), data.shape)
     order = np.argsort(cells, kind="stable")
     observed, starts = np.unique(cells[order], return_index=True)
-    return list(zip(observed, np.split(data.x[order], starts[1:]), np.split(data.y[order], starts[1:]), strict=True))
+    return list(
+        zip(observed, np.split(data.x[order], starts[1:]), np.split(data.y[order], starts[1:]), strict=True)
+    )
 
 
 def squared_error(data: Dataset, weights: Floats) -> float:
@@ -46,12 +48,15 @@ def ridge_loop(data: Dataset, penalty: float) -> Floats:
     return weights.reshape(*data.shape, -1)
 
 
-def plain_admm(data: Dataset, penalty: float, beta: float, iterations: int, watch: Watch | None = None) -> Floats:
+def plain_admm(
+    data: Dataset, penalty: float, beta: float, iterations: int, watch: Watch | None = None
+) -> Floats:
     """The appendix of Romera-Paredes et al. (2013): a loop over tasks, inverted once, and full SVDs."""
     d = data.x.shape[1]
     shape, modes = (*data.shape, d), len(data.shape) + 1
     tasks = [
-        (cell, np.linalg.inv(2 * x.T @ x + modes * beta * np.eye(d)), 2 * x.T @ y) for cell, x, y in by_task(data)
+        (cell, np.linalg.inv(2 * x.T @ x + modes * beta * np.eye(d)), 2 * x.T @ y)
+        for cell, x, y in by_task(data)
     ]
     copies, multipliers = np.zeros((modes, *shape)), np.zeros((modes, *shape))
     for _ in range(iterations):
@@ -61,7 +66,9 @@ def plain_admm(data: Dataset, penalty: float, beta: float, iterations: int, watc
             rows[cell] = inverse @ (moment + pull[cell])
         weights = rows.reshape(shape)
         for axis in range(modes):
-            left, values, right = np.linalg.svd(_unfold(weights - multipliers[axis] / beta, axis), full_matrices=False)
+            left, values, right = np.linalg.svd(
+                _unfold(weights - multipliers[axis] / beta, axis), full_matrices=False
+            )
             shrunk = (left * np.maximum(values - penalty / modes / beta, 0)) @ right
             copies[axis] = np.moveaxis(shrunk.reshape(shape[axis], *np.delete(shape, axis)), 0, axis)
             multipliers[axis] -= beta * (weights - copies[axis])
@@ -76,15 +83,23 @@ def cvxpy_scs(data: Dataset, penalty: float) -> Floats:
     shape = (*data.shape, data.x.shape[1])
     cells = np.arange(math.prod(shape)).reshape(shape)
     starts = np.arange(0, data.x.size + 1, shape[-1])
-    design = sparse.csr_array((data.x.ravel(), cells[tuple(data.tasks.T)].ravel(), starts), (len(data), cells.size))
+    design = sparse.csr_array(
+        (data.x.ravel(), cells[tuple(data.tasks.T)].ravel(), starts), (len(data), cells.size)
+    )
     weights = cp.Variable(cells.size)
     norms = sum(cp.normNuc(weights[_unfold(cells, axis)]) for axis in range(len(shape)))
-    cp.Problem(cp.Minimize(cp.sum_squares(design @ weights - data.y) + penalty / len(shape) * norms)).solve(cp.SCS)
+    cp.Problem(cp.Minimize(cp.sum_squares(design @ weights - data.y) + penalty / len(shape) * norms)).solve(
+        cp.SCS
+    )
     return weights.value.reshape(shape)
 
 
 def tucker_lbfgs(
-    data: Dataset, penalty: float, ranks: Sequence[int], iterations: int, watch: Callable[[float], bool] | None = None
+    data: Dataset,
+    penalty: float,
+    ranks: Sequence[int],
+    iterations: int,
+    watch: Callable[[float], bool] | None = None,
 ) -> float:
     """SciPy's L-BFGS on all factors at once, from a small random start. `ranks` lists the features last."""
     shapes = [tuple(ranks), *zip((*data.shape, data.x.shape[1]), ranks, strict=True)]
@@ -124,4 +139,6 @@ def tucker_lbfgs(
 
     start = 0.3 * np.random.default_rng(0).normal(size=ends[-1])
     options = {"maxiter": iterations, "maxfun": 10 * iterations + 100, "ftol": 1e-13, "gtol": 1e-9}
-    return minimize(value_and_gradient, start, jac=True, method="L-BFGS-B", callback=callback, options=options).fun
+    return minimize(
+        value_and_gradient, start, jac=True, method="L-BFGS-B", callback=callback, options=options
+    ).fun

@@ -41,7 +41,9 @@ class Shape:
 def _mixing(size: int, rng: np.random.Generator) -> Floats:
     """Gives the features a covariance whose k-th eigenvalue falls as 1/k², at unit mean variance."""
     scales = 1 / np.arange(1, size + 1)
-    return (scales * math.sqrt(size / np.sum(scales**2)))[:, None] * np.linalg.qr(rng.normal(size=(size, size)))[0]
+    return (scales * math.sqrt(size / np.sum(scales**2)))[:, None] * np.linalg.qr(
+        rng.normal(size=(size, size))
+    )[0]
 
 
 SHAPES = {
@@ -49,7 +51,9 @@ SHAPES = {
     "25 tasks, 500 collinear features": Shape((500, 5, 5), 800, collinear=True),
     "four modes": Shape((24, 30, 15, 8), 25),
     "five modes": Shape((12, 12, 10, 8, 6), 15),
-    "one huge task among tiny ones": Shape((20, 60, 50), lambda tasks, _: np.r_[300_000, np.full(tasks - 1, 4)]),
+    "one huge task among tiny ones": Shape(
+        (20, 60, 50), lambda tasks, _: np.r_[300_000, np.full(tasks - 1, 4)]
+    ),
     "95% empty tasks": Shape((15, 150, 120), lambda tasks, rng: 60 * (rng.random(tasks) < 0.05)),
     "1,000 tasks of 200 rows": Shape((30, 40, 25), 200),
 }

@@ -18,16 +18,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from mlmtl_cli import estimators_input as inputs
 from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.cell_labels import Labels
+from mlmtl_cli.data.cells.labels import Labels
 from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.data.tables import Table
+from mlmtl_cli.data.tables.reader import Table
 from mlmtl_cli.dataset import Status
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.losses import probability
-from mlmtl_cli.model import Model, Predictions
-from mlmtl_cli.model_file import load_model, save_model
-from mlmtl_cli.model_fit import as_json, extend_model, fit_model
-from mlmtl_cli.model_settings import Settings, gather_params
+from mlmtl_cli.model.file import load_model, save_model
+from mlmtl_cli.model.fitted import Model, Predictions
+from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
+from mlmtl_cli.model.settings import Settings, gather_params
 from mlmtl_cli.report.inspection import weight_columns
 
 

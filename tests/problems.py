@@ -52,7 +52,9 @@ def whole_tensor(predictor, shape):
 
 def trace_norms(tensor):
     """Of each unfolding, the last axis (the features) first."""
-    unfoldings = [np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1) for axis in range(-1, tensor.ndim - 1)]
+    unfoldings = [
+        np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1) for axis in range(-1, tensor.ndim - 1)
+    ]
     return np.array([np.linalg.norm(matrix, "nuc") for matrix in unfoldings])
 
 

@@ -20,7 +20,15 @@ def assert_reduces(stats, data):
     assert len(stats) == len(data)
     probes = np.random.default_rng(0).normal(size=stats.moment.shape)
     basis = probes[:2].T.copy()
-    computed = zip(stats.tasks, stats.moment, stats.energy, stats.apply(probes), stats.project(basis), probes, strict=True)
+    computed = zip(
+        stats.tasks,
+        stats.moment,
+        stats.energy,
+        stats.apply(probes),
+        stats.project(basis),
+        probes,
+        strict=True,
+    )
     for task, moment, energy, applied, projected, probe in computed:
         rows = (data.tasks == task).all(axis=1)
         x, y, weights = data.x[rows], data.y[rows], data.weights[rows]
@@ -48,7 +56,9 @@ def test_statistics_add_across_chunks_and_modes(d):
 
 def test_memory_follows_the_rows_when_tasks_are_small_and_the_grid_is_huge():
     rng = np.random.default_rng(0)
-    data = Dataset(rng.normal(size=(2000, 30)), np.ones(2000), rng.integers(1000, size=(2000, 3)), (1000,) * 3)
+    data = Dataset(
+        rng.normal(size=(2000, 30)), np.ones(2000), rng.integers(1000, size=(2000, 3)), (1000,) * 3
+    )
     assert all(isinstance(block, RowBlock) for block in data.stats.blocks)
     assert sum(block.x.size for block in data.stats.blocks) == data.x.size
 

@@ -27,9 +27,9 @@ def command(model_path: Path, table: Path, encoding: str | None, output: Path) -
     """
     check_outputs([output], [model_path, table])
 
-    from mlmtl_cli.data.tables import read_table
-    from mlmtl_cli.model_file import load_model, save_model
-    from mlmtl_cli.model_fit import extend_model
+    from mlmtl_cli.data.tables.reader import read_table
+    from mlmtl_cli.model.file import load_model, save_model
+    from mlmtl_cli.model.fitting import extend_model
     from mlmtl_cli.report.inspection import extension_lines, note_lines
 
     model = load_model(model_path)

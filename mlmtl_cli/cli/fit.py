@@ -79,11 +79,11 @@ def command(
     check_outputs([output], [table])
 
     from mlmtl_cli.data.columns import Roles
-    from mlmtl_cli.data.encoding import Encoder
-    from mlmtl_cli.data.tables import read_chunks
-    from mlmtl_cli.model_file import save_model
-    from mlmtl_cli.model_fit import fit_model
-    from mlmtl_cli.model_settings import Settings, gather_params
+    from mlmtl_cli.data.encoding.encoder import Encoder
+    from mlmtl_cli.data.tables.reader import read_chunks
+    from mlmtl_cli.model.file import save_model
+    from mlmtl_cli.model.fitting import fit_model
+    from mlmtl_cli.model.settings import Settings, gather_params
     from mlmtl_cli.report.inspection import fit_lines, note_lines
 
     def show_reading(encoder: Encoder, notes: Mapping[str, int]) -> None:

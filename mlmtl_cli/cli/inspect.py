@@ -20,8 +20,8 @@ def command(model_path: Path, as_json: bool, weights: Path | None, plot: Path | 
     """Show MODEL's columns, settings, errors and weights."""
     check_outputs([weights, plot], [model_path])
 
-    from mlmtl_cli.model_csv import CsvOutput
-    from mlmtl_cli.model_file import load_model
+    from mlmtl_cli.model.csv_output import CsvOutput
+    from mlmtl_cli.model.file import load_model
     from mlmtl_cli.report.inspection import facts, inspection_lines, weight_columns
 
     model = load_model(model_path)

@@ -56,10 +56,10 @@ def command(
     output = None if str(output) == "-" else output
     check_outputs([output], [model_path, table])
 
-    from mlmtl_cli.data.tables import read_chunks
+    from mlmtl_cli.data.tables.reader import read_chunks
     from mlmtl_cli.dataset import Status
-    from mlmtl_cli.model_csv import CsvOutput, write_predictions
-    from mlmtl_cli.model_file import load_model
+    from mlmtl_cli.model.csv_output import CsvOutput, write_predictions
+    from mlmtl_cli.model.file import load_model
     from mlmtl_cli.report.inspection import note_lines
 
     destination = CsvOutput(output, raw)

@@ -1,18 +1,16 @@
 """`auto`: a blend of a few linear methods, weighted on held-out rows for each task status."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.splits import Holdout, Plan, cross_validation
+from mlmtl_cli.data.splits import Plan, cross_validation
 from mlmtl_cli.data.status_splits import StatusSplits
-from mlmtl_cli.dataset import Dataset, Sample, Status, observed_tasks, task_status
+from mlmtl_cli.dataset import Dataset, Status, observed_tasks
 from mlmtl_cli.errors import FitError, InputError
-from mlmtl_cli.losses import LOSSES, validation_errors
+from mlmtl_cli.losses import LOSSES
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
 from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats

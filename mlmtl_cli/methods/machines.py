@@ -7,10 +7,10 @@ import numpy as np
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice, number, whole
 from mlmtl_cli.methods.tuning import Search
-from mlmtl_cli.solvers.result import Fit
 
 # The solvers are imported on use: they load numba, which listing the methods does not need.
 from mlmtl_cli.solvers.machines.start import K
+from mlmtl_cli.solvers.result import Fit
 
 RANK = 20
 RATIO, RUNGS = 3.0, 9  # of the path of λ
@@ -48,7 +48,13 @@ class Descent(Method):
     def __init__(
         self, name: str, summary: str, parameters: Params, form: str = "published", grouped: bool = False
     ) -> None:
-        self.name, self.summary, self.parameters, self.form, self.grouped = name, summary, parameters, form, grouped
+        self.name, self.summary, self.parameters, self.form, self.grouped = (
+            name,
+            summary,
+            parameters,
+            form,
+            grouped,
+        )
 
     def search(self, search: Search) -> None:
         start = self._first_penalties(search.data, search.params, search.context)
@@ -72,16 +78,18 @@ class Descent(Method):
         scaled = context.intercept or form == "anchored"
         size = 1.0 if scaled else max((block.size for block in design.views), default=1.0)
         if context.loss == "logistic":
-            row, spread = K.get("lr",0.03), K.get("ls",0.2)
+            row, spread = K.get("lr", 0.03), K.get("ls", 0.2)
         else:
             row, spread = 1.0, float(np.var(design.y)) or 1.0
         penalty = 90 * row
         if form in ("published", "highest"):  # each task, not each row, has the weight 1
             row *= len(design.tasks) / design.weights.sum()
-            penalty = K.get("p0",0.015) * len(design.tasks) * spread
+            penalty = K.get("p0", 0.015) * len(design.tasks) * spread
         start = {"penalty": float(penalty)}
         if "linear_penalty" in self.parameters:
-            start["linear_penalty"] = float((3 if form == "pairwise" else 18) * row * size ** (1 - self.grouped / 2))
+            start["linear_penalty"] = float(
+                (3 if form == "pairwise" else 18) * row * size ** (1 - self.grouped / 2)
+            )
         return start | {"anchor": 300 * row} if form == "anchored" else start
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
@@ -104,11 +112,11 @@ class Descent(Method):
             return fit_adagrad(data, objective, seed=context.seed, **limits)
         # A tuned fit stops where its validated fits did: further passes cost much and predict no better.
         if context.rough:
-            limits = {"tol": K.get("tol",TUNED_TOL), "max_iter": K.get("mi",ROUGH_PASSES)} | limits
+            limits = {"tol": K.get("tol", TUNED_TOL), "max_iter": K.get("mi", ROUGH_PASSES)} | limits
         elif warm is not None:
-            limits = {"tol": K.get("tol",TUNED_TOL)} | limits
+            limits = {"tol": K.get("tol", TUNED_TOL)} | limits
         fit = fit_descent(data, objective, seed=context.seed, warm=warm.state if warm else None, **limits)
-        K.setdefault("log",[]).append(({n:params[n] for n in penalties},fit))
+        K.setdefault("log", []).append(({n: params[n] for n in penalties}, fit))
         return fit
 
 
@@ -141,15 +149,25 @@ class Sampler(Method):
 
         lengths = {name: params[name] for name in ("sweeps", "draws") if name in params}
         logistic = context.loss == "logistic"
-        return fit_gibbs(data, rank=params.get("ranks", RANK), logistic=logistic, seed=context.seed, **lengths)
+        return fit_gibbs(
+            data, rank=params.get("ranks", RANK), logistic=logistic, seed=context.seed, **lengths
+        )
 
 
 MULTILINEAR = DESCENT | SOLVER | OBJECTIVE
 METHODS = (
-    Descent("mfm-t", "Multilinear factorization machine: every order of interaction between views", MULTILINEAR),
+    Descent(
+        "mfm-t", "Multilinear factorization machine: every order of interaction between views", MULTILINEAR
+    ),
     Descent("mfm-f", "mfm-t plus a linear model for each task", MULTILINEAR | LINEAR),
-    Descent("mfm-f-s", "mfm-f whose linear models select features jointly", MULTILINEAR | LINEAR, grouped=True),
+    Descent(
+        "mfm-f-s", "mfm-f whose linear models select features jointly", MULTILINEAR | LINEAR, grouped=True
+    ),
     Sampler(),
-    Descent("fm", "Factorization machine: all pairs of features and task levels", DESCENT | LINEAR, "pairwise"),
-    Descent("tf", "Tensor factorization: only the interaction of all views at once", DESCENT | SOLVER, "highest"),
+    Descent(
+        "fm", "Factorization machine: all pairs of features and task levels", DESCENT | LINEAR, "pairwise"
+    ),
+    Descent(
+        "tf", "Tensor factorization: only the interaction of all views at once", DESCENT | SOLVER, "highest"
+    ),
 )

@@ -127,7 +127,8 @@ class GraphLabels(LeastSquares):
         "penalty": Parameter("μ, the weight that holds rows to their labels", POSITIVE),
         "coupling": Parameter("ties each feature's scores across tasks", number()),
         "signed": Parameter(
-            "refuse negative features (the default), or split each into its two signs", choice("refuse", "split")
+            "refuse negative features (the default), or split each into its two signs",
+            choice("refuse", "split"),
         ),
     } | LIMITS
 
@@ -193,7 +194,9 @@ class SharedSubspace(LeastSquares):
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
         options = self.defaults(data) | {"tol": 3e-3 if context.rough else 1e-4} | dict(params)
-        return fit_shared_subspace(data, unlabelled=context.unlabelled, warm=warm.state if warm else None, **options)
+        return fit_shared_subspace(
+            data, unlabelled=context.unlabelled, warm=warm.state if warm else None, **options
+        )
 
 
 def _views(data: Dataset) -> list[Any]:

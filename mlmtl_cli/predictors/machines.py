@@ -52,7 +52,10 @@ class FactorMachine(Predictor):
         apart = self.draws if self.log_odds else 1
         modes = self.factors[len(views) :]
         # Matching types spare each piece a converted copy of the factors.
-        tables = [table.astype(float, copy=False) if is_dense(view) else table for view, table in zip(views, self.factors, strict=False)]
+        tables = [
+            table.astype(float, copy=False) if is_dense(view) else table
+            for view, table in zip(views, self.factors, strict=False)
+        ]
         views = [view.astype(table.dtype, copy=False) for view, table in zip(views, tables, strict=True)]
         scores = np.empty((len(tasks), apart))
         for piece in pieces(len(tasks), modes[0].shape[1]):

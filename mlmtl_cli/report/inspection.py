@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.dataset import task_status
-from mlmtl_cli.model import Model
-from mlmtl_cli.model_csv import Columns, labels, status_labels
+from mlmtl_cli.model.csv_output import Columns, labels, status_labels
+from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.predictors import LinearPredictor
 
 SHOWN_FEATURES = 30

@@ -12,7 +12,7 @@ from matplotlib.transforms import Bbox
 from mlmtl_cli import escaping
 from mlmtl_cli.arrays import Floats, sum_by
 from mlmtl_cli.errors import InputError
-from mlmtl_cli.model import Model
+from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.predictors import LinearPredictor
 from mlmtl_cli.report.style import BLUE, GREY, figure_style, save_figure
 

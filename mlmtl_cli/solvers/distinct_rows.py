@@ -37,7 +37,9 @@ def _large_pieces(view: Any) -> list[slice]:
 
 def split_by_task(rows: DistinctRows, task: Ints) -> tuple[DistinctRows, Ints]:
     """The distinct pairs of a task and a row, in order of task, and the task of each."""
-    _, example, index = np.unique(task * len(rows.example) + rows.index, return_index=True, return_inverse=True)
+    _, example, index = np.unique(
+        task * len(rows.example) + rows.index, return_index=True, return_inverse=True
+    )
     return DistinctRows(example, index), task[example]
 
 

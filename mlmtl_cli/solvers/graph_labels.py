@@ -22,7 +22,10 @@ class _Graph:
         plain = replace(data, weights=data.row_weights, groups=None, time=None)
         extra = replace(unlabelled, y=np.zeros(len(unlabelled)), weights=unlabelled.row_weights)
         self.rows = rows = ViewRows.build(
-            concatenate([plain, extra]), varying_columns(data), data.task_index[0], split_signs if signs_split else None
+            concatenate([plain, extra]),
+            varying_columns(data),
+            data.task_index[0],
+            split_signs if signs_split else None,
         )
         self.row_scales = [_inverse_root(product.scores(np.ones(product.shape))) for product in rows.products]
         self.feature_scales = [_inverse_root(product.sums(np.ones(len(rows.y)))) for product in rows.products]
@@ -68,16 +71,22 @@ def fit_graph_labels(
     )
     cuts, spreads = _cuts(rows, graph.spread(scores, coupling) / (label_weight + graph.views[rows.task]))
     scale = 1 / (spreads * (label_weight + graph.views))
-    weights = tuple(TaskWeights.from_table(part * scale[:, None]) for part in graph.feature_weights(scores, coupling))
+    weights = tuple(
+        TaskWeights.from_table(part * scale[:, None]) for part in graph.feature_weights(scores, coupling)
+    )
     intercepts = -cuts / spreads
-    predictor = ViewLinear(rows.columns, rows.tasks, weights, np.append(intercepts, intercepts.mean()), "graph", signs_split)
+    predictor = ViewLinear(
+        rows.columns, rows.tasks, weights, np.append(intercepts, intercepts.mean()), "graph", signs_split
+    )
     return Fit(predictor, Stop.STATIONARY if solved else Stop.MAX_ITER, state=scores)
 
 
 def _cuts(rows: ViewRows, scores: Floats) -> tuple[Floats, Floats]:
     """Each task's cut and spread, from its unlabelled rows or, if it has none, from its labelled ones."""
     labelled = rows.y != 0
-    negatives = rows.task_sums(rows.weights * (rows.y < 0)) / np.maximum(rows.task_sums(rows.weights * labelled), 1e-300)
+    negatives = rows.task_sums(rows.weights * (rows.y < 0)) / np.maximum(
+        rows.task_sums(rows.weights * labelled), 1e-300
+    )
     used = ~labelled | (rows.task_sums(1.0 * ~labelled) == 0)[rows.task]
     counts = rows.task_sums(1.0 * used).astype(int)
     ranked, tops = scores[used][np.lexsort([scores[used], rows.task[used]])], np.cumsum(counts) - counts

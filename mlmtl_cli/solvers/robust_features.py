@@ -20,14 +20,18 @@ class _Loss:
         self.target = rows.y - self.mean
         self.at_zero = self.gradient(self.target)
         # A step for each feature, inverse to its curvature, copes with ids both common and rare.
-        squares = np.hstack([product.sums(rows.weights, squared=True) for product in rows.products]).max(axis=0)
+        squares = np.hstack([product.sums(rows.weights, squared=True) for product in rows.products]).max(
+            axis=0
+        )
         scale = np.divide(1, squares, out=np.zeros_like(squares), where=squares > 0)
         # P and Q move together, so each may take half of what either could take alone.
         self.feature_steps = scale / (2 * self._top_curvature(np.sqrt(scale)))
         self.task_step = 1 / (2 * self._top_curvature(np.ones_like(scale)))
 
     def scores(self, weights: Floats) -> Floats:
-        return sum(map(lambda product, part: product.scores(part), self.rows.products, self.rows.split(weights)))
+        return sum(
+            map(lambda product, part: product.scores(part), self.rows.products, self.rows.split(weights))
+        )
 
     def gradient(self, residual: Floats) -> Floats:
         rows = self.rows
@@ -75,13 +79,19 @@ def fit_robust_features(
     values, momentum, stop = [np.inf], 1.0, Stop.MAX_ITER
     while len(values) <= max_iter and stop is Stop.MAX_ITER:
         gradient = loss.gradient(ahead[2])
-        shared, shared_norm = _shrink(ahead[0] - loss.feature_steps * gradient, penalty * loss.feature_steps, 0)
-        outlying, outlying_norm = _shrink(ahead[1] - loss.task_step * gradient, outlier_penalty * loss.task_step, 1)
+        shared, shared_norm = _shrink(
+            ahead[0] - loss.feature_steps * gradient, penalty * loss.feature_steps, 0
+        )
+        outlying, outlying_norm = _shrink(
+            ahead[1] - loss.task_step * gradient, outlier_penalty * loss.task_step, 1
+        )
         moved = shared, outlying, loss.target - loss.scores(shared + outlying)
         values.append(loss.value(finite(moved[2])) + penalty * shared_norm + outlier_penalty * outlying_norm)
         before = 1.0 if values[-1] > values[-2] else momentum  # an overshoot restarts the acceleration
         momentum = (1 + np.sqrt(1 + 4 * before**2)) / 2
-        ahead = tuple(new + (before - 1) / momentum * (new - old) for new, old in zip(moved, point, strict=True))
+        ahead = tuple(
+            new + (before - 1) / momentum * (new - old) for new, old in zip(moved, point, strict=True)
+        )
         point = moved
         if len(values) > 11 and max(values[-11:]) - values[-1] <= 10 * tol * values[-1]:
             stop = Stop.STATIONARY

@@ -29,7 +29,9 @@ class Subspace:
     def solve(self, weights: Floats, eta: float) -> Floats:
         """weights·(η·I + M)⁻¹."""
         outside = 1 / (eta + self.rest)
-        return outside * weights + ((weights @ self.basis.T) * (1 / (eta + self.shares) - outside)) @ self.basis
+        return (
+            outside * weights + ((weights @ self.basis.T) * (1 / (eta + self.shares) - outside)) @ self.basis
+        )
 
 
 def best_subspace(weights: Floats, size: int, eta: float) -> Subspace:
@@ -42,9 +44,14 @@ def best_subspace(weights: Floats, size: int, eta: float) -> Subspace:
         squares, vectors = np.linalg.eigh(weights.T @ weights)
         vectors = vectors.T
     kept = squares > 1e-12 * squares.max(initial=0.0)
-    values, basis = np.sqrt(squares[kept]), vectors[kept] / np.linalg.norm(vectors[kept], axis=1, keepdims=True)
+    values, basis = (
+        np.sqrt(squares[kept]),
+        vectors[kept] / np.linalg.norm(vectors[kept], axis=1, keepdims=True),
+    )
     if len(values) <= size:  # the spare trace is spread evenly
-        return Subspace(basis, np.ones(len(values)), min((size - len(values)) / max(width - len(values), 1), 1.0))
+        return Subspace(
+            basis, np.ones(len(values)), min((size - len(values)) / max(width - len(values), 1), 1.0)
+        )
     # The shares are clip(k·value − η, 0, 1), whose sum is piecewise linear in k.
     corners = np.sort(np.concatenate([eta / values, (1 + eta) / values]))
     factor = np.interp(size, np.clip(corners[:, None] * values - eta, 0, 1).sum(axis=1), corners)
@@ -54,19 +61,29 @@ def best_subspace(weights: Floats, size: int, eta: float) -> Subspace:
 class _Problem:
     def __init__(self, data: Dataset, unlabelled: Dataset | None) -> None:
         self.rows = rows = training_rows(data)
-        self.others = others = rows if unlabelled is None else ViewRows.build(unlabelled, rows.columns, rows.tasks)
+        self.others = others = (
+            rows if unlabelled is None else ViewRows.build(unlabelled, rows.columns, rows.tasks)
+        )
         mean = np.average(rows.y, weights=rows.weights)
         self.intercepts = mean + np.append(rows.task_means(rows.y - mean), 0.0)
         self.target = rows.y - self.intercepts[rows.task]
-        self.weights, self.other_weights = (part.weights / part.task_weight[part.task] for part in (rows, others))
+        self.weights, self.other_weights = (
+            part.weights / part.task_weight[part.task] for part in (rows, others)
+        )
         self.right = np.hstack([product.sums(self.weights * self.target) for product in rows.products])
-        self.constant = sum(float(self.weights * product.present @ self.target**2) for product in rows.products)
+        self.constant = sum(
+            float(self.weights * product.present @ self.target**2) for product in rows.products
+        )
         self.views = np.sum([product.present for product in others.products], axis=0)
         self.fit_diagonal = np.hstack([product.sums(self.weights, squared=True) for product in rows.products])
         pairs = self.other_weights * np.maximum(self.views - 1, 0)
-        self.agreement_diagonal = np.hstack([product.sums(pairs, squared=True) for product in others.products])
+        self.agreement_diagonal = np.hstack(
+            [product.sums(pairs, squared=True) for product in others.products]
+        )
 
-    def apply(self, weights: Floats, agreement: float, strength: float, eta: float, spaces: list[Subspace]) -> Floats:
+    def apply(
+        self, weights: Floats, agreement: float, strength: float, eta: float, spaces: list[Subspace]
+    ) -> Floats:
         """Half the objective's Hessian, times `weights`."""
         parts = self.rows.split(weights)
         results = [
@@ -115,11 +132,19 @@ def fit_shared_subspace(
         if before - value <= tol * value:
             stop = Stop.STATIONARY
     tables = tuple(map(TaskWeights.from_table, rows.split(weights)))
-    return Fit(ViewLinear(rows.columns, rows.tasks, tables, problem.intercepts, "mean"), stop, rounds, value, state=weights)
+    return Fit(
+        ViewLinear(rows.columns, rows.tasks, tables, problem.intercepts, "mean"),
+        stop,
+        rounds,
+        value,
+        state=weights,
+    )
 
 
 def natural_penalty(data: Dataset) -> float:
     """The curvature that one row gives a weight, in the view with the longest rows."""
     rows = training_rows(data)
-    lengths = [product.sums(rows.weights, squared=True).sum() / rows.weights.sum() for product in rows.products]
+    lengths = [
+        product.sums(rows.weights, squared=True).sum() / rows.weights.sum() for product in rows.products
+    ]
     return float(max(lengths) * len(rows.tasks) / rows.weights.sum()) or 1.0

@@ -128,7 +128,9 @@ def fit_trace_norm(
         early = iteration < EARLY_ITERATIONS
         if iteration == next_rebalance:
             next_rebalance *= 2
-            balance, slack = (EARLY_BALANCE, EARLY_SLACK) if early and not latent else (LATE_BALANCE, LATE_SLACK)
+            balance, slack = (
+                (EARLY_BALANCE, EARLY_SLACK) if early and not latent else (LATE_BALANCE, LATE_SLACK)
+            )
             balanced = beta * balance * _size_ratio(points - copies, copies)
             if not 1 / slack < balanced / beta < slack:
                 points = copies + (points - copies) * (beta / balanced)

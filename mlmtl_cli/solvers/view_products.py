@@ -33,7 +33,9 @@ class ViewProduct:
             table = sparse.csr_array(view[pairs.example], dtype=float)
             columns = table.indices + np.repeat(owner, np.diff(table.indptr)) * view.shape[1]
             self.cells, self.index = len(owner), pairs.index
-            self.matrix = sparse.csr_array((table.data, columns, table.indptr), (self.cells, tasks * view.shape[1]))
+            self.matrix = sparse.csr_array(
+                (table.data, columns, table.indptr), (self.cells, tasks * view.shape[1])
+            )
         self._transposed = self.matrix.T
 
     def scores(self, weights: Floats) -> Floats:
@@ -60,7 +62,9 @@ class ViewRows:
     products: tuple[ViewProduct, ...]
 
     @classmethod
-    def build(cls, data: Dataset, columns: Ints, tasks: Ints, change: Callable[[Any], Any] | None = None) -> "ViewRows":
+    def build(
+        cls, data: Dataset, columns: Ints, tasks: Ints, change: Callable[[Any], Any] | None = None
+    ) -> "ViewRows":
         """Rows of other tasks are left out. `change` is applied to each view."""
         task = task_positions(tasks, data)
         if task.max() == len(tasks):
@@ -101,7 +105,12 @@ def training_rows(data: Dataset) -> ViewRows:
 
 
 def conjugate_gradients(
-    apply: Callable[[Floats], Floats], right: Floats, start: Floats, diagonal: Floats, tol: float, max_iter: int
+    apply: Callable[[Floats], Floats],
+    right: Floats,
+    start: Floats,
+    diagonal: Floats,
+    tol: float,
+    max_iter: int,
 ) -> tuple[Floats, bool]:
     """Solve apply(x) = right, for arrays of any shape; also say whether the relative residual reached `tol`."""
     from scipy.sparse.linalg import LinearOperator, cg

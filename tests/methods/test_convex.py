@@ -62,7 +62,9 @@ def test_the_latent_norms_reach_cvxpys_optimum(name, sizes, penalty):
     result = fit(name, data, penalty=penalty)
     assert result.stop is Stop.DUALITY_GAP
     assert result.objective == pytest.approx(convex_optimum(data, penalties, latent=True), rel=1e-4)
-    assert loss_value(data, result.predictor.predict(data)) == pytest.approx(result.objective - result.penalty_term)
+    assert loss_value(data, result.predictor.predict(data)) == pytest.approx(
+        result.objective - result.penalty_term
+    )
 
 
 @pytest.mark.parametrize("name", ["rr", "mtl-c", "mlmtl-c"])
@@ -78,7 +80,9 @@ def test_other_losses_reach_cvxpys_optimum(name, loss, penalty):
     reached = objective(result, data, penalties, loss=loss, delta=0.3)
     reached += ridge * np.sum(whole_tensor(result.predictor, data.shape) ** 2)
     assert result.stop is Stop.DUALITY_GAP
-    assert reached == pytest.approx(convex_optimum(data, penalties, ridge=ridge, loss=loss, delta=0.3), rel=1e-4)
+    assert reached == pytest.approx(
+        convex_optimum(data, penalties, ridge=ridge, loss=loss, delta=0.3), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["rr", "mtl-c", "mlmtl-c"])

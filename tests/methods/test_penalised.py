@@ -13,7 +13,19 @@ from mlmtl_cli.methods.base import Context
 from mlmtl_cli.methods.ridge import Ridge
 from tests.problems import all_tasks, draw, low_rank, mse, ragged, validated
 
-NAMES = ["rr", "mtl-c", "mtl-nc", "mlmtl-c", "mlmtl-nc", "grr", "gmtl-c", "gmtl-nc", "latent", "scaled-latent", "cp"]
+NAMES = [
+    "rr",
+    "mtl-c",
+    "mtl-nc",
+    "mlmtl-c",
+    "mlmtl-nc",
+    "grr",
+    "gmtl-c",
+    "gmtl-nc",
+    "latent",
+    "scaled-latent",
+    "cp",
+]
 PAPER_GRID = {"penalty": [10.0**power for power in range(-3, 7)]}
 
 
@@ -28,7 +40,9 @@ def three_samples(sizes, ranks, rows, seed=0):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("case", ["zero target", "zero features", "repeated features", "one row", "one mode", "one level"])
+@pytest.mark.parametrize(
+    "case", ["zero target", "zero features", "repeated features", "one row", "one mode", "one level"]
+)
 def test_degenerate_problems_give_finite_predictions(name, case):
     data = ragged((3, 4, 3))
     data = {
@@ -49,8 +63,12 @@ def test_degenerate_problems_give_finite_predictions(name, case):
 def test_grouped_ridge_is_ridge_on_the_pooled_rows():
     data = ragged((3, 4, 5))
     rows = data.take(data.tasks[:, 1] == 2)
-    weights, _ = train("grr", validated(data, data), penalty=2.0).fit.predictor.coefficients(np.array([[UNSEEN, 2]]))
-    np.testing.assert_allclose(weights[0], np.linalg.solve(rows.x.T @ rows.x + 2 * np.eye(5), rows.x.T @ rows.y))
+    weights, _ = train("grr", validated(data, data), penalty=2.0).fit.predictor.coefficients(
+        np.array([[UNSEEN, 2]])
+    )
+    np.testing.assert_allclose(
+        weights[0], np.linalg.solve(rows.x.T @ rows.x + 2 * np.eye(5), rows.x.T @ rows.y)
+    )
 
 
 @pytest.mark.parametrize("name", ["rr", "mtl-c", "mlmtl-c"])
@@ -64,7 +82,9 @@ def test_the_warm_path_picks_what_cold_fits_would(name):
 
 def test_statistics_alone_tune_as_rows_do():
     data, valid, _ = three_samples((5, 6, 7), (2, 2, 2), 6)
-    from_rows, from_stats = (train("mlmtl-nc", validated(*pair)) for pair in [(data, valid), (data.stats, valid.stats)])
+    from_rows, from_stats = (
+        train("mlmtl-nc", validated(*pair)) for pair in [(data, valid), (data.stats, valid.stats)]
+    )
     assert from_stats.params == from_rows.params
     assert from_stats.validation == pytest.approx(from_rows.validation)
 
@@ -79,7 +99,9 @@ def test_the_search_widens_until_the_best_penalty_is_inside():
 def test_ranks_are_found():
     data, valid, test = three_samples((9, 9, 9), (4, 4, 2), 12)
     plan = validated(data, valid)
-    assert mse(train("mlmtl-nc", plan).fit, test) < 1.05 * mse(train("mlmtl-nc", plan, ranks=(2, 4, 4)).fit, test)
+    assert mse(train("mlmtl-nc", plan).fit, test) < 1.05 * mse(
+        train("mlmtl-nc", plan, ranks=(2, 4, 4)).fit, test
+    )
 
 
 def test_a_failed_grid_value_is_never_chosen():
@@ -90,7 +112,9 @@ def test_a_failed_grid_value_is_never_chosen():
             return replace(fit, predictor=broken) if params["penalty"] > 5 else fit
 
     data, valid, _ = three_samples((3, 3, 4), (2, 2, 2), 6)
-    assert Fragile().train(validated(data, valid), {}, {"penalty": [100.0, 1.0]}, Context()).params == {"penalty": 1.0}
+    assert Fragile().train(validated(data, valid), {}, {"penalty": [100.0, 1.0]}, Context()).params == {
+        "penalty": 1.0
+    }
     with pytest.raises(FitError, match="every setting"):
         Fragile().train(validated(data, valid), {}, {"penalty": [100.0, 10.0]}, Context())
 
@@ -125,7 +149,10 @@ def test_extending_learns_a_new_level_and_changes_nothing_else(loss):
     context = Context(loss=loss)
     trained = train("mlmtl-nc", validated(*old), context=context, ranks=2)
     few = data.take(np.flatnonzero(data.tasks[:, 0] == 8)[:15])
-    before, after = trained.fit.predictor, get_method("mlmtl-nc").extend(trained.fit.predictor, few, trained.params, context)
+    before, after = (
+        trained.fit.predictor,
+        get_method("mlmtl-nc").extend(trained.fit.predictor, few, trained.params, context),
+    )
     known = all_tasks((9, 7)) - 1
     np.testing.assert_array_equal(after.coefficients(known)[0], before.coefficients(known)[0])
     new = test.take(test.tasks[:, 0] == 8)

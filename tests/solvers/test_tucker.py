@@ -14,7 +14,9 @@ from tests.problems import convex_optimum, loss_value, ragged
 
 def objective(data, core, matrices, penalty, **loss):
     letters = "abcde"[: len(matrices)] if core is not None else "a" * len(matrices)
-    rows = [matrix[levels] for matrix, levels in zip(matrices, data.tasks.T, strict=False)] + [data.x @ matrices[-1]]
+    rows = [matrix[levels] for matrix, levels in zip(matrices, data.tasks.T, strict=False)] + [
+        data.x @ matrices[-1]
+    ]
     parts, subscripts = ([], []) if core is None else ([core], [letters])
     scores = np.einsum(",".join(subscripts + [f"n{letter}" for letter in letters]) + "->n", *parts, *rows)
     return loss_value(data, scores, **loss) + penalty * sum(np.sum(part**2) for part in (*parts, *matrices))
@@ -37,7 +39,13 @@ def largest_slope(data, factors, penalty, **loss):
 
 @pytest.mark.parametrize(
     ("sizes", "ranks"),
-    [((4, 5, 6), (3, 2, 3)), ((3, 2, 4, 5), (2, 2, 2, 3)), ((7, 6, 50), (5, 5, 5)), ((4, 5, 6), 3), ((20, 6), 3)],
+    [
+        ((4, 5, 6), (3, 2, 3)),
+        ((3, 2, 4, 5), (2, 2, 2, 3)),
+        ((7, 6, 50), (5, 5, 5)),
+        ((4, 5, 6), 3),
+        ((20, 6), 3),
+    ],
 )
 @pytest.mark.parametrize("penalty", [0.05, 1.0])
 def test_the_objective_never_rises_and_its_gradient_vanishes(sizes, ranks, penalty):

@@ -67,7 +67,9 @@ class _Steps:
         before = after[0]
         for v, (block, factor, constant) in enumerate(self.parts):
             slopes = before * after.pop()
-            slopes *= self._derivative(self.linear + np.einsum("nr,nr->n", slopes, self.projections[v]))[:, None]
+            slopes *= self._derivative(self.linear + np.einsum("nr,nr->n", slopes, self.projections[v]))[
+                :, None
+            ]
             totals = self.totals[block] @ slopes
             self._step(factor, (self.matrices[block].T @ totals).T)
             self._step(constant, totals.sum(axis=0)[:, None])
@@ -84,7 +86,9 @@ class _Steps:
 
     def _step(self, term: Term, gradient: Floats, penalty_slope: Floats | float = 2.0) -> None:
         if not term.fixed:
-            gradient = gradient + penalty_slope * term.strength[:, None] * (term.values - term.centre[:, None])
+            gradient = gradient + penalty_slope * term.strength[:, None] * (
+                term.values - term.centre[:, None]
+            )
             self.squares[term] += gradient**2
             term.values -= STEP * gradient / (np.sqrt(self.squares[term]) + FLOOR)
 

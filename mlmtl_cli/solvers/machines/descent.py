@@ -7,7 +7,7 @@ from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.losses import Logistic
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.machines.model import Machine, diverged
-from mlmtl_cli.solvers.machines.start import Objective, resume, start, K
+from mlmtl_cli.solvers.machines.start import K, Objective, resume, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
 from mlmtl_cli.solvers.result import Fit, Stop
 
@@ -54,7 +54,7 @@ def descend(machine: Machine, objective: Objective, tol: float, max_iter: int) -
         elif before - value <= tol * value and passes > 1:
             return Stop.STATIONARY, passes, value
         elif objective.logistic:
-            caution = max(caution * 0.6, K.get("cmin",MIN_CAUTION))
+            caution = max(caution * 0.6, K.get("cmin", MIN_CAUTION))
     return Stop.MAX_ITER, max_iter, value
 
 

@@ -64,7 +64,9 @@ class Block:
         """The distinct rows (height, k), in CSC form."""
         starts, rows = self.starts.astype(np.int64), self.rows
         if rows is None:
-            rows = np.arange(starts[-1]) + np.repeat(self.first.astype(np.int64) - starts[:-1], np.diff(starts))
+            rows = np.arange(starts[-1]) + np.repeat(
+                self.first.astype(np.int64) - starts[:-1], np.diff(starts)
+            )
         parts = self.entries.astype(float), rows.astype(np.int64), starts
         return sparse.csc_array(parts, shape=(self.height, len(self.features)))
 

@@ -12,7 +12,7 @@ from mlmtl_cli.arrays import Floats
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.machines.model import Machine, Term, diverged
-from mlmtl_cli.solvers.machines.start import Objective, start, K
+from mlmtl_cli.solvers.machines.start import K, Objective, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
 from mlmtl_cli.solvers.result import Fit, Stop
 
@@ -32,8 +32,21 @@ def fit_gibbs(
     max_bytes: int = MAX_STORED_BYTES,
 ) -> Fit:
     design, rng = design_of(data), np.random.default_rng(seed)
-    machine = start(design, Objective("anchored", rank, K.get("l0", 10.0), K.get("g0", 10.0), anchor=K.get("a0", 10.0), logistic=logistic, unit_rows=True), rng)
-    if K["shared"] == "only": machine.specific = []
+    machine = start(
+        design,
+        Objective(
+            "anchored",
+            rank,
+            K.get("l0", 10.0),
+            K.get("g0", 10.0),
+            anchor=K.get("a0", 10.0),
+            logistic=logistic,
+            unit_rows=True,
+        ),
+        rng,
+    )
+    if K["shared"] == "only":
+        machine.specific = []
     y, unit, mean = design.y, 1.0, float(machine.offset.values[0, 0])
     if not logistic:  # the priors suit a target of unit variance
         unit = float(np.sqrt(np.average((y - mean) ** 2, weights=design.weights))) or 1.0
@@ -79,7 +92,9 @@ def _draw_priors(machine: Machine, rng: np.random.Generator) -> None:
         term.strength[:] = _precision(len(block.features), term.squares(), K["rate"] / block.size, rng)
     for block, term in machine.linear:
         term.strength[:] = _precision(len(block.features), term.squares(), K["urate"] / block.size, rng)
-    for term in machine.factors[len(design.views) :]:  # levels scatter about a mean, which a view has as its constant
+    for term in machine.factors[
+        len(design.views) :
+    ]:  # levels scatter about a mean, which a view has as its constant
         levels = term.values.shape[1]
         term.strength[:] = _precision(levels + 1, term.squares() + term.centre**2, K.get("prate", 1.0), rng)
         spread = 1 / np.sqrt((levels + 1) * term.strength)
@@ -118,7 +133,11 @@ class _Store:
 
     def __init__(self, machine: Machine, sweeps: int, draws: int, logistic: bool) -> None:
         kept = np.linspace(sweeps - 1, 0, min(draws, sweeps), dtype=int)
-        self.slots, self.sweeps, self.logistic = {int(done): slot for slot, done in enumerate(kept)}, sweeps, logistic
+        self.slots, self.sweeps, self.logistic = (
+            {int(done): slot for slot, done in enumerate(kept)},
+            sweeps,
+            logistic,
+        )
         self.averaged = [] if logistic else [*machine.shared, *machine.specific]
         self.last: Term | None = None
         self.arrays = {
@@ -134,4 +153,6 @@ class _Store:
                 array += term.best / self.sweeps
             elif done in self.slots:
                 top = self.slots[done] * len(term.values)
-                array[top : top + len(term.values)] = term.best if term is self.last and not self.logistic else term.values
+                array[top : top + len(term.values)] = (
+                    term.best if term is self.last and not self.logistic else term.values
+                )

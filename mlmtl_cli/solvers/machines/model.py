@@ -64,7 +64,9 @@ class Machine:
         ]
 
     def penalty(self) -> float:
-        total = sum(term.penalties().sum() for term in self.terms if not (self.grouped and term in self.specific))
+        total = sum(
+            term.penalties().sum() for term in self.terms if not (self.grouped and term in self.specific)
+        )
         for block, term in zip(self.design.by_task, self.specific if self.grouped else (), strict=False):
             total += term.strength[0] * group_norms(block, term.values[0]).sum()
         return total
@@ -83,7 +85,9 @@ class Machine:
             )
 
         specific = tuple(
-            TaskWeights.from_pairs(block.tasks, block.features, arrays[term].T, (len(design.tasks), block.width))
+            TaskWeights.from_pairs(
+                block.tasks, block.features, arrays[term].T, (len(design.tasks), block.width)
+            )
             for block, term in zip(design.by_task, self.specific, strict=False)
             if block.tasks is not None
         )

@@ -9,7 +9,18 @@ from mlmtl_cli.arrays import Floats, sum_by
 from mlmtl_cli.solvers.machines.design import Block, Design
 from mlmtl_cli.solvers.machines.model import Machine, Term
 
-K = dict(spread=0.1, pattern="singles", phi=0.1, shared=False, rate=.1, urate=.1, prate=.1, free_b=1.0, trans=True, big=1.0)
+K = dict(
+    spread=0.1,
+    pattern="singles",
+    phi=0.1,
+    shared=False,
+    rate=0.1,
+    urate=0.1,
+    prate=0.1,
+    free_b=1.0,
+    trans=True,
+    big=1.0,
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,7 @@ def plain_constants(views: int, rank: int) -> Floats:
     if K["pattern"] == "singles":
         chosen = cycle(sets[:views])
     elif K["pattern"] == "mix":
-        chosen = sets[:views] + list(islice(cycle([tuple(range(views)),*sets[:views]]),rank))
+        chosen = sets[:views] + list(islice(cycle([tuple(range(views)), *sets[:views]]), rank))
     elif K["pattern"] == "zeros":
         chosen = sets[:views] + [tuple(range(views))] * rank
     elif K["pattern"] == "note":
@@ -91,17 +102,29 @@ def start(design: Design, objective: Objective, rng: np.random.Generator) -> Mac
     offset = 0.0 if form == "published" else mean_score(design, objective.logistic)
     level = Term.of(np.full((1, 1), offset), 0.0 if pairwise else np.inf)
     if pairwise:
-        factors = [Term.of(noise(block, 0.1), penalty * block.size**objective.unit_rows) for block in design.blocks]
+        factors = [
+            Term.of(noise(block, 0.1), penalty * block.size**objective.unit_rows) for block in design.blocks
+        ]
         return Machine(design, level, factors, [absent() for _ in factors], linear(design.blocks), [], True)
     factors, constants = [], []
     for block, plain in zip(design.views, plain_constants(len(design.views), rank), strict=True):
         spread = 1.0 if form == "highest" else K["spread"]
         factors.append(Term.of(noise(block, spread), penalty * block.size**objective.unit_rows))
-        constants.append(absent() if form == "highest" else Term.of(plain[:, None].copy(), hold, plain * anchored))
+        constants.append(
+            absent() if form == "highest" else Term.of(plain[:, None].copy(), hold, plain * anchored)
+        )
     for block in design.modes:
         factors.append(Term.of(1 + noise(block, K["phi"]), hold, float(anchored)))
         constants.append(absent())
-    return Machine(design, level, factors, constants, linear(design.blocks) if K["shared"] else [], linear(design.by_task), grouped=objective.grouped)
+    return Machine(
+        design,
+        level,
+        factors,
+        constants,
+        linear(design.blocks) if K["shared"] else [],
+        linear(design.by_task),
+        grouped=objective.grouped,
+    )
 
 
 def resume(machine: Machine, earlier: Machine) -> None:

@@ -23,7 +23,9 @@ class Sweep:
         self.blocks, rows = design.blocks, len(design.y)
         # The widest block goes last: see `gibbs` for what that gains.
         self.order = sorted(range(len(self.blocks)), key=lambda v: len(self.blocks[v].features))
-        self.projections = [block.project(term.values) for block, term in zip(self.blocks, machine.factors, strict=True)]
+        self.projections = [
+            block.project(term.values) for block, term in zip(self.blocks, machine.factors, strict=True)
+        ]
         for projection, constant in zip(self.projections, machine.constants, strict=True):
             projection += constant.values
         self._ones, self._left = np.ones(rows), np.empty(rows)
@@ -56,7 +58,9 @@ class Sweep:
         tally, ones = self._tally[block][: 2 * block.lanes * block.height], self._ones
         kernels.collect(cells, tally, np.zeros(block.height), block.slots, ones, ones, weights, residual)
         if self.machine.grouped:
-            kernels.sweep_groups(block.columns, block.rows, cells, term.values[0], block.groups, term.strength[0])
+            kernels.sweep_groups(
+                block.columns, block.rows, cells, term.values[0], block.groups, term.strength[0]
+            )
         else:
             self._update(block, term, 0, None)
         kernels.subtract(residual, cells[2], block.index)
@@ -66,13 +70,20 @@ class Sweep:
         left, right, order = self._left, self._right, self.order
         for place in reversed(range(len(order))):
             v = order[place]
-            kernels.multiply(right[place - 1] if place else left, right[place], self.projections[v][r], self.blocks[v].index)
+            kernels.multiply(
+                right[place - 1] if place else left,
+                right[place],
+                self.projections[v][r],
+                self.blocks[v].index,
+            )
         residual += left  # now the target of this component alone
         before = self._ones
         for v, after in zip(order, right, strict=True):
             block, projection, constant = self.blocks[v], self.projections[v][r], self.machine.constants[v]
             cells, _ = self._cells[block]
-            kernels.collect(cells, self._tally[block], projection, block.slots, before, after, weights, residual)
+            kernels.collect(
+                cells, self._tally[block], projection, block.slots, before, after, weights, residual
+            )
             if constant.strength[r] < np.inf:
                 noise = self.rng.standard_normal() if self.rng else 0.0
                 constant.values[r, 0] = kernels.move_constant(
@@ -88,7 +99,9 @@ class Sweep:
         total = self._total(r)
         for block, term, projections in zip(self.blocks, self.machine.factors, self.projections, strict=True):
             (cells, pairs), projection = self._cells[block], projections[r]
-            kernels.collect_pairs(cells, pairs, self._tally[block], projection, block.slots, total, weights, residual)
+            kernels.collect_pairs(
+                cells, pairs, self._tally[block], projection, block.slots, total, weights, residual
+            )
             self._update(block, term, r, pairs)
             kernels.spread_pairs(cells[2], pairs[3], projection, block.index, total, residual)
             projection[:] = cells[2]

@@ -17,13 +17,13 @@ import pandas as pd
 import pyarrow as pa
 
 from mlmtl_cli.arrays import Floats, Ints, Mask
-from mlmtl_cli.data.cell_dates import shown_order
-from mlmtl_cli.data.cell_numbers import decimal_marks, parse_numbers
-from mlmtl_cli.data.cells import TEXT, Column, to_arrow
+from mlmtl_cli.data.cells.column import TEXT, Column, to_arrow
+from mlmtl_cli.data.cells.dates import shown_order
+from mlmtl_cli.data.cells.numbers import decimal_marks, parse_numbers
 from mlmtl_cli.data.columns import Header
-from mlmtl_cli.data.table_layout import UNNAMED, column_names
-from mlmtl_cli.data.table_margins import blank_rows, ends_with_totals, is_blank, starts_with_units
-from mlmtl_cli.data.table_text import Block, TextFile
+from mlmtl_cli.data.tables.layout import UNNAMED, column_names
+from mlmtl_cli.data.tables.margins import blank_rows, ends_with_totals, is_blank, starts_with_units
+from mlmtl_cli.data.tables.text import Block, TextFile
 from mlmtl_cli.errors import InputError
 
 CHUNK_ROWS = 500_000
@@ -141,7 +141,7 @@ class Chunks:
         if self._magic == b"PAR1":
             yield from self._parquet_tables()
         elif self._magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            from mlmtl_cli.data.table_excel import read_sheet
+            from mlmtl_cli.data.tables.excel import read_sheet
 
             cells, lines, notes = read_sheet(self._path, self.name, self._expect)
             yield self._sheet((cells, lines), _decimal_mark(cells, ""), is_all=True, notes=notes), True

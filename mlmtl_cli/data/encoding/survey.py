@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.data.cell_labels import Labels, Tally, split_words
-from mlmtl_cli.data.cells import TEXT, Column, among
+from mlmtl_cli.data.cells.column import TEXT, Column, among
+from mlmtl_cli.data.cells.labels import Labels, Tally, split_words
 from mlmtl_cli.data.columns import quoted
-from mlmtl_cli.data.encoding_codes import Categories, Code, Numbers, Tokens
-from mlmtl_cli.data.encoding_readings import CORRECT_IT, FEW_LABELS, Reading, guess_feature, holds_words
+from mlmtl_cli.data.encoding.codes import Categories, Code, Numbers, Tokens
+from mlmtl_cli.data.encoding.readings import CORRECT_IT, FEW_LABELS, Reading, guess_feature, holds_words
 from mlmtl_cli.errors import InputError
 
 MAX_CATEGORIES = 1_000

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.data.cell_labels import Labels, split_words
-from mlmtl_cli.data.cells import Column, among
+from mlmtl_cli.data.cells.column import Column, among
+from mlmtl_cli.data.cells.labels import Labels, split_words
 from mlmtl_cli.data.columns import listed
-from mlmtl_cli.data.encoding_readings import Reading
+from mlmtl_cli.data.encoding.readings import Reading
 
 
 @dataclass(frozen=True)

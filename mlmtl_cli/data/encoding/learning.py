@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from mlmtl_cli.arrays import Mask
-from mlmtl_cli.data.cell_labels import Labels, Tally, label_keys
-from mlmtl_cli.data.cells import MISSING_WORDS, Column, among
+from mlmtl_cli.data.cells.column import MISSING_WORDS, Column, among
+from mlmtl_cli.data.cells.labels import Labels, Tally, label_keys
 from mlmtl_cli.data.columns import Roles, listed
-from mlmtl_cli.data.encoder import Encoded, Encoder, required
-from mlmtl_cli.data.encoding_codes import Numbers
-from mlmtl_cli.data.encoding_readings import CORRECT_IT, Reading, guess_values
-from mlmtl_cli.data.encoding_survey import Moments, Survey, check_levels, tallied_labels
-from mlmtl_cli.data.tables import Table
+from mlmtl_cli.data.encoding.codes import Numbers
+from mlmtl_cli.data.encoding.encoder import Encoded, Encoder, required
+from mlmtl_cli.data.encoding.readings import CORRECT_IT, Reading, guess_values
+from mlmtl_cli.data.encoding.survey import Moments, Survey, check_levels, tallied_labels
+from mlmtl_cli.data.tables.reader import Table
 from mlmtl_cli.errors import InputError
 
 __all__ = ["Encoded", "Encoder", "fit_encoder"]

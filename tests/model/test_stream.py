@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.data.encoding import fit_encoder
-from mlmtl_cli.data.tables import Table
-from mlmtl_cli.model_csv import CsvOutput, write_predictions
-from mlmtl_cli.model_fit import fit_model
-from mlmtl_cli.model_settings import Settings
-from mlmtl_cli.model_stream import reduce_chunks
+from mlmtl_cli.data.encoding.learning import fit_encoder
+from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.model.csv_output import CsvOutput, write_predictions
+from mlmtl_cli.model.fitting import fit_model
+from mlmtl_cli.model.settings import Settings
+from mlmtl_cli.model.stream import reduce_chunks
 
 ROLES = Roles(targets=("y",), tasks=("a", "b"), features=("u", "v"))
 

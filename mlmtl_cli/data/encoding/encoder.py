@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.arrays import Floats, Ints, scramble
-from mlmtl_cli.data.cell_labels import Labels, Tally, label_hashes
-from mlmtl_cli.data.cells import MISSING_WORDS, Column, among
+from mlmtl_cli.data.cells.column import MISSING_WORDS, Column, among
+from mlmtl_cli.data.cells.labels import Labels, Tally, label_hashes
 from mlmtl_cli.data.columns import Roles, listed
-from mlmtl_cli.data.encoding_codes import Categories, Code, Numbers, Tokens, code_from_json, labels_from_json
-from mlmtl_cli.data.encoding_readings import Reading
+from mlmtl_cli.data.encoding.codes import Categories, Code, Numbers, Tokens, code_from_json, labels_from_json
+from mlmtl_cli.data.encoding.readings import Reading
 from mlmtl_cli.data.splits import content_keys
-from mlmtl_cli.data.tables import Table
+from mlmtl_cli.data.tables.reader import Table
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.errors import InputError
 

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlmtl_cli import FitError, InputError, model_file
+from mlmtl_cli import FitError, InputError
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.model import SOME_THAT_TRANSFER
-from mlmtl_cli.model_file import load_model, save_model
+from mlmtl_cli.model import file as model_file
+from mlmtl_cli.model.file import load_model, save_model
+from mlmtl_cli.model.fitted import SOME_THAT_TRANSFER
 
-MODELS = Path(__file__).parent / "fixtures" / "models"
+MODELS = Path(__file__).parents[1] / "fixtures" / "models"
 TUCKER = MODELS / "mlmtl-nc.mlmtl"
 
 

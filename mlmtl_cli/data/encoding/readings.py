@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.cell_dates import parse_dates
-from mlmtl_cli.data.cell_numbers import parse_numbers
-from mlmtl_cli.data.cells import Column, Parsed, matches
+from mlmtl_cli.data.cells.column import Column, Parsed, matches
+from mlmtl_cli.data.cells.dates import parse_dates
+from mlmtl_cli.data.cells.numbers import parse_numbers
 from mlmtl_cli.data.columns import named_like_id
 
 Kind = Literal["number", "boolean", "date", "labels", "words"]

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlmtl_cli.arrays import Mask
-from mlmtl_cli.data.cells import MISSING_WORDS, Column, Parsed, among, floats, groups_of, mask, matches
+from mlmtl_cli.data.cells.column import MISSING_WORDS, Column, Parsed, among, floats, groups_of, mask, matches
 
 TRUE_WORDS = "true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "ja", "oui"
 FALSE_WORDS = "false", "f", "no", "n", "off", "falsch", "faux", "falso", "nein", "non"

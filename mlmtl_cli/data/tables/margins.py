@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlmtl_cli.arrays import Mask
-from mlmtl_cli.data.cell_numbers import UNIT_WORD, parse_numbers
-from mlmtl_cli.data.cells import TEXT, Column, among, cell_text, mask, matches
+from mlmtl_cli.data.cells.column import TEXT, Column, among, cell_text, mask, matches
+from mlmtl_cli.data.cells.numbers import UNIT_WORD, parse_numbers
 from mlmtl_cli.errors import InputError
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?")

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlmtl_cli.arrays import Floats, Mask
-from mlmtl_cli.data.cells import MISSING_WORDS, Column, Parsed, among, floats, groups_of, matches
+from mlmtl_cli.data.cells.column import MISSING_WORDS, Column, Parsed, among, floats, groups_of, matches
 
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 

@@ -16,13 +16,13 @@ import pyarrow.compute as pc
 
 from mlmtl_cli import escaping
 from mlmtl_cli.arrays import Ints
-from mlmtl_cli.data.tables import Table
+from mlmtl_cli.data.tables.reader import Table
 from mlmtl_cli.dataset import Status
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.files import atomic_path
 from mlmtl_cli.losses import probability
-from mlmtl_cli.model import Model, Predictions
-from mlmtl_cli.model_threads import blas_threads, overlapped
+from mlmtl_cli.model.fitted import Model, Predictions
+from mlmtl_cli.model.threads import blas_threads, overlapped
 
 Columns = Sequence[tuple[str, Any]]  # names, with NumPy, pandas or Arrow arrays
 

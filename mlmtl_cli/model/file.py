@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli import __version__
-from mlmtl_cli.data.encoding import Encoder
+from mlmtl_cli.data.encoding.encoder import Encoder
 from mlmtl_cli.errors import FitError, InputError
 from mlmtl_cli.files import atomic_path
-from mlmtl_cli.model import Model, Record
+from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.predictors import LinearPredictor, Predictor, predictor_kinds
 from mlmtl_cli.predictors.intervals import Intervals
 

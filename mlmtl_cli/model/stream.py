@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlmtl_cli.arrays import Ints, Mask
-from mlmtl_cli.data.encoding import Encoder
+from mlmtl_cli.data.encoding.encoder import Encoder
 from mlmtl_cli.data.splits import FOLDS, Holdout, Plan, latest_rows, row_keys
-from mlmtl_cli.data.tables import Table
+from mlmtl_cli.data.tables.reader import Table
 from mlmtl_cli.dataset import Dataset, concatenate
-from mlmtl_cli.model import reading_notes
-from mlmtl_cli.model_threads import blas_threads, overlapped
+from mlmtl_cli.model.fitted import reading_notes
+from mlmtl_cli.model.threads import blas_threads, overlapped
 from mlmtl_cli.stats import TaskStats, merge, reduce_rows
 
 SAMPLE_ROWS = 200_000  # validation rows kept for what statistics cannot tell, such as quantiles of errors

@@ -9,8 +9,8 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from mlmtl_cli.arrays import Ints
-from mlmtl_cli.data.cells import TEXT, cell_text
-from mlmtl_cli.data.table_layout import HEAD_ROWS, column_names, find_header
+from mlmtl_cli.data.cells.column import TEXT, cell_text
+from mlmtl_cli.data.tables.layout import HEAD_ROWS, column_names, find_header
 from mlmtl_cli.errors import InputError
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlmtl_cli.arrays import Ints, scramble
-from mlmtl_cli.data.cells import TEXT, Column, mask, matches, plain_text
+from mlmtl_cli.data.cells.column import TEXT, Column, mask, matches, plain_text
 
 _RESPELLINGS = (
     (r"\x00+$", ""),

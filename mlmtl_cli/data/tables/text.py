@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from mlmtl_cli.arrays import Ints
-from mlmtl_cli.data.cells import TEXT
-from mlmtl_cli.data.table_layout import HEAD_ROWS, column_names, find_header
+from mlmtl_cli.data.cells.column import TEXT
+from mlmtl_cli.data.tables.layout import HEAD_ROWS, column_names, find_header
 from mlmtl_cli.errors import InputError
 
 Block = tuple[pa.Table, Ints]  # cells, and the line of each row

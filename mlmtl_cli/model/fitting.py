@@ -11,19 +11,20 @@ import numpy as np
 
 from mlmtl_cli.arrays import Floats, distinct_rows
 from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.data.encoding import Encoder, fit_encoder
+from mlmtl_cli.data.encoding.encoder import Encoder
+from mlmtl_cli.data.encoding.learning import fit_encoder
 from mlmtl_cli.data.splits import Holdout, Plan, cross_validation
-from mlmtl_cli.data.tables import Table
+from mlmtl_cli.data.tables.reader import Table
 from mlmtl_cli.dataset import Dataset, Sample, concatenate, observed_tasks
 from mlmtl_cli.errors import FitError, InputError
 from mlmtl_cli.losses import validation_errors
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Trained
 from mlmtl_cli.methods.intervals import calibrate
-from mlmtl_cli.model import Model, Record, reading_notes
-from mlmtl_cli.model_settings import Settings, choose_method, parse_params
-from mlmtl_cli.model_stream import Counted, reduce_chunks
-from mlmtl_cli.model_threads import blas_threads, overlapped, read_ahead
+from mlmtl_cli.model.fitted import Model, Record, reading_notes
+from mlmtl_cli.model.settings import Settings, choose_method, parse_params
+from mlmtl_cli.model.stream import Counted, reduce_chunks
+from mlmtl_cli.model.threads import blas_threads, overlapped, read_ahead
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 
 LARGE_FIT = 2e9  # rows × features²; below it, BLAS threads spend longer waking than working

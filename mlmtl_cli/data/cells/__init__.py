@@ -1,0 +1,1 @@
+"""The cells of one column, read as numbers, dates or labels."""

@@ -1,0 +1,1 @@
+"""Table files, read as people save them."""
