@@ -1,0 +1,18 @@
+"""python -m benchmarks [PART]...: print the tables of docs/performance.md."""
+
+from importlib import import_module
+
+import click
+
+PARTS = ("solvers", "estimators", "multiview", "commands", "large", "workers")
+ON_REQUEST = ("accuracy",)
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS + ON_REQUEST))
+def main(parts: tuple[str, ...]) -> None:
+    for part in parts or PARTS:
+        import_module(f"benchmarks.{part}").main()
+
+
+main()
