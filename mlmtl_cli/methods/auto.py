@@ -1,25 +1,33 @@
 """`auto`: a blend of a few linear methods, weighted on held-out rows for each task status."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mlmtl_cli.arrays import Floats
 from mlmtl_cli.data.splits import Plan, cross_validation
-from mlmtl_cli.data.status_splits import StatusSplits
-from mlmtl_cli.dataset import Dataset, Status, observed_tasks
-from mlmtl_cli.errors import FitError, InputError
-from mlmtl_cli.losses import LOSSES
+from mlmtl_cli.dataset import Dataset, Sample, Status, observed_tasks
+from mlmtl_cli.errors import InputError
+from mlmtl_cli.losses import LOSSES, validation_errors
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
-from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
+from mlmtl_cli.methods.candidates import Contest, Entrant
+from mlmtl_cli.methods.held_out import HeldOut
+from mlmtl_cli.methods.tuning import held_out_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.blend import Blend
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.solvers.stacking import stack
 
-UNFIT = FitError, InputError, np.linalg.LinAlgError
+# Until held-out rows say otherwise, these share the weight equally. What effects learns from a level's other
+# tasks may not hold for a task without rows, so there it is pulled towards one model for all.
+TRUSTED = {
+    Status.SEEN: ("effects", "bayes", "pooled"),
+    Status.NEW_COMBINATION: ("effects", "pooled"),
+    Status.NEW_LEVEL: ("effects", "pooled"),
+}
 
 
 class Auto(Method):
@@ -35,45 +43,79 @@ class Auto(Method):
         return self.train(cross_validation(data, context.seed), {}, {}, context).fit
 
     def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
+        """The fit's state is the blend's HeldOut scores, if any, from which intervals are calibrated."""
         self.check(plan.final, context)
-        methods = [get_method(name) for name in ("effects", "bayes")]
-        trained = [method.train(plan, {}, {}, context) for method in methods]
+        contest = Contest(plan, context)
+        contest.run()
+        entrants, held = contest.entrants, contest.held_out()
+        shares = np.array([_shares(entrants, held, status, context.loss) for status in Status])
+        shares = np.vstack([shares, _extension_shares(entrants, shares[Status.SEEN])])
+        members = [entrant for entrant, own in zip(entrants, shares.T, strict=True) if own.any()]
 
-        def on(h):
-            return HeldOut.of(
-                h,
-                [
-                    (t.fit if h.train is plan.final else refit(m, t, h.train, context)).predictor
-                    for m, t in zip(methods, trained)
-                ],
-            )
+        def blend(fits: Sequence[Fit], data: Sample) -> Blend:
+            predictors: dict[str, Any] = {m.name: fit.predictor for m, fit in zip(members, fits, strict=True)}
+            params = {member.name: dict(member.trained.params) for member in members}
+            used = shares[:, shares.any(axis=0)]
+            return Blend(predictors, used, observed_tasks(data), data.shape, params, {}, contest.left_out)
 
-        shares = np.full((4, 2), 0.5)
-        held = None
-        if plan.holdouts:
-            held = HeldOut.join([on(h) for h in plan.holdouts])
-            if context.unlabelled is None:
-                splits = StatusSplits.of(plan, context.seed, trains_on_stats(methods, plan.final, context))
-                held = HeldOut.join([held, *map(on, further_holdouts(splits, held, Status))])
-            for status in Status:
-                part = held.take(held.status == status)
-                shares[status] = stack(part.rows, part.scores, part.units(), context.loss, shares[0])
-            held = replace(held, scores=(held.scores * shares[held.status]).sum(axis=1, keepdims=True))
-        blend = Blend(
-            {m.name: t.fit.predictor for m, t in zip(methods, trained)},
-            shares,
-            observed_tasks(plan.final),
-            plan.final.shape,
-            {m.name: {} for m in methods},
-            {},
-        )
-        return Trained(Fit(blend, Stop.STATIONARY, state=held), {})
+        final = blend([member.trained.fit for member in members], plan.final)
+        iterations = sum(member.trained.fit.iterations for member in members)
+        if held is None:
+            return Trained(Fit(final, Stop.STATIONARY, iterations), {})
+        blended = replace(held, scores=np.nansum(held.scores * shares[held.status], axis=1, keepdims=True))
+        final = replace(final, errors=_error_ratios(entrants, held, blended, context.loss))
+        folds, errors = [], []
+        for index, holdout in enumerate(plan.holdouts):
+            fold = blend([member.folds[index] for member in members], holdout.train)
+            folds.append(Fit(fold, Stop.STATIONARY))
+            errors.append(held_out_error(fold, holdout.valid, context))
+        error = float(np.average(errors, weights=[len(holdout.valid) for holdout in plan.holdouts]))
+        return Trained(Fit(final, Stop.STATIONARY, iterations, state=blended), {}, error, tuple(folds))
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
-        return replace(
-            predictor,
-            members={n: get_method(n).extend(m, data, {}, context) for n, m in predictor.members.items()},
-        )
+        if not predictor.shares[-1].any():
+            raise InputError("no member of this blend can be extended. Fit again on all the rows.")
+        members = dict(predictor.members)
+        for name, share in zip(predictor.members, predictor.shares[-1], strict=True):
+            if share:
+                members[name] = get_method(name).extend(members[name], data, predictor.params[name], context)
+        return replace(predictor, members=members)
+
+
+def _shares(entrants: Sequence[Entrant], held: HeldOut | None, status: Status, loss: str) -> Floats:
+    eligible = np.array([entrant.reach >= status for entrant in entrants])
+    prior = np.array([entrant.name in TRUSTED[status] and entrant.loss == loss for entrant in entrants])
+    if not (prior & eligible).any():
+        prior = eligible = eligible if eligible.any() else ~eligible
+    shares = (prior & eligible) / (prior & eligible).sum()
+    if held is not None:
+        part = held.take(held.status == status)
+        shares[eligible] = stack(part.rows, part.scores[:, eligible], part.units(), loss, shares[eligible])
+    return shares
+
+
+def _extension_shares(entrants: Sequence[Entrant], seen: Floats) -> Floats:
+    """The shares for seen tasks, among the members that can learn new levels; or else all to the first."""
+    able = np.array([entrant.method.extends for entrant in entrants])
+    shares = seen * able if (seen * able).any() else 1.0 * able * (np.cumsum(able) == 1)
+    return shares / (shares.sum() or 1.0)
+
+
+def _error_ratios(
+    entrants: Sequence[Entrant], held: HeldOut, blended: HeldOut, loss: str
+) -> dict[str, dict[str, float]]:
+    ratios = {}
+    for status in Status:
+        if (rows := held.status == status).any():
+            scores = np.hstack([blended.scores, held.scores])[rows]
+            errors = validation_errors(loss, held.rows.y[rows, None], np.nan_to_num(scores))
+            own, *others = held.rows.row_weights[rows] @ errors + 1e-12
+            ratios[status.label] = {
+                entrant.name: float(f"{error / own:.4g}")
+                for entrant, error in zip(entrants, others, strict=True)
+                if entrant.reach >= status
+            }
+    return ratios
 
 
 METHODS = (Auto(),)

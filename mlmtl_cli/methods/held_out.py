@@ -1,8 +1,7 @@
 """Held-out predictions for every task status, which both weigh a blend and calibrate intervals."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from mlmtl_cli.data.status_splits import ENOUGH_UNITS, StatusSplits
 from mlmtl_cli.dataset import UNSEEN, Dataset, Sample, Status, concatenate, observed_tasks, task_status
 from mlmtl_cli.methods.base import Context, Method, Trained
 from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.solvers.hierarchical import Settings
 from mlmtl_cli.solvers.result import Fit
 
 
@@ -57,20 +57,18 @@ class HeldOut:
         return np.arange(len(units)) if few else units
 
 
-def further_holdouts(splits: StatusSplits, known: HeldOut, statuses: Collection[int]) -> Iterator[Holdout]:
-    """Holdouts for each case of `statuses` of which `known` has too few units."""
-    makers: list[Callable[[], Iterator[Holdout]]] = [splits.combinations]
-    makers += [partial(splits.levels, mode) for mode in range(len(known.rows.shape))]
-    for case, make in enumerate(makers, start=Status.NEW_COMBINATION):
-        units = known.take(known.cases == case).units()
-        if min(case, Status.NEW_LEVEL) in list(statuses) and units.max(initial=0) < ENOUGH_UNITS:
-            yield from make()
+def further_holdouts(splits: StatusSplits, known: HeldOut, status: Status) -> Iterator[Holdout]:
+    """Holdouts for each case of a status without rows of which `known` has too few units."""
+    modes = range(len(known.rows.shape) if status == Status.NEW_LEVEL else 1)
+    for mode in modes:
+        if known.take(known.cases == status + mode).units().max(initial=0) < ENOUGH_UNITS:
+            yield from splits.levels(mode) if status == Status.NEW_LEVEL else splits.combinations()
 
 
 def refit(method: Method, trained: Trained, data: Sample, context: Context) -> Fit:
     """A rough fit of the trained settings. It starts cold, since the trained weights have seen the rows that
     `data` leaves out; only learned variances are handed on."""
-    warm = trained.fit if method.name in ("effects", "bayes") else None
+    warm = trained.fit if isinstance(trained.fit.state, Settings) else None
     return method.fit(data, trained.params, replace(context, rough=True), warm)
 
 

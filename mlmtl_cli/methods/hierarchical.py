@@ -10,11 +10,11 @@ from mlmtl_cli.dataset import Dataset, Sample, observed_tasks
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.losses import LOSSES
 from mlmtl_cli.methods.base import Context, Family, Method, Params
-from mlmtl_cli.methods.penalised import n_features
+from mlmtl_cli.methods.penalised import STOPPING, n_features
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.hierarchical import Hierarchical
 from mlmtl_cli.solvers.basis import choose_basis
-from mlmtl_cli.solvers.hierarchical import Settings, fit_hierarchical
+from mlmtl_cli.solvers.hierarchical import MAX_ROUNDS, Settings, fit_hierarchical
 from mlmtl_cli.solvers.new_levels import extend_hierarchical
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.solvers.tucker import usable_ranks
@@ -30,6 +30,7 @@ class Effects(Method):
     name = "effects"
     summary = "crossed random intercepts and slopes, with learned variances"
     family = Family.OURS
+    parameters = {"max_iter": STOPPING["max_iter"]}
     losses = LOSSES
     needs_rows = False  # given rows, it also fits the groups' intercepts
     transfers = True
@@ -48,15 +49,16 @@ class Effects(Method):
         """A rough fit keeps the variances and ranks of `warm`, and takes nothing else from it."""
         if warm and context.rough:
             return fit_hierarchical(data, replace(warm.state, learn=False))
-        # bayes and auto start from this fit.
-        key = self.name, type(data), context.loss, context.intercept, context.seed
+        # bayes starts from this fit.
+        key = self.name, type(data), context.loss, context.intercept, context.seed, params.get("max_iter")
         if key not in data.stats.cache:
-            data.stats.cache[key] = self._learn(data, context)
+            data.stats.cache[key] = self._learn(data, params, context)
         return data.stats.cache[key]
 
-    def _learn(self, data: Sample, context: Context) -> Fit:
+    def _learn(self, data: Sample, params: Params, context: Context) -> Fit:
         basis = choose_basis(data, context.intercept, scale_target=context.loss != "logistic")
-        return fit_hierarchical(data, Settings(basis, context.loss, context.seed))
+        max_iter = params.get("max_iter", MAX_ROUNDS)
+        return fit_hierarchical(data, Settings(basis, context.loss, context.seed, max_iter=max_iter))
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
         return extend_hierarchical(predictor, data, context.loss)
@@ -66,8 +68,8 @@ class Bayes(Effects):
     name = "bayes"
     summary = "effects plus a Tucker interaction, with learned variances and ranks"
 
-    def _learn(self, data: Sample, context: Context) -> Fit:
-        effects = Effects().fit(data, {}, context)
+    def _learn(self, data: Sample, params: Params, context: Context) -> Fit:
+        effects = Effects().fit(data, params, context)
         assert isinstance(effects.predictor, Hierarchical)
         ranks = _largest_ranks(data, len(effects.predictor.shared))
         if ranks is None:
@@ -76,13 +78,24 @@ class Bayes(Effects):
         return effects if fit.state.ranks is None else fit
 
 
+def fills_its_ranks(fit: Fit, data: Sample) -> bool:
+    """Whether a fit of bayes kept every component of some mode that could have had more."""
+    assert isinstance(fit.predictor, Hierarchical)
+    d = len(fit.predictor.shared)
+    limits = zip(fit.state.ranks, _largest_ranks(data, d) or (), _sizes(data, d), strict=True)
+    return any(kept == largest < size for kept, largest, size in limits)
+
+
+def _sizes(data: Sample, d: int) -> tuple[int, ...]:
+    return d, *(len(np.unique(codes)) for codes in observed_tasks(data).T)
+
+
 def _largest_ranks(data: Sample, d: int) -> tuple[int, ...] | None:
     """The ranks from which pruning starts; None if there is nothing to interact."""
-    tasks = observed_tasks(data)
-    sizes = d, *(len(np.unique(codes)) for codes in tasks.T)
+    sizes = _sizes(data, d)
     if sum(size > 1 for size in sizes) < 2:
         return None
-    entries = min(MAX_CORE, math.isqrt(SWEEP_BUDGET // len(tasks)))
+    entries = min(MAX_CORE, math.isqrt(SWEEP_BUDGET // len(observed_tasks(data))))
     options = (usable_ranks(sizes, [rank] * len(sizes)) for rank in range(MAX_RANK, 0, -1))
     return next(ranks for ranks in options if math.prod(ranks) <= entries)
 

@@ -58,9 +58,11 @@ def _held_out(
         fit = trained.held_out[index] if trained.held_out else refit(method, trained, holdout.train, context)
         parts.append(HeldOut.of(holdout if rows is None else Holdout(holdout.train, rows), [fit.predictor]))
     splits = StatusSplits.of(plan, context.seed, trains_on_stats([method], plan.final, context), rows)
-    for holdout in further_holdouts(splits, HeldOut.join(parts), Status):
-        with suppress(FitError, InputError):  # what is left may be too little for the method
-            parts.append(HeldOut.of(holdout, [refit(method, trained, holdout.train, context).predictor]))
+    known = HeldOut.join(parts)
+    for status in Status.NEW_COMBINATION, Status.NEW_LEVEL:
+        for holdout in further_holdouts(splits, known, status):
+            with suppress(FitError, InputError):  # what is left may be too little for the method
+                parts.append(HeldOut.of(holdout, [refit(method, trained, holdout.train, context).predictor]))
     return HeldOut.join(parts)
 
 

@@ -20,7 +20,8 @@ class Blend(LinearPredictor):
     seen: Ints  # (T, modes) the tasks with training rows
     shape: tuple[int, ...]  # before any extension
     params: dict[str, dict[str, Any]]  # of each member
-    errors: dict[str, float]  # every candidate's held-out error, over the blend's
+    errors: dict[str, dict[str, float]]  # by status, each candidate's held-out error over the blend's
+    left_out: dict[str, str]  # why a candidate was not tried, or was given up
 
     def _shares(self, tasks: Ints) -> Floats:
         added = (tasks >= self.shape).any(axis=1)
@@ -62,4 +63,5 @@ class Blend(LinearPredictor):
             for status, shares in zip(Status, self.shares, strict=False)
         }
         members = {name: self.params[name] | member.describe() for name, member in self.members.items()}
-        return {"blend": chosen, "members": members, "error_ratios": self.errors}
+        facts = {"blend": chosen, "members": members, "error_ratios": self.errors, "left_out": self.left_out}
+        return {name: value for name, value in facts.items() if value}

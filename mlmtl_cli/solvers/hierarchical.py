@@ -23,7 +23,7 @@ from mlmtl_cli.solvers.variances import Components, Reml
 MAX_ROUNDS = 60
 SWEEPS = 3  # of the interaction, in each round
 STILL = 1e-3  # the interaction has settled once a round moves the scores by this share of the noise variance
-MAX_REWEIGHTINGS = 12
+ROUNDS_A_REWEIGHTING = 6
 START_PENALTY = 0.3
 
 
@@ -35,6 +35,7 @@ class Settings:
     components: Components | None = None  # where the variances start
     learn: bool = True  # if not, they stay there
     ranks: Sequence[int] | None = None  # the interaction's largest ranks, features first
+    max_iter: int = MAX_ROUNDS
 
 
 def fit_hierarchical(data: Sample, settings: Settings, start: Hierarchical | None = None) -> Fit:
@@ -43,19 +44,19 @@ def fit_hierarchical(data: Sample, settings: Settings, start: Hierarchical | Non
     The fit's state is the Settings with the variances and ranks that were learned.
     """
     if settings.loss == "squared":
-        return _fit_squared(data, settings, None, MAX_ROUNDS)
+        return _fit_squared(data, settings, None, settings.max_iter)
     assert isinstance(data, Dataset)
     scores = None if start is None else start.predict(data)
-    for iteration in range(1, MAX_REWEIGHTINGS + 1):
+    for iteration in range(1, settings.max_iter + 1):
         working = working_rows(data, scores, settings.loss)
-        fit = _fit_squared(working, settings, start.interaction if start else None, 6)
+        fit = _fit_squared(working, settings, start.interaction if start else None, ROUNDS_A_REWEIGHTING)
         assert isinstance(fit.predictor, Hierarchical)
         start, settings, before, scores = fit.predictor, fit.state, scores, fit.predictor.predict(data)
         if before is not None:
             moved = np.mean(working.row_weights * (scores - before) ** 2) / settings.basis.y_scale**2
             if moved <= 2 * STILL * start.noise:
                 return replace(fit, stop=Stop.STATIONARY, iterations=iteration)
-    return replace(fit, stop=Stop.MAX_ITER, iterations=MAX_REWEIGHTINGS)
+    return replace(fit, stop=Stop.MAX_ITER, iterations=settings.max_iter)
 
 
 def working_rows(data: Dataset, scores: Floats | None, loss: str) -> Dataset:
@@ -95,11 +96,7 @@ def _alternate(
 ) -> tuple[Interaction | None, Floats, int]:
     """Update the effects and the interaction in turn: the interaction, the targets left over, the rounds."""
     model, rows = reml.model, reml.model.rows
-    if start is None:
-        stats = replace(model.task_stats, tasks=rows.tasks[model.task_stats.tasks[:, 0]], shape=shape)
-        least_squares = fit_tucker(stats, START_PENALTY, tuple(ranks), tol=1e-2, max_iter=8).predictor
-        assert isinstance(least_squares, Tucker)
-        start = least_squares
+    start = start or _least_squares(reml, shape, ranks)
     compact = task_rows(model.task_stats, np.arange(rows.x.shape[1]))  # at most d + 1 rows a task
     order = compact.tasks[:, 0]
     interaction, curvature = Interaction(start, rows.tasks[order]), None
@@ -126,6 +123,19 @@ def _alternate(
                 loss = interaction.sweep(curvature, moment, noise)
                 noise = reml.noise_for(constant + loss + interaction.uncertainty)
     return interaction if interaction.alive else None, rows.y - scores, rounds
+
+
+def _least_squares(reml: Reml, shape: tuple[int, ...], ranks: Sequence[int]) -> Tucker:
+    """Where the interaction starts. It must not start on the groups' intercepts, or it would keep them."""
+    model, rows = reml.model, reml.model.rows
+    stats = model.task_stats
+    if len(rows.groups):
+        reml.step(rows.y)
+        stats = model.stats_for(reml.residuals[:, 0] + model.scores(reml.effects[:, :1])[:, 0])
+    stats = replace(stats, tasks=rows.tasks[stats.tasks[:, 0]], shape=shape)
+    tucker = fit_tucker(stats, START_PENALTY, tuple(ranks), tol=1e-2, max_iter=8).predictor
+    assert isinstance(tucker, Tucker)
+    return tucker
 
 
 def _predictor(

@@ -56,9 +56,12 @@ class MixedModel:
 
     @cached_property
     def task_stats(self) -> TaskStats:
+        return self.stats_for(self.rows.y)
+
+    def stats_for(self, targets: Floats) -> TaskStats:
         """The rows' statistics, with each task's position in `rows.tasks` for its only code."""
         rows, real = self.rows, self.rows.real
-        x, y, owner = (column if real.all() else column[real] for column in (rows.x, rows.y, rows.owner))
+        x, y, owner = (column if real.all() else column[real] for column in (rows.x, targets, rows.owner))
         return reduce_rows(x, y, owner[:, None], (len(rows.tasks),))
 
     @cached_property

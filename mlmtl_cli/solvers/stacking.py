@@ -4,34 +4,54 @@ from itertools import product
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints
+from mlmtl_cli.arrays import Floats, Ints, Mask
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.losses import validation_errors
 from mlmtl_cli.solvers.hierarchical import working_rows
 
-SMALLEST_SHARE = 0.03  # a member with less is not worth fitting
+SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
+CLEAR = 2.0  # a lead of this many standard errors
 
 
 def stack(rows: Dataset, scores: Floats, units: Ints, loss: str, prior: Floats) -> Floats:
     """Weights for the columns of `scores`. They leave `prior` as far as the gain is consistent over `units`."""
-    count = int(units.max(initial=0)) + 1
-    if count < 2:
+    if not units.any():
         return prior
-    best = prior
+    prior = prior * ~_clearly_behind(rows, scores, units, loss, among=prior > 0)
+    best = prior = prior / prior.sum()
     for _ in range(1 if loss == "squared" else 4):
         working = working_rows(rows, scores @ best, loss)
         errors = (scores - working.y[:, None]) * np.sqrt(working.row_weights)[:, None]
         best = minimise_on_simplex(errors.T @ errors)
-    gains = validation_errors(loss, rows.y, scores @ prior) - validation_errors(loss, rows.y, scores @ best)
-    gain = np.average(gains, weights=rows.row_weights)
-    if gain <= 0:
-        return prior
-    deviations = np.bincount(units, rows.row_weights * (gains - gain)) / rows.row_weights.sum()
-    # The second factor allows for a variance that was itself estimated from few units.
-    variance = deviations @ deviations * count / (count - 1) * (1 + 8 / (count - 1))
-    weights = prior + gain**2 / (gain**2 + variance) * (best - prior)
+    evidence = max(lead(rows, scores @ best, scores @ prior, units, loss), 0.0) ** 2
+    weights = prior + evidence / (evidence + 1) * (best - prior)
     weights[weights < SMALLEST_SHARE] = 0.0
     return weights / weights.sum()
+
+
+def _clearly_behind(rows: Dataset, scores: Floats, units: Ints, loss: str, among: Mask) -> Mask:
+    errors = rows.row_weights @ validation_errors(loss, rows.y[:, None], scores)
+    leader = scores[:, np.argmin(np.where(among, errors, np.inf))]
+    return np.array([lead(rows, leader, column, units, loss) > CLEAR for column in scores.T])
+
+
+def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, loss: str) -> float:
+    """By how many standard errors, over independent `units`, `scores` err less than `rival`."""
+    count = int(units.max(initial=0)) + 1
+    if count < 2:
+        return 0.0
+    own, other = (
+        np.bincount(units, rows.row_weights * validation_errors(loss, rows.y, each))
+        for each in (scores, rival)
+    )
+    sizes, both = np.bincount(units, rows.row_weights), own + other
+    # One unit with huge errors would swamp the standard error, however well the others agree with it.
+    gains = (other - own) / (1 + both / np.maximum(sizes * both.sum() / sizes.sum(), 1e-300))
+    gain = gains.sum()
+    deviations = gains - gain * sizes / sizes.sum()
+    # The last factor allows for a variance that was itself estimated from few units.
+    variance = deviations @ deviations * count / (count - 1) * (1 + 8 / (count - 1))
+    return float(gain / np.sqrt(variance + 1e-12 * gain**2 + 1e-300))
 
 
 def minimise_on_simplex(gram: Floats) -> Floats:

@@ -17,7 +17,10 @@ SMALLEST, LARGEST = 1e-9, 1e7
 FEATURE_PRIOR = 3.0  # degrees of freedom that tie each feature's variance to its term's
 LIFT = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
 SETTLED = 0.25  # standard errors
-MAX_STEP = np.log(8.0)
+MAX_STEP, MAX_PACE = np.log(8.0), 4.0
+# Between updates, a solve ends within TOLERANCE noise variances of its minimum, or after cutting its excess to
+# REDUCTION of what it was, or after MAX_SOLVE steps. The last one ends within EXACT of them for each row.
+TOLERANCE, REDUCTION, MAX_SOLVE, EXACT = 0.1, 0.01, 15, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +79,6 @@ class Reml:
         self.effects = np.zeros((units, 1 + draws, d))
         self._pace, self._last = np.ones(len(components.common)), np.zeros(len(components.common))
         self._freedom = max(rows.count - components.intercept, 1)
-        self.steps = 0
 
     def noise_for(self, squared_error: float) -> float:
         return self.known_noise or max(squared_error / self._freedom, 1e-12)
@@ -102,7 +104,6 @@ class Reml:
 
         def done(steps: int, excess: Floats) -> bool:
             first.append(excess)
-            self.steps += 1
             allowed = np.append(self.noise, np.ones(len(excess) - 1)) * TOLERANCE
             return steps >= MAX_SOLVE or (
                 steps > 0 and bool((excess <= allowed + REDUCTION * first[0]).all())
@@ -164,7 +165,3 @@ class Reml:
         """The targets' own variance, past which the lift fades."""
         rows = self.model.rows
         return max(float(rows.y @ rows.y) / rows.count / self.noise, 1e-3)
-
-
-TOLERANCE, REDUCTION, MAX_SOLVE, MAX_PACE = 0.1, 0.01, 15, 4.0
-EXACT = 1e-9
