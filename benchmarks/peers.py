@@ -1,7 +1,6 @@
 """Other ways to minimise the same objectives, written as a competent user of each tool would write them.
 
-Each iterative peer reports its iterates to `watch`, so that a first, untimed run can find the iteration at
-which it is close enough. The timed run then stops there and pays for no stopping rule.
+Each iterative peer shows its iterates to `watch`, which says when to stop.
 """
 
 import math
@@ -10,11 +9,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
+from scipy.special import expit
 
 from mlmtl_cli.arrays import Floats
 from mlmtl_cli.dataset import Dataset
 
-Watch = Callable[[Floats], bool]  # sees the weights (levels…, d) or the objective; True stops the peer
 
 
 def by_task(data: Dataset) -> list[tuple[int, Floats, Floats]]:
@@ -48,9 +47,7 @@ def ridge_loop(data: Dataset, penalty: float) -> Floats:
     return weights.reshape(*data.shape, -1)
 
 
-def plain_admm(
-    data: Dataset, penalty: float, beta: float, iterations: int, watch: Watch | None = None
-) -> Floats:
+def plain_admm(data: Dataset, penalty: float, beta: float, watch: Callable[[Floats], bool]) -> Floats:
     """The appendix of Romera-Paredes et al. (2013): a loop over tasks, inverted once, and full SVDs."""
     d = data.x.shape[1]
     shape, modes = (*data.shape, d), len(data.shape) + 1
@@ -59,7 +56,7 @@ def plain_admm(
         for cell, x, y in by_task(data)
     ]
     copies, multipliers = np.zeros((modes, *shape)), np.zeros((modes, *shape))
-    for _ in range(iterations):
+    while True:
         pull = (multipliers + beta * copies).sum(axis=0).reshape(-1, d)
         rows = pull / (modes * beta)
         for cell, inverse, moment in tasks:
@@ -72,9 +69,8 @@ def plain_admm(
             shrunk = (left * np.maximum(values - penalty / modes / beta, 0)) @ right
             copies[axis] = np.moveaxis(shrunk.reshape(shape[axis], *np.delete(shape, axis)), 0, axis)
             multipliers[axis] -= beta * (weights - copies[axis])
-        if watch and watch(weights):
-            break
-    return weights
+        if watch(weights):
+            return weights
 
 
 def cvxpy_scs(data: Dataset, penalty: float) -> Floats:
@@ -94,13 +90,7 @@ def cvxpy_scs(data: Dataset, penalty: float) -> Floats:
     return weights.value.reshape(shape)
 
 
-def tucker_lbfgs(
-    data: Dataset,
-    penalty: float,
-    ranks: Sequence[int],
-    iterations: int,
-    watch: Callable[[float], bool] | None = None,
-) -> float:
+def tucker_lbfgs(data: Dataset, penalty: float, ranks: Sequence[int], watch: Callable[[float], bool], logistic: bool = False) -> float:
     """SciPy's L-BFGS on all factors at once, from a small random start. `ranks` lists the features last."""
     shapes = [tuple(ranks), *zip((*data.shape, data.x.shape[1]), ranks, strict=True)]
     ends = np.cumsum([math.prod(shape) for shape in shapes])
@@ -123,7 +113,12 @@ def tucker_lbfgs(
         rows = [factor[codes] for factor, codes in zip(factors, levels, strict=True)]
         design, projected = products(rows), data.x @ features
         loadings = (design @ core.reshape(-1, ranks[-1])).take(task, axis=0)
-        residual = np.einsum("nk,nk->n", projected, loadings) - data.y
+        scores = np.einsum("nk,nk->n", projected, loadings)
+        if logistic:  # `residual` is half the loss's slope
+            loss, residual = np.logaddexp(0, -data.y * scores).sum(), -data.y * expit(-data.y * scores) / 2
+        else:
+            residual = scores - data.y
+            loss = residual @ residual
         pulls = by_cell @ (projected * residual[:, None])
         gradients = [design.T @ pulls]
         for mode, add in enumerate(by_level):
@@ -131,14 +126,14 @@ def tucker_lbfgs(
             gradients.append(add @ (others @ _unfold(core, mode).T))
         gradients.append(data.x.T @ (loadings * residual[:, None]))
         gradient = np.concatenate([part.ravel() for part in gradients]) + penalty * flat
-        return float(residual @ residual + penalty * flat @ flat), 2 * gradient
+        return float(loss + penalty * flat @ flat), 2 * gradient
 
     def callback(intermediate_result) -> None:  # type: ignore[no-untyped-def]
-        if watch and watch(intermediate_result.fun):
+        if watch(intermediate_result.fun):
             raise StopIteration
 
     start = 0.3 * np.random.default_rng(0).normal(size=ends[-1])
-    options = {"maxiter": iterations, "maxfun": 10 * iterations + 100, "ftol": 1e-13, "gtol": 1e-9}
+    options = {"maxiter": 10**6, "maxfun": 10**7, "ftol": 1e-13, "gtol": 1e-9}
     return minimize(
         value_and_gradient, start, jac=True, method="L-BFGS-B", callback=callback, options=options
     ).fun

@@ -17,7 +17,8 @@ from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.solvers.result import Fit
 
 MAX_RUNGS = 16  # steps of a ladder in one direction
-WORTHWHILE = 1e-3  # a smaller relative gain does not keep a search going
+WORTHWHILE = 1e-3  # for a smaller relative gain, a search of its own values does not move
+TIE = 1e-9  # rounding must not break a tie
 
 
 def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:
@@ -35,6 +36,13 @@ def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> flo
         )
         weights = np.column_stack([weights[:, :-1], weights[:, -1] + intercepts])
     return valid.squared_error(weights) / len(valid)
+
+
+def validation_error(fits: Sequence[Fit], plan: Plan, context: Context) -> float:
+    """The mean error over all held-out rows, of one fit for each holdout."""
+    pairs = zip(fits, plan.holdouts, strict=True)
+    errors = [held_out_error(fit.predictor, holdout.valid, context) for fit, holdout in pairs]
+    return float(np.average(errors, weights=[len(holdout.valid) for holdout in plan.holdouts]))
 
 
 class Search:
@@ -67,28 +75,26 @@ class Search:
         """Set the starting value of parameters that the caller left open."""
         self.params = values | self.params
 
-    def attempt(self, changes: Params, warm: Sequence[Fit] = ()) -> tuple[float, Sequence[Fit]]:
-        """Score the best parameters with `changes`, and keep them if they are better."""
+    def attempt(self, changes: Params, warm: Sequence[Fit] = (), gain: float = TIE) -> tuple[float, Sequence[Fit]]:
+        """Score the best parameters with `changes`, and keep them if they are better by the share `gain`."""
         params = self.params | dict(changes)
         warm = warm or self.fits
         key = repr(sorted(params.items()))
         if key in self._errors or not self.plan.holdouts:
             return self._errors.get(key, math.inf), warm
-        fits, errors, sizes = [], [], []
         try:
-            for index, holdout in enumerate(self.plan.holdouts):
-                fit = self.method.fit(holdout.train, params, self.context, warm[index] if warm else None)
-                fits.append(fit)
-                errors.append(held_out_error(fit.predictor, holdout.valid, self.context))
-                sizes.append(len(holdout.valid))
-            error = float(np.average(errors, weights=sizes))
+            fits = [
+                self.method.fit(holdout.train, params, self.context, warm[index] if warm else None)
+                for index, holdout in enumerate(self.plan.holdouts)
+            ]
+            error = validation_error(fits, self.plan, self.context)
             if not math.isfinite(error):
                 raise FitError("its validation error is not finite")
         except (FitError, np.linalg.LinAlgError) as failure:
             self.failure, self._errors[key] = failure, math.inf
             return math.inf, warm
         self._errors[key] = error
-        if not self.fits or error < self.error - 1e-9 * abs(self.error):  # rounding must not break a tie
+        if not self.fits or error < self.error - gain * abs(self.error):
             self.params, self.error, self.fits = params, error, fits
         return error, fits
 
@@ -127,15 +133,14 @@ class Search:
         self.walk(name, values[middle + 1 :], math.inf, fits, **others)
 
     def walk(
-        self, name: str, values: Iterable[Any], patience: float, warm: Sequence[Fit] = (), **others: Any
+        self, name: str, values: Iterable[Any], patience: float, warm: Sequence[Fit] = (), gain: float = WORTHWHILE, **others: Any
     ) -> None:
-        """As `line`, but whatever the caller fixed."""
+        """As `line`, but whatever the caller fixed. With endless patience, any gain counts."""
         misses = 0
         for value in values:
-            before = self.error
-            error, warm = self.attempt({name: value} | others, warm)
-            gained = math.isinf(before) or error < before - WORTHWHILE * abs(before)
-            misses = 0 if gained else misses + 1
+            before = self.fits
+            _, warm = self.attempt({name: value} | others, warm, TIE if math.isinf(patience) else gain)
+            misses = misses + 1 if before and self.fits is before else 0
             if misses >= patience:
                 break
 

@@ -35,6 +35,7 @@ def fit_reweighted(
     if warm is not None:
         state, scores = warm.state, warm.predictor.predict(data)
     best, objective, progress, caution = None, math.inf, 1.0, 1.0 if warm is None else 0.25
+    strictness = 1.0
     for round_number in range(1, MAX_ROUNDS + 1):
         descent = loss.descent(y, scores)
         curvature = loss.curvature(y, scores)
@@ -44,7 +45,7 @@ def fit_reweighted(
         # The parabolas' sum differs from the loss by a constant, which must not loosen the tolerance.
         surrogate = float(row_weights @ (descent**2 / curvature)) / 2 + (best.penalty_term if best else 0.0)
         share = min(1.0, objective / surrogate) if surrogate else 1.0
-        fit = solve(stats, state, share * max(tol / 3, min(progress, 1e-1) / 10))
+        fit = solve(stats, state, share * max(tol / 3, min(progress, 1e-1) / 10) / strictness)
         new_scores = fit.predictor.predict(data) + offset
         value = float(row_weights @ loss.value(y, new_scores)) + fit.penalty_term
         if value > objective * (1 + tol) and caution < 1:
@@ -58,7 +59,10 @@ def fit_reweighted(
             bound = float(row_weights @ (loss.dual(y, duals) - offset * duals)) - _conjugate(
                 fit, duals @ (row_weights * (new_scores - offset))
             )
-            progress = gap = max(value - bound, 0.0) / (value or 1.0)
+            gap = max(value - bound, 0.0) / (value or 1.0)
+            if gap > 0.9 * progress:  # the inner solver stops too soon for this gap to close
+                strictness = min(3 * strictness, 1e3)
+            progress = gap
         best = replace(fit, stop=Stop.MAX_ITER, iterations=round_number, objective=value, gap=gap)
         state, scores, objective, caution = fit.state, new_scores, value, caution / 4
         if progress <= tol:
@@ -68,7 +72,7 @@ def fit_reweighted(
 
 
 def _conjugate(fit: Fit, correlation: float) -> float:
-    """The penalty's conjugate at the dual point: zero for a norm, and a parabola for the closed-form ridge."""
+    """The penalty's conjugate at the dual point: zero for a norm, and a parabola for ridge."""
     if fit.stop is not Stop.EXACT or not fit.penalty_term:
         return 0.0
     return float(np.square(correlation)) / (4 * fit.penalty_term)

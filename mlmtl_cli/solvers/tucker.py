@@ -1,4 +1,4 @@
-"""Tucker and CP factorisations of the weight tensor, by alternating least squares. The tensor is never formed."""
+"""Tucker and CP factorisations of the weight tensor, by alternating least squares. It is never formed."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -17,6 +17,10 @@ from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.solvers.shared_matrix import Quadratics, improve_shared
 from mlmtl_cli.stats import TaskStats
 from mlmtl_cli.tensor import row_products
+
+SPARSE_GRID = 0.35  # with a smaller share of the tasks observed, a direct start ends in poor local minima
+SPARE_RANK, SPARE_CORE = 3, 1300  # more in each mode, while the core stays this small
+ANNEAL_RATIO, ANNEAL_STEPS, ANNEAL_SWEEPS = 3.0, 7, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +53,50 @@ def fit_tucker(
     penalised. One number for `ranks` holds G at the identity instead, which is CP. The fit stops when a
     sweep gains at most `tol` of the objective; `watch` sees the objective after each sweep.
     """
+    if (warm is None or not warm.factors.matrices[-1].any()) and observed_share(stats.tasks) < SPARSE_GRID:
+        warm = _annealed(stats, penalty, ranks, free)
+    return _descend(stats, penalty, ranks, free, tol, max_iter, warm, watch)
+
+
+def observed_share(tasks: Ints) -> float:
+    """Of all combinations of the levels that have rows."""
+    levels = (np.count_nonzero(np.bincount(codes)) for codes in tasks.T)
+    return len(tasks) / math.prod(map(float, levels))
+
+
+def _annealed(
+    stats: TaskStats, penalty: float, ranks: Sequence[int] | int, free: Collection[int]
+) -> State | None:
+    """A start reached with ranks to spare, from a penalty so high that components enter one by one."""
+    most = int(SPARE_CORE ** (1 / (len(stats.shape) + 1)))
+    spare = ranks + SPARE_RANK if isinstance(ranks, int) else [max(rank, min(rank + SPARE_RANK, most)) for rank in ranks]
+    # About where a component with half of yᵀy stops paying for its factors' norms.
+    energy, parts = float(stats.energy.sum()), len(stats.shape) + 2 - isinstance(ranks, int)
+    squared_weights = energy / (stats.traces.sum() or math.inf) * stats.n_features * math.prod(map(float, stats.shape))
+    state, highest = None, 0.3 * energy / (parts * squared_weights ** (1 / parts) or math.inf)
+    for step in range(ANNEAL_STEPS if highest else 0):
+        current = max(highest / ANNEAL_RATIO**step, penalty)
+        state = _descend(stats, current, spare, free, 1e-3, ANNEAL_SWEEPS, state).state
+        if current == penalty:
+            break
+    return state
+
+
+def _descend(
+    stats: TaskStats,
+    penalty: float,
+    ranks: Sequence[int] | int,
+    free: Collection[int],
+    tol: float,
+    max_iter: int,
+    warm: State | None,
+    watch: Callable[[float], None] | None = None,
+) -> Fit:
     factors, wanted = _start(stats, penalty, ranks, free, warm)
     features = Quadratics.of_stats(stats)
-    energy, objective, stop = float(stats.energy.sum()), math.inf, Stop.MAX_ITER
-    for iteration in range(1, max_iter + 1):
+    energy, objective, stop, iteration = float(stats.energy.sum()), math.inf, Stop.MAX_ITER, 0
+    while iteration < max_iter:
+        iteration += 1
         if len(factors.matrices) - 1 not in factors.free:
             basis = improve_shared(features, factors.loadings(stats.tasks), factors.matrices[-1].T, penalty)
             factors = factors.with_matrix(len(stats.shape), np.ascontiguousarray(basis.T))
@@ -108,9 +152,8 @@ def _start(
         # The first solve only sets the scale, so its ridge is light and does not depend on the penalty.
         basis = factors.matrices[-1]
         curvature = np.vdot(basis, stats.total_gram @ basis) / basis.shape[1] / math.prod(stats.shape)
-        stats.cache[key] = _improve_tasks(stats, factors, 1e-2 * curvature or 1.0, core_first=True)[
-            0
-        ].balanced()
+        factors, _ = _improve_tasks(stats, factors, 1e-2 * curvature or 1.0, core_first=True)
+        stats.cache[key] = factors.balanced()
     return stats.cache[key], wanted
 
 

@@ -172,3 +172,16 @@ def test_huber_loss_resists_outliers():
     plan = validated(spoiled, valid)
     robust = train("mlmtl-nc", plan, context=Context(loss="huber"), ranks=2)
     assert mse(robust.fit, test) < 0.02 < 0.2 * mse(train("mlmtl-nc", plan, ranks=2).fit, test)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_sparse_grid_gives_no_wild_guesses_for_its_empty_tasks(seed):
+    rng = np.random.default_rng(seed)
+    truth = low_rank(rng, (60, 50, 6), (3, 3, 3))
+    observed = rng.random(60 * 50) < 0.08
+    data, test = draw(rng, truth, 20 * observed), draw(rng, truth, 1 * ~observed)
+    plan = cross_validation(data, 0)
+    trained = train("mlmtl-nc", plan)
+    assert mse(trained.fit, test) < 0.25 * np.var(test.y)
+    assert len(trained.held_out) == len(plan.holdouts)
+    assert trained.validation < 0.015  # that of seen tasks, which is near the noise

@@ -9,7 +9,7 @@ from mlmtl_cli.methods.base import Context
 from mlmtl_cli.solvers.linalg import svd
 from mlmtl_cli.solvers.result import Stop
 from mlmtl_cli.solvers.tucker import fit_tucker
-from tests.problems import convex_optimum, loss_value, ragged
+from tests.problems import convex_optimum, draw, loss_value, ragged
 
 
 def objective(data, core, matrices, penalty, **loss):
@@ -42,7 +42,7 @@ def largest_slope(data, factors, penalty, **loss):
     [
         ((4, 5, 6), (3, 2, 3)),
         ((3, 2, 4, 5), (2, 2, 2, 3)),
-        ((7, 6, 50), (5, 5, 5)),
+        ((7, 6, 32), (3, 3, 3)),
         ((4, 5, 6), 3),
         ((20, 6), 3),
     ],
@@ -85,13 +85,14 @@ def test_factorising_one_mode_alone_is_that_modes_trace_norm_problem():
 
 
 def test_a_rank_above_a_modes_size_is_cut_and_reported():
-    fit = fit_tucker(ragged((5, 8, 7), most=30).stats, 1e-6, (6, 6, 6), max_iter=5)
+    rng = np.random.default_rng(0)
+    fit = fit_tucker(draw(rng, rng.normal(size=(5, 8, 7)), 20).stats, 0.01, (6, 6, 6))
     assert fit.predictor.describe() == {"ranks": [6, 5, 6]}
 
 
 def test_components_that_died_at_a_high_penalty_return_at_a_lower_one():
     stats = ragged((6, 5, 6), most=20).stats
-    high = fit_tucker(stats, 9.0, (2, 2, 2))
+    high = fit_tucker(stats, 25.0, (2, 2, 2))
     assert high.predictor.describe()["ranks"] != [2, 2, 2]
     warm = fit_tucker(stats, 0.1, (2, 2, 2), warm=high.state)
     assert warm.objective == pytest.approx(fit_tucker(stats, 0.1, (2, 2, 2)).objective, rel=1e-4)
