@@ -102,7 +102,7 @@ class Contest:
         return HeldOut.join(parts)
 
     def _enter(self, name: str, rival: Entrant | None = None) -> Entrant | None:
-        """Train a candidate, and fit it on one holdout after another unless it falls clearly behind `rival`."""
+        """Train a candidate, then fit it on each holdout unless it falls clearly behind `rival`."""
         method, plan = get_method(name), self.plan
         # The baselines have no Huber loss. Under squared loss they may still earn a share.
         context = (

@@ -41,8 +41,8 @@ class Effects(Method):
         tasks, d = len(observed_tasks(data)), n_features(data)
         if d > MAX_FEATURES or tasks * (d + 1) > MAX_WEIGHTS:
             raise InputError(
-                f"{self.name} takes at most {MAX_FEATURES:,} features and {MAX_WEIGHTS:,} weights, but there are "
-                f"{tasks:,} tasks of {d:,} features. Use mlmtl-nc, or fewer features."
+                f"{self.name} takes at most {MAX_FEATURES:,} features and {MAX_WEIGHTS:,} weights, but "
+                f"there are {tasks:,} tasks of {d:,} features. Use mlmtl-nc, or fewer features."
             )
 
     def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:

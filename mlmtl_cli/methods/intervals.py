@@ -85,7 +85,7 @@ def _level_scales(errors: Floats, rows: Dataset, units: Ints) -> tuple[Floats, F
 
 
 def _quantiles(errors: Floats, weights: Floats, units: Ints) -> Floats:
-    """The half width for each of TAILS, widened as in conformal prediction for the errors' effective number."""
+    """The half width for each of TAILS, with the conformal correction for the errors' effective number."""
     order = np.argsort(errors)
     shares = np.cumsum(weights[order]) / weights.sum()
     # Errors of one unit rise and fall together, which shows in how unevenly the units share the large ones.

@@ -42,7 +42,7 @@ def choose_basis(data: Sample, standardised: bool, scale_target: bool) -> Basis:
 
 def _order(products: Floats, tasks: Ints) -> Ints:
     """Features by a fingerprint of their products with y. The simulated data of REML follow this order."""
-    keys = np.zeros(len(tasks), dtype=np.int64)
+    keys: Ints = np.zeros(len(tasks), dtype=np.int64)
     for codes in tasks.T:
         keys = scramble(keys ^ codes)
     return np.argsort(np.abs((1 + keys / 2.0**63) @ products), kind="stable")

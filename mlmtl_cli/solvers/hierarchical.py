@@ -1,6 +1,5 @@
 """Fit crossed random effects, alone or with a Tucker interaction, under squared, logistic or Huber loss."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -100,14 +99,15 @@ def _alternate(
     compact = task_rows(model.task_stats, np.arange(rows.x.shape[1]))  # at most d + 1 rows a task
     order = compact.tasks[:, 0]
     interaction, curvature = Interaction(start, rows.tasks[order]), None
-    weights, scores, moved = np.empty((len(order), 1, rows.x.shape[1])), np.zeros(len(rows.y)), math.inf
+    weights = np.empty((len(order), 1, rows.x.shape[1]))
+    scores: Floats = np.zeros(len(rows.y))
     for rounds in range(1, max_rounds + 1):
         weights[order, 0] = interaction.weights() if interaction.alive else 0.0
         before, scores = scores, rows.scores(weights)[:, 0]
         moved = np.sum((scores - before) ** 2) / rows.count
         own = reml.components.variances.terms[-1]
         reml.step(rows.y - scores, interaction.uncertainty * interaction.alive)
-        if rounds > 2 and reml.settled and moved <= STILL * reml.noise:
+        if rounds > 2 and reml.settled and moved <= STILL * reml.noise * reml.slack:
             break
         if not interaction.alive or rounds == max_rounds:
             continue
@@ -126,12 +126,16 @@ def _alternate(
 
 
 def _least_squares(reml: Reml, shape: tuple[int, ...], ranks: Sequence[int]) -> Tucker:
-    """Where the interaction starts. It must not start on the groups' intercepts, or it would keep them."""
+    """Where the interaction starts. With groups, that is on what they and the levels leave unexplained.
+
+    The interaction takes a group's rows for independent, so it would never hand back what it began with.
+    """
     model, rows = reml.model, reml.model.rows
     stats = model.task_stats
     if len(rows.groups):
         reml.step(rows.y)
-        stats = model.stats_for(reml.residuals[:, 0] + model.scores(reml.effects[:, :1])[:, 0])
+        own = reml.effects[model.units[:, -1], :1]
+        stats = model.stats_for(reml.residuals[:, 0] + rows.scores(own)[:, 0])
     stats = replace(stats, tasks=rows.tasks[stats.tasks[:, 0]], shape=shape)
     tucker = fit_tucker(stats, START_PENALTY, tuple(ranks), tol=1e-2, max_iter=8).predictor
     assert isinstance(tucker, Tucker)
@@ -165,7 +169,7 @@ def _predictor(
         group_variance=variances.group,
         noise=reml.noise,
         spread=np.diag(model.task_stats.total_gram) / rows.count,
-        interaction=interaction and interaction.tucker(shape),
+        interaction=interaction.tucker(shape) if interaction else None,
         factor_covariances=tuple(interaction.prior(mode)[1] for mode in range(len(shape)))
         if interaction
         else (),

@@ -123,7 +123,7 @@ class Interaction:
         ]
 
     def _paired_square(self) -> Floats:
-        """The core's second moment as (k₁², …, k₀²), which contracts with squares as the core does with rows."""
+        """The core's second moment as (k₁², …, k₀²), which is to squares what the core is to rows."""
         axes = self.core.ndim
         interleaved = [axis + copy * axes for axis in range(axes) for copy in (0, 1)]
         return self.core_square.transpose(interleaved).reshape(np.square(self.core.shape))

@@ -60,9 +60,9 @@ class MixedModel:
 
     def stats_for(self, targets: Floats) -> TaskStats:
         """The rows' statistics, with each task's position in `rows.tasks` for its only code."""
-        rows, real = self.rows, self.rows.real
-        x, y, owner = (column if real.all() else column[real] for column in (rows.x, targets, rows.owner))
-        return reduce_rows(x, y, owner[:, None], (len(rows.tasks),))
+        rows = self.rows
+        real = slice(None) if rows.real.all() else rows.real
+        return reduce_rows(rows.x[real], targets[real], rows.owner[real, None], (len(rows.tasks),))
 
     @cached_property
     def _term_stats(self) -> list[TaskStats]:

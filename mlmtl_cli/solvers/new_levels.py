@@ -22,7 +22,7 @@ def extend_hierarchical(old: Hierarchical, data: Dataset, loss: str) -> Hierarch
         old.interaction, levels=_widened(old.interaction.levels, data.shape)
     )
     start = extended = replace(old, levels=_widened(old.levels, data.shape), interaction=interaction)
-    data = data.take((data.tasks >= known).any(axis=1))
+    data = data.take((data.tasks - known).max(axis=1) >= 0)
     if not len(data):
         return start
     if not len(old.groups):  # the variance of a group was not learned

@@ -14,7 +14,7 @@ CLEAR = 2.0  # a lead of this many standard errors
 
 
 def stack(rows: Dataset, scores: Floats, units: Ints, loss: str, prior: Floats) -> Floats:
-    """Weights for the columns of `scores`. They leave `prior` as far as the gain is consistent over `units`."""
+    """Weights for the columns of `scores`. They leave `prior` as far as `units` agree on the gain."""
     if not units.any():
         return prior
     prior = prior * ~_clearly_behind(rows, scores, units, loss, among=prior > 0)

@@ -1,8 +1,8 @@
 """Variances of a mixed model by Monte Carlo REML (García-Cortés et al. 1992).
 
-At the REML estimate, each term's estimated effects are as large as they would be on data drawn from the model.
-So a few such data sets, made from fixed random signs, are solved beside the real one, and each variance moves
-by the ratio of the two sizes. Unlike mean-field updates, this is not biased where terms overlap.
+At the REML estimate, each term's estimated effects are as large as they would be on data drawn from the
+model. So a few such data sets, made from fixed random signs, are solved beside the real one, and each
+variance moves by the ratio of the two sizes. Unlike mean-field updates, this is unbiased where terms overlap.
 """
 
 from dataclasses import dataclass
@@ -17,15 +17,16 @@ SMALLEST, LARGEST = 1e-9, 1e7
 FEATURE_PRIOR = 3.0  # degrees of freedom that tie each feature's variance to its term's
 LIFT = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
 SETTLED = 0.25  # standard errors
+PATIENCE = 8  # updates, after which that tolerance has doubled
 MAX_STEP, MAX_PACE = np.log(8.0), 4.0
-# Between updates, a solve ends within TOLERANCE noise variances of its minimum, or after cutting its excess to
+# Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
 # REDUCTION of what it was, or after MAX_SOLVE steps. The last one ends within EXACT of them for each row.
 TOLERANCE, REDUCTION, MAX_SOLVE, EXACT = 0.1, 0.01, 15, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Components:
-    """Each term's slopes have a common variance times a factor for each feature; its intercept has its own."""
+    """A term's slopes have a common variance times a factor for each feature; its intercept has its own."""
 
     common: Floats  # (2·terms + 1,) the terms' slopes, their intercepts, the groups
     relevance: Floats  # (terms, slopes) with harmonic mean 1
@@ -54,12 +55,12 @@ class Reml:
     def __init__(
         self, model: MixedModel, components: Components, seed: int, noise: float | None, learn: bool = True
     ) -> None:
-        """`noise` is the noise variance if it is known. Unless it may `learn`, only the noise is estimated."""
+        """`noise` is the noise variance, if known. Unless it may `learn`, only the noise is estimated."""
         rows, units = model.rows, len(model.term_of_unit)
         self.model, self.components = model, components
         self.known_noise = noise
         self.noise = noise or 1.0
-        self.settled = False
+        self.settled, self._updates = False, 0
         d = rows.x.shape[1]
         draws = (
             int(np.clip(2**16 // ((units + len(rows.y)) * d), 3 if rows.x.size < 2**22 else 1, 15)) * learn
@@ -76,7 +77,7 @@ class Reml:
                 signs[0] = -signs[-1] if len(signs) < 16 else signs[0]
                 signs -= signs.mean(axis=0)
                 signs *= np.sqrt((len(signs) - 1) / np.maximum(np.square(signs).sum(axis=0), 1e-9))
-        self.effects = np.zeros((units, 1 + draws, d))
+        self.effects: Floats = np.zeros((units, 1 + draws, d))
         self._pace, self._last = np.ones(len(components.common)), np.zeros(len(components.common))
         self._freedom = max(rows.count - components.intercept, 1)
 
@@ -149,7 +150,7 @@ class Reml:
         common = np.clip(
             old.common * np.exp(np.clip(self._pace * move, -MAX_STEP, MAX_STEP)), SMALLEST, LARGEST
         )
-        self._last = move
+        self._last, self._updates = move, self._updates + 1
 
         relevance = (seen[:, :slopes] * old.relevance + FEATURE_PRIOR) / (
             expected[:, :slopes] + FEATURE_PRIOR
@@ -158,7 +159,12 @@ class Reml:
         self.components = Components(common, relevance, old.intercept)
         moved = np.abs(move) * (common != old.common) * np.sqrt(freedom / 2)
         shifted = np.abs(np.log(relevance / old.relevance)) * np.sqrt(expected[:, :slopes] / 2)
-        self.settled = max(moved.max(), shifted.max(initial=0.0)) < SETTLED
+        self.settled = max(moved.max(), shifted.max(initial=0.0)) < SETTLED * self.slack
+
+    @property
+    def slack(self) -> float:
+        """Widens tolerances as updates add up: terms that the data cannot tell apart would trade for ever."""
+        return 1 + (self._updates / PATIENCE) ** 2
 
     @property
     def _ceiling(self) -> float:

@@ -1,0 +1,143 @@
+"""The test error of `auto` beside the other methods, and how often intervals cover. See docs/auto.md."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import accuracy_tables as tables
+from benchmarks.harness import print_table
+from mlmtl_cli import MultilinearRegressor
+from mlmtl_cli.data import fetching
+from mlmtl_cli.data.catalog import default_data_dir
+from mlmtl_cli.data.loaders.restaurant import ASPECTS
+from mlmtl_cli.data.sources.base import MissingDataError, Split
+from mlmtl_cli.data.sources.table import LoadedTable, TableSource
+from mlmtl_cli.dataset import Status
+from mlmtl_cli.experiment.trial import Rules, Trial
+from mlmtl_cli.methods import get_method
+
+SEED = 0
+TRIALS = 10
+LINEAR = (
+    *("task-mean", "last", "pooled", "rr", "mtl-c", "mtl-nc", "grr", "gmtl-c", "gmtl-nc"),
+    *("mlmtl-c", "mlmtl-nc", "latent", "scaled-latent", "cp", "effects", "bayes"),
+)
+GENERATED = {
+    "unrelated tasks": tables.unrelated_tasks,
+    "identical tasks": tables.identical_tasks,
+    "heavy-tailed features": tables.heavy_tailed_features,
+    "four task modes": tables.four_task_modes,
+}
+WITH_INTERVALS = "auto", "effects", "mlmtl-nc", "rr", "pooled"
+LEVEL = 0.9
+
+Draw = Callable[[np.random.Generator], pd.DataFrame]
+
+
+def main() -> None:
+    splits = {name: _generated_splits(draw) for name, draw in GENERATED.items()}
+    samples: dict[str, Draw] = {"generated": partial(tables.mixed_effects, shape=(50, 15), rows=8000)}
+    try:
+        splits |= _parkinsons_splits()
+        ratings = _ratings()
+        samples["restaurant"] = lambda rng: ratings
+    except MissingDataError as missing:
+        print(f"Skipped: {missing}")
+    print_table(
+        f"Test MSE, mean of {TRIALS} trials",
+        [
+            "Data",
+            "`auto`",
+            "Best other linear method",
+            "`auto` against it",
+            "`effects`",
+            "`bayes`",
+            "`boosting`",
+        ],
+        (_error_row(name, trials) for name, trials in splits.items()),
+    )
+    print_table(
+        f"Test rows inside {LEVEL:.0%} intervals, mean of {TRIALS} trials",
+        ["Data", "Method", *(f"`{status.label}`" for status in Status)],
+        (_coverage_row(name, draw, method) for name, draw in samples.items() for method in WITH_INTERVALS),
+    )
+
+
+def _rng(trial: int) -> np.random.Generator:
+    return np.random.default_rng([SEED, trial])
+
+
+def _modes(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.columns if name.startswith("mode")]
+
+
+def _loaded(frame: pd.DataFrame, **roles: Any) -> LoadedTable:
+    with TemporaryDirectory() as folder:
+        frame.to_parquet(path := Path(folder) / "table.parquet")
+        return TableSource(path=path, **roles).read()
+
+
+def _generated_splits(draw: Draw) -> Iterator[Split]:
+    for trial in range(TRIALS):
+        frame = draw(_rng(trial))
+        yield _loaded(frame, target="y", tasks=_modes(frame)).draw_trial(1, 0, SEED)
+
+
+def _parkinsons_splits() -> dict[str, Iterator[Split]]:
+    frame = fetching.load("parkinsons", default_data_dir())[0]["recordings"]
+    load = partial(_loaded, frame, target=["motor_UPDRS", "total_UPDRS"], tasks="subject#", folds=TRIALS)
+    return {
+        f"Parkinsons, by {name}": map(partial(table.draw_trial, 1, seed=SEED), range(TRIALS))
+        for name, table in {"row": load(), "time": load(time="test_time")}.items()
+    }
+
+
+def _error_row(name: str, splits: Iterable[Split]) -> Sequence[object]:
+    """As `mlmtl compare` does: tune on validation rows, refit on those too, and score the test rows."""
+    rules = Rules(SEED, "squared", ("mse",), "rows", refit=True, breakdown=False)
+    scores = []
+    for number, split in enumerate(splits):
+        trial = Trial(split, rules, number)
+        methods = [m for m in (*LINEAR, "auto", "boosting") if m != "last" or split.train.time is not None]
+        scores.append({m: trial.run(get_method(m), {}, {})["scores"]["mse"] for m in methods})
+    mean = pd.DataFrame(scores).mean()
+    best = mean.drop(["auto", "boosting"]).idxmin()
+    shown = [f"{mean[method]:#.4g}" for method in ("auto", best, "effects", "bayes", "boosting")]
+    return name, shown[0], f"`{best}` {shown[1]}", f"{mean['auto'] / mean[best] - 1:+.1%}", *shown[2:]
+
+
+def _ratings() -> pd.DataFrame:
+    """One row for each rating, with the visit as `group`."""
+    data = fetching.load("restaurant", default_data_dir())[0]
+    visits = data["visits"]
+    wide = data["features"].assign(mode0=visits.userID.to_numpy(), group=np.arange(len(visits)))
+    return pd.concat([wide.assign(mode1=aspect, y=visits[aspect].to_numpy()) for aspect in ASPECTS])
+
+
+def _coverage_row(name: str, draw: Draw, method: str) -> Sequence[object]:
+    covered = []
+    for trial in range(TRIALS):
+        frame = draw(rng := _rng(trial))
+        tested = _tested(frame, rng)
+        x, y, group = frame.drop(columns="y"), frame.y.to_numpy(), "group" if "group" in frame else None
+        model = MultilinearRegressor(tasks=_modes(frame), group=group, method=method, random_state=trial)
+        lower, upper = model.fit(x[~tested], y[~tested]).predict_interval(x[tested], LEVEL)
+        inside = pd.Series((lower <= y[tested]) & (y[tested] <= upper))
+        covered.append(inside.groupby(model.task_status(x[tested])).mean())
+    mean = pd.DataFrame(covered).mean()
+    return name, f"`{method}`", *(f"{mean[status.label]:.1%}" for status in Status)
+
+
+def _tested(frame: pd.DataFrame, rng: np.random.Generator) -> Any:
+    """A fifth of the groups (or rows), a tenth of the tasks, and 30% of the first mode's levels."""
+
+    def chosen(columns: list[str], share: float) -> Any:
+        units = frame.groupby(columns).ngroup().to_numpy() if columns else np.arange(len(frame))
+        return rng.permutation(units.max() + 1)[units] < share * (units.max() + 1)
+
+    return chosen(["group"] * ("group" in frame), 0.2) | chosen(_modes(frame), 0.1) | chosen(["mode0"], 0.3)
