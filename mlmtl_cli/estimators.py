@@ -20,7 +20,7 @@ from mlmtl_cli import estimators_input as inputs
 from mlmtl_cli.arrays import Floats
 from mlmtl_cli.data.cells.labels import Labels
 from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Status
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.losses import probability

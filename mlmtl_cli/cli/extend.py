@@ -8,7 +8,6 @@ from mlmtl_cli.cli.options import (
     TABLE,
     check_outputs,
     encoding_option,
-    table_source,
     warn,
 )
 
@@ -33,7 +32,7 @@ def command(model_path: Path, table: Path, encoding: str | None, output: Path) -
     from mlmtl_cli.report.inspection import extension_lines, note_lines
 
     model = load_model(model_path)
-    rows = read_table(table_source(table), encoding=encoding, expect=model.encoder.roles.named)
+    rows = read_table(table, encoding=encoding, expect=model.encoder.roles.named)
     warn(rows.notes)
     extended, notes = extend_model(model, rows)
     save_model(extended, output)

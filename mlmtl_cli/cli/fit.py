@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mlmtl_cli.cli.options import OUTPUT_FILE, TABLE, check_outputs, column_options, table_source, warn
+from mlmtl_cli.cli.options import OUTPUT_FILE, TABLE, check_outputs, column_options, warn
 
 
 def _value(text: str) -> Any:
@@ -80,7 +80,7 @@ def command(
 
     from mlmtl_cli.data.columns import Roles
     from mlmtl_cli.data.encoding.encoder import Encoder
-    from mlmtl_cli.data.tables.reader import read_chunks
+    from mlmtl_cli.data.tables.reader import Chunks
     from mlmtl_cli.model.file import save_model
     from mlmtl_cli.model.fitting import fit_model
     from mlmtl_cli.model.settings import Settings, gather_params
@@ -92,7 +92,7 @@ def command(
 
     roles = Roles(**columns)
     params = gather_params(params, penalty=penalty, ranks=None if ranks is None else _value(ranks))
-    chunks = read_chunks(table_source(table), encoding=encoding, expect=roles.named)
+    chunks = Chunks(table, encoding=encoding, expect=roles.named)
     settings = Settings(method, params, loss, not no_preprocess, seed)
     model = fit_model(chunks, roles, settings, on_read=show_reading)
     save_model(model, output)

@@ -20,11 +20,6 @@ encoding_option = click.option(
 )
 
 
-def table_source(path: Path) -> Any:
-    """What the table reader takes for a TABLE argument: the path, or "-" for standard input."""
-    return "-" if str(path) == "-" else path
-
-
 def comma_list(*texts: str) -> tuple[str, ...]:
     """The names in comma lists. A name that holds a comma goes in double quotes."""
     rows = csv.reader((" ".join(text.splitlines()) for text in texts), skipinitialspace=True)

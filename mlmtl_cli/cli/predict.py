@@ -8,7 +8,6 @@ from mlmtl_cli.cli.options import (
     TABLE,
     check_outputs,
     encoding_option,
-    table_source,
     warn,
 )
 from mlmtl_cli.errors import InputError
@@ -56,9 +55,9 @@ def command(
     output = None if str(output) == "-" else output
     check_outputs([output], [model_path, table])
 
-    from mlmtl_cli.data.tables.reader import read_chunks
+    from mlmtl_cli.data.tables.reader import Chunks
     from mlmtl_cli.dataset import Status
-    from mlmtl_cli.model.csv_output import CsvOutput, write_predictions
+    from mlmtl_cli.model.csv_output import CHUNK_SHARE, CsvOutput, write_predictions
     from mlmtl_cli.model.file import load_model
     from mlmtl_cli.report.inspection import note_lines
 
@@ -70,7 +69,7 @@ def command(
         raise InputError(
             f"{model_path}: a classifier predicts labels, which have no range. Leave out --clip."
         )
-    chunks = read_chunks(table_source(table), encoding=encoding, expect=model.encoder.needed_columns)
+    chunks = Chunks(table, encoding=encoding, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
     written = write_predictions(model, chunks, destination, interval, clip)
     by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)
     click.echo("\n".join([f"Predicted: {by_status}", *note_lines(written.notes)]), err=True)

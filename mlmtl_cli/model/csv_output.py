@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from mlmtl_cli import escaping
 from mlmtl_cli.arrays import Ints
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Status
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.files import atomic_path
@@ -26,6 +26,7 @@ from mlmtl_cli.model.threads import blas_threads, overlapped
 
 Columns = Sequence[tuple[str, Any]]  # names, with NumPy, pandas or Arrow arrays
 
+CHUNK_SHARE = 0.2  # of the usual chunk: rows are predicted apart, and their text takes much memory
 PIECE_CELLS = 2**20  # formatted at once
 NOT_CSV = (".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst")
 _TEXT = pa.large_string()

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlmtl_cli.arrays import Floats, Ints
 from mlmtl_cli.data.encoding.encoder import Encoded, Encoder
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Status, task_status
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.predictors import LinearPredictor, Predictor

@@ -12,9 +12,10 @@ import numpy as np
 from mlmtl_cli.arrays import Floats, distinct_rows
 from mlmtl_cli.data.columns import Roles
 from mlmtl_cli.data.encoding.encoder import Encoder
-from mlmtl_cli.data.encoding.learning import fit_encoder
+from mlmtl_cli.data.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.data.splits import Holdout, Plan, cross_validation
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.reader import chunk_rows
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Dataset, Sample, concatenate, observed_tasks
 from mlmtl_cli.errors import FitError, InputError
 from mlmtl_cli.losses import validation_errors
@@ -49,15 +50,20 @@ def fit_model(
         encoder = fit_encoder(first_pass, roles, preprocess=settings.preprocess, classify=classify)
         loss = settings.loss or ("logistic" if encoder.classes else "squared")
         context = Context(loss, settings.seed, intercept=settings.preprocess)
-        if counted.chunks > 1 and loss == "squared" and _streams(method, encoder):
+        streams = loss == "squared" and weights is None and _streams(method, encoder)
+        if streams and counted.chunks == 1:
+            chunks = _pieces(next(iter(chunks)), encoder)
+            streams = len(chunks) > 1
+        if streams:
             reduced = reduce_chunks(chunks, encoder, settings.seed, counted.rows)
-            plan, sample, notes = reduced.plan, reduced.sample, reduced.notes
+            plan, data, sample, notes = reduced.plan, reduced.sample, reduced.sample, reduced.notes
             if method.needs_rows:
                 holdouts = [Holdout(holdout.train, reduced.sample) for holdout in plan.holdouts]
                 plan = Plan(plan.final, lambda: holdouts)
         else:
             data, notes = _load_rows(chunks, encoder, weights, overlap=counted.chunks > 1)
             plan, sample = cross_validation(data, settings.seed), None
+        encoder = with_leak_warnings(encoder, data)
     if on_read is not None:
         on_read(encoder, notes)
 
@@ -128,8 +134,19 @@ def as_json(value: Any) -> Any:
 
 def _streams(method: Method, encoder: Encoder) -> bool:
     roles = encoder.roles
-    grouped = roles.group or len(roles.targets) > 1
-    return not roles.views and (not method.needs_rows or (getattr(method, "streams", False) and not grouped))
+    related_rows = roles.group or roles.time or encoder.is_wide
+    return not roles.views and (
+        not method.needs_rows or (getattr(method, "streams", False) and not related_rows)
+    )
+
+
+def _pieces(table: Table, encoder: Encoder) -> list[Table]:
+    """A large table in memory, cut up like a file if its tasks' statistics are smaller than its rows."""
+    width = len(encoder.feature_names)
+    step = chunk_rows(width, 0.5)
+    if len(table) <= 2 * step or math.prod(encoder.shape) * width > 2 * step:
+        return [table]
+    return [table.take(slice(start, start + step)) for start in range(0, len(table), step)]
 
 
 def _load_rows(

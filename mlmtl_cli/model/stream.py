@@ -9,7 +9,7 @@ import numpy as np
 from mlmtl_cli.arrays import Ints, Mask
 from mlmtl_cli.data.encoding.encoder import Encoder
 from mlmtl_cli.data.splits import FOLDS, Holdout, Plan, latest_rows, row_keys
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Dataset, concatenate
 from mlmtl_cli.model.fitted import reading_notes
 from mlmtl_cli.model.threads import blas_threads, overlapped

@@ -6,7 +6,7 @@ import pytest
 
 from mlmtl_cli.data.columns import Roles
 from mlmtl_cli.data.encoding.learning import fit_encoder
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.model.csv_output import CsvOutput, write_predictions
 from mlmtl_cli.model.fitting import fit_model
 from mlmtl_cli.model.settings import Settings

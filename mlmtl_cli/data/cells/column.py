@@ -1,7 +1,7 @@
 """One column's cells as an Arrow array, and what readers of numbers, dates and labels share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Column:
     place: Callable[[int], str]
     decimal: str = ""  # the table's decimal mark; "?" where either is likely, "" where nothing is known
     day_order: Callable[[str], str] | None = None  # what a column's dates show in the table's other chunks
+    parsed: dict[Any, Parsed | None] = field(default_factory=dict, init=False, repr=False)  # by their readers
 
     @property
     def is_text(self) -> bool:
@@ -68,7 +69,7 @@ class Column:
 def to_arrow(series: pd.Series) -> pa.Array:
     """The cells of a pandas column, without a copy where their type allows."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
-        values = series.to_numpy()
+        values = np.asarray(series.array)
         return pa.array(values.astype(np.float64) if values.dtype.char in "eg" else values)
     if isinstance(series.dtype, pd.SparseDtype):
         return to_arrow(series.sparse.to_dense())

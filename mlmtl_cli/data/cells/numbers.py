@@ -48,15 +48,19 @@ def parse_numbers(column: Column, style: str = "", unit: str = "", *, booleans: 
         for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
     ):
         return Parsed(floats(column.cells))
-    if column.is_text and (bare := _bare_numbers(column, style)):
-        return bare
+    if column.is_text:
+        may_be_comma = column.decimal in (",", "?") or (style == "," and not column.decimal)
+        if (key := ("bare numbers", may_be_comma)) not in column.parsed:
+            column.parsed[key] = _bare_numbers(column, may_be_comma)
+        if bare := column.parsed[key]:
+            return bare
     return _spelled_numbers(column, style, unit, booleans)
 
 
-def _bare_numbers(column: Column, style: str) -> Parsed | None:
+def _bare_numbers(column: Column, may_be_comma: bool) -> Parsed | None:
     """The usual column, which Arrow converts by itself."""
     cells, mark = column.cells, "."
-    if column.decimal in (",", "?") or (style == "," and not column.decimal):
+    if may_be_comma:
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
         mark = ""

@@ -36,22 +36,20 @@ class Numbers:
         indicator = [] if self.missing_centre is None else [(self.missing_centre, 1.0)]
         return [(self.centre, self.scale)] * self.varies + indicator
 
-    def read(self, column: Column, counts: Counter[str]) -> Floats:
+    def read(self, column: Column, counts: Counter[str]) -> list[Any]:
+        """The values of each encoded column, before scaling."""
         values = self.reading.read(column)[0]
+        missing = np.broadcast_to(False, len(values))
         if np.isnan(values @ values):
-            counts["filled"] += int(np.isnan(values).sum())
-        return values
+            missing = np.isnan(values)
+            values = np.where(missing, self.mean, values)
+            counts["filled"] += int(missing.sum())
+        return [values] * self.varies + [missing] * (self.missing_centre is not None)
 
-    def write(self, values: Floats, out: Floats) -> None:
-        """Encode (m,) values into `out` (width, m)."""
-        missing = np.isnan(values)
-        if self.varies:
-            np.subtract(values, self.centre, out=out[0])
-            out[0] *= 1 / self.scale
-            if missing.any():
-                out[0, missing] = (self.mean - self.centre) / self.scale
-        if self.missing_centre is not None:
-            out[-1] = missing - self.missing_centre
+    def write(self, cells: list[Any], rows: slice, out: Floats) -> None:
+        """Put `rows` of what `read` gave into `out` (width, rows)."""
+        for at, values in enumerate(cells):
+            out[at] = values[rows]
 
     def describe(self) -> str:
         reading = self.reading
@@ -94,11 +92,12 @@ class Categories:
     def _centres(self) -> Floats:
         return np.array(self.centres)[:, None]
 
-    def write(self, codes: Ints, out: Floats) -> None:
-        np.multiply(-self._centres, codes >= 0, out=out)
+    def write(self, cells: Ints, rows: slice, out: Floats) -> None:
+        codes = cells[rows]
+        np.multiply(self._centres, codes < 0, out=out)
         indicator = codes - (len(self.labels) - len(self.centres))
-        rows = np.flatnonzero(indicator >= 0)
-        out[indicator[rows], rows] += 1
+        marked = np.flatnonzero(indicator >= 0)
+        out[indicator[marked], marked] = 1
 
     def describe(self) -> str:
         return f"{len(self.labels):,} categories ({listed(self.labels.names, 4)})"

@@ -15,7 +15,7 @@ from mlmtl_cli.data.columns import Roles, listed
 from mlmtl_cli.data.encoding.codes import Categories, Code, Numbers, Tokens, code_from_json, labels_from_json
 from mlmtl_cli.data.encoding.readings import Reading
 from mlmtl_cli.data.splits import content_keys
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.errors import InputError
 
@@ -169,7 +169,7 @@ class Encoder:
 
         The slopes are those of `feature_names` without the constant, whose weight joins the intercept.
         """
-        centre, scale = np.array([pair for code in self.features for pair in code.scaling]).reshape(-1, 2).T
+        centre, scale = _scaling(self.features)
         slopes = weights[:, : len(scale)] / scale
         at_zero = intercepts + weights[:, len(scale) :].sum(axis=1) - slopes @ centre
         return slopes * self.target_scale(tasks)[:, None], self.restore(at_zero, tasks)
@@ -243,14 +243,26 @@ def _dense(
     cells: list[Any] = [code.read(table.column(code.reading.name), counts) for code in codes]
     edges = np.cumsum([0, *(len(code.names) for code in codes)]).tolist()
     x = np.empty((len(table), edges[-1] + constant))
+    centre, scale = _scaling(codes)
+    is_scaled = centre.any() or (scale != 1).any()
     step = max(1024, _BLOCK_CELLS // max(x.shape[1], 1))
     block = np.ones((x.shape[1], min(step, len(x))))
     for start in range(0, len(x), step):
-        rows = x[start : start + step]
+        rows = slice(start, start + step)
+        part = block[:, : len(x[rows])]
         for code, values, first, end in zip(codes, cells, edges, edges[1:], strict=False):
-            code.write(values[start : start + step], block[first:end, : len(rows)])
-        rows[:] = block[:, : len(rows)].T
+            code.write(values, rows, part[first:end])
+        if is_scaled:
+            part[: len(scale)] -= centre[:, None]
+            part[: len(scale)] *= 1 / scale[:, None]
+        x[rows] = part.T
     return x
+
+
+def _scaling(codes: Sequence[Numbers | Categories]) -> tuple[Floats, Floats]:
+    """The centre and the scale of each encoded column."""
+    pairs = np.array([pair for code in codes for pair in code.scaling]).reshape(-1, 2)
+    return pairs[:, 0], pairs[:, 1]
 
 
 def _view(codes: Sequence[Code], table: Table, counts: Counter[str]) -> Any:

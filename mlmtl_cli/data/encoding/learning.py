@@ -13,13 +13,12 @@ from mlmtl_cli.data.cells.column import MISSING_WORDS, Column, among
 from mlmtl_cli.data.cells.labels import Labels, Tally, label_keys
 from mlmtl_cli.data.columns import Roles, listed
 from mlmtl_cli.data.encoding.codes import Numbers
-from mlmtl_cli.data.encoding.encoder import Encoded, Encoder, required
+from mlmtl_cli.data.encoding.encoder import Encoder, required
 from mlmtl_cli.data.encoding.readings import CORRECT_IT, Reading, guess_values
 from mlmtl_cli.data.encoding.survey import Moments, Survey, check_levels, tallied_labels
-from mlmtl_cli.data.tables.reader import Table
+from mlmtl_cli.data.tables.table import Table
+from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.errors import InputError
-
-__all__ = ["Encoded", "Encoder", "fit_encoder"]
 
 MAX_FEATURES = 20_000  # after encoding
 TELLING_CORRELATION = 0.9
@@ -109,7 +108,7 @@ class _ClassTargets:
 
 class _Learner:
     def __init__(self, first: Table, roles: Roles, classify: bool | None, like: Encoder | None) -> None:
-        self.table, self.like, self.warnings = first.name, like, list(first.notes)
+        self.table, self.like, self.warnings = first.name, like, list[str]()
         self.roles = roles = like.roles if like else roles.resolve(first.header)
         if classify is None:
             columns = (first.column(name) for name in roles.targets)
@@ -118,7 +117,6 @@ class _Learner:
         self.has_target = dict.fromkeys(roles.targets, False)
         self.levels = {} if like else {name: Tally() for name in roles.tasks}
         self.time = like.time if like else None
-        self.sample: Table | None = None
         if like:
             self.features = [self._survey(code.reading.name, 0, code.reading) for code in like.features]
             self.views = {
@@ -138,6 +136,7 @@ class _Learner:
         )
 
     def add(self, table: Table) -> None:
+        self.warnings += table.notes
         kept = np.zeros(len(table), dtype=bool)
         for name in self.roles.targets:
             observed = self.targets.add(name, table.column(name))
@@ -153,8 +152,6 @@ class _Learner:
             survey.add(table.column(survey.name), self.table)
         if self.roles.time is not None and self.time is None:
             self.time = _time_reading(table.column(self.roles.time))
-        if self.sample is None and self.like is None:
-            self.sample = table.take(np.arange(0, len(table), -(-len(table) // _SAMPLE_ROWS)))
 
     def encoder(self, preprocess: bool) -> Encoder:
         roles, like, warnings = self.roles, self.like, self.warnings
@@ -189,8 +186,6 @@ class _Learner:
             left_out=left_out,
         )
         self._check_width(encoder)
-        if self.sample is not None:
-            warnings += _telling_features(encoder, self.sample)
         return replace(encoder, warnings=tuple(warnings))
 
     def _check_width(self, encoder: Encoder) -> None:
@@ -222,13 +217,12 @@ def _time_reading(column: Column) -> Reading:
     return Reading(column.name, "date").read(column, fix)[1]
 
 
-def _telling_features(encoder: Encoder, sample: Table) -> list[str]:
-    """Warnings of features that nearly determine a target, as one measured after it would."""
-    roles = replace(encoder.roles, group=())
-    data = replace(encoder, roles=roles, views={}, time=None).encode(sample, with_target=True).data
+def with_leak_warnings(encoder: Encoder, data: Dataset) -> Encoder:
+    """`encoder`, warning of features that nearly determine a target, as one measured after it would."""
     warnings = []
-    for at, target in enumerate(roles.targets):
-        rows = data.tasks[:, -1] == at if encoder.is_wide else slice(None)
+    for at, target in enumerate(encoder.roles.targets):
+        rows = np.flatnonzero(data.tasks[:, -1] == at) if encoder.is_wide else np.arange(len(data))
+        rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
         x, y = data.x[rows], data.y[rows]
         if len(y) < 20:
             continue
@@ -240,4 +234,4 @@ def _telling_features(encoder: Encoder, sample: Table) -> list[str]:
             f"{correlations[feature]:.2f}). If it is not known when you predict, leave it out with --ignore."
             for feature in np.flatnonzero(np.abs(correlations) > TELLING_CORRELATION)[:3]
         ]
-    return warnings
+    return replace(encoder, warnings=(*encoder.warnings, *warnings))

@@ -12,11 +12,12 @@ from pydantic import BeforeValidator, Field, model_validator
 from mlmtl_cli.arrays import Ints
 from mlmtl_cli.data.columns import Roles
 from mlmtl_cli.data.encoding.encoder import Encoder
-from mlmtl_cli.data.encoding.learning import fit_encoder
+from mlmtl_cli.data.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.data.folds import SplitKind, count_units, split_rows, subsample, with_units
 from mlmtl_cli.data.sources.base import Source, Split
 from mlmtl_cli.data.splits import FOLDS
-from mlmtl_cli.data.tables.reader import Table, read_table
+from mlmtl_cli.data.tables.reader import read_table
+from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.errors import InputError
 
@@ -102,7 +103,7 @@ class TableSource(Source):
             rows = replace(rows, groups=None)
         loaded = LoadedTable(
             table.take(used),
-            encoder,
+            with_leak_warnings(encoder, data),
             with_units(rows, self.split_kind),
             self.split_kind,
             self.folds,

@@ -1,12 +1,13 @@
 """What lays out a sheet but is no data: blank rows and columns, a row of units, a row of totals."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlmtl_cli.arrays import Mask
+from mlmtl_cli.arrays import Floats, Mask
 from mlmtl_cli.data.cells.column import TEXT, Column, among, cell_text, mask, matches
 from mlmtl_cli.data.cells.numbers import UNIT_WORD, parse_numbers
 from mlmtl_cli.errors import InputError
@@ -38,20 +39,26 @@ def starts_with_units(cells: pa.Table) -> bool:
     return bool((units | among(first, ("", "-"))).all() and (units & matches(second, r"^-?\d")).any())
 
 
-def ends_with_totals(cells: pa.Table, decimal: str) -> bool:
-    """Whether the last row is headed Total, and holds the sum of some column."""
-    last = _row(cells, len(cells) - 1).to_pylist() if len(cells) > 2 else []
-    if not _TOTAL.fullmatch(next(filter(None, last), "")):
+def is_totals(last: pa.Table, every_row: Iterable[pa.Table], decimal: str) -> bool:
+    """Whether the row `last` is headed Total, and holds the sum of some column of the rows before it."""
+    cells = _row(last, 0).to_pylist()
+    if not _TOTAL.fullmatch(next(filter(None, cells), "")):
         return False
-    for name, cell in zip(cells.column_names, last, strict=True):
-        if re.search(r"[1-9]", cell):
-            try:
-                values = parse_numbers(Column(name, cells[name].combine_chunks(), str, decimal)).values
-            except InputError:
-                continue
-            if np.count_nonzero(values[:-1]) > 1 and np.isclose(np.nansum(values[:-1]), values[-1], 1e-3, 0):
-                return True
-    return False
+
+    def numbers(rows: pa.Table, name: str) -> Floats:
+        try:
+            return parse_numbers(Column(name, rows[name].combine_chunks(), str, decimal)).values
+        except InputError:
+            return np.full(len(rows), np.nan)
+
+    names = [name for name, cell in zip(last.column_names, cells, strict=True) if re.search("[1-9]", cell)]
+    sums, terms = np.zeros((2, len(names)))
+    for rows in every_row:
+        for at, name in enumerate(names):
+            values = np.nan_to_num(numbers(rows, name))
+            sums[at], terms[at] = sums[at] + values.sum(), terms[at] + np.count_nonzero(values)
+    totals = np.array([numbers(last, name)[0] for name in names])
+    return bool(((terms > 2) & np.isclose(sums - totals, totals, 1e-3, 0)).any())
 
 
 def _row(cells: pa.Table, row: int) -> pa.Array:

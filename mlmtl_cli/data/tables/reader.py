@@ -5,95 +5,66 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mlmtl_cli.arrays import Floats, Ints, Mask
-from mlmtl_cli.data.cells.column import TEXT, Column, to_arrow
+from mlmtl_cli.arrays import Ints
+from mlmtl_cli.data.cells.column import TEXT
 from mlmtl_cli.data.cells.dates import shown_order
-from mlmtl_cli.data.cells.numbers import decimal_marks, parse_numbers
-from mlmtl_cli.data.columns import Header
+from mlmtl_cli.data.cells.numbers import decimal_marks
 from mlmtl_cli.data.tables.layout import UNNAMED, column_names
-from mlmtl_cli.data.tables.margins import blank_rows, ends_with_totals, is_blank, starts_with_units
+from mlmtl_cli.data.tables.margins import blank_rows, is_blank, is_totals, starts_with_units
+from mlmtl_cli.data.tables.table import Places, Table
 from mlmtl_cli.data.tables.text import Block, TextFile
 from mlmtl_cli.errors import InputError
 
-CHUNK_ROWS = 500_000
-CHUNK_CELLS = 25_000_000
+WHOLE_ROWS, WHOLE_CELLS = 500_000, 25_000_000  # the most that `fit` takes as one chunk
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    frame: pd.DataFrame  # cells as read: all text if the file is text, with "" for a blank
-    name: str
-    lines: Ints  # (n,) the line of each row in a text file or sheet; otherwise its number, from 1
-    has_lines: bool = False
-    decimal: str = ""  # as in Column
-    notes: tuple[str, ...] = ()  # what the reader passed over
-    day_order: Callable[[str], str] | None = None  # as in Column
-
-    @classmethod
-    def from_frame(cls, frame: pd.DataFrame, name: str = "X") -> "Table":
-        names = column_names([str(label) for label in frame.columns], name)
-        if names != list(frame.columns):
-            frame = frame.set_axis(names, axis=1)
-        return cls(frame, name, np.arange(1, len(frame) + 1))
-
-    def __len__(self) -> int:
-        return len(self.frame)
-
-    @cached_property
-    def header(self) -> Header:
-        return Header(self.frame.columns, self.name)
-
-    def place(self, row: int) -> str:
-        return f"{self.name}{':' if self.has_lines else ', row '}{self.lines[row]}"
-
-    def take(self, rows: Ints | Mask) -> "Table":
-        return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), lines=self.lines[rows])
-
-    def column(self, name: str) -> Column:
-        name = self.header.find(name)
-        return Column(name, to_arrow(self.frame[name]), self.place, self.decimal, self.day_order)
-
-    def numbers(self, name: str) -> Floats:
-        """A column as numbers, with NaN where one is missing; any other cell is an error."""
-        column = self.column(name)
-        parsed = parse_numbers(column)
-        if parsed.stray is not None:
-            raise column.error(parsed.stray.argmax(), "not a number. Correct the cell or leave it empty.")
-        return parsed.values
+def chunk_rows(width: int, share: float = 1.0) -> int:
+    return max(int(share * min(WHOLE_ROWS, WHOLE_CELLS // max(width, 1))), 1)
 
 
 def read_table(source: Path | str, *, encoding: str | None = None, expect: Sequence[str] = ()) -> Table:
     """Read a whole table; "-" is standard input. `expect` names columns that help to find the header."""
-    return next(iter(Chunks(source, encoding, expect, whole=True)))
+    return next(iter(Chunks(source, encoding=encoding, expect=expect, share=None)))
 
 
-def read_chunks(source: Path | str, *, encoding: str | None = None, expect: Sequence[str] = ()) -> "Chunks":
-    """Like `read_table`, as one or more Tables that can be gone through again and again."""
-    return Chunks(source, encoding, expect, whole=False)
+class _Chunk(NamedTuple):
+    cells: pa.Table
+    lines: Ints
+    is_first: bool = True
+    is_last: bool = True
 
 
 class Chunks:
+    """A table as one or more Tables that can be gone through again and again.
+
+    A table longer than `share` of the usual limit comes in several chunks; with None, none does.
+    """
+
     def __init__(
-        self, source: Path | str, encoding: str | None, expect: Sequence[str], *, whole: bool
+        self,
+        source: Path | str,
+        *,
+        encoding: str | None = None,
+        expect: Sequence[str] = (),
+        share: float | None = 1.0,
     ) -> None:
-        self.name = "standard input" if source == "-" or source == Path("-") else str(source)
-        self._encoding, self._expect, self._whole = encoding, tuple(expect), whole
+        self.name = "standard input" if str(source) == "-" else str(source)
+        self._encoding, self._expect, self._share = encoding, tuple(expect), share
         self._only: Table | None = None
         self._day_orders: dict[str, str] = {}
         with self._reading():
             self._path = Path(source)
-            if self.name != str(source):
+            if str(source) == "-":
                 self._path = self._spool(sys.stdin.buffer)
             elif not self._path.is_file():
                 with self._path.open("rb") as pipe:
@@ -134,7 +105,7 @@ class Chunks:
             ) from None
 
     def _chunk_rows(self, width: int) -> int:
-        return sys.maxsize if self._whole else min(CHUNK_ROWS, CHUNK_CELLS // max(width, 1))
+        return sys.maxsize if self._share is None else chunk_rows(width, self._share)
 
     def _tables(self) -> Iterator[tuple[Table, bool]]:
         """Each chunk, and whether it is the only one."""
@@ -144,14 +115,17 @@ class Chunks:
             from mlmtl_cli.data.tables.excel import read_sheet
 
             cells, lines, notes = read_sheet(self._path, self.name, self._expect)
-            yield self._sheet((cells, lines), _decimal_mark(cells, ""), is_all=True, notes=notes), True
+            cells, lines = _without_blank_rows((cells, lines))
+            table = self._sheet(_Chunk(cells, lines), _decimal_mark(cells, ""), [cells])
+            yield replace(table, notes=(*notes, *table.notes)), True
         else:
             text = TextFile(self._path, self.name, self._magic, self._encoding, self._expect)
-            decimal = None
-            for block, is_all in _gather(text.blocks(), text.names, self._chunk_rows(len(text.names))):
-                if decimal is None:
-                    decimal = _decimal_mark(block[0], text.layout.separator)
-                yield self._sheet(block, decimal, is_all=is_all), is_all
+            for chunk in _gather(text.blocks(), text.names, self._chunk_rows(len(text.names))):
+                if chunk.is_first:
+                    decimal = _decimal_mark(chunk.cells, text.layout.separator)
+                is_all = chunk.is_first and chunk.is_last
+                every_row = [chunk.cells] if is_all else (cells for cells, _ in text.blocks())
+                yield self._sheet(chunk, decimal, every_row), is_all
 
     def _parquet_tables(self) -> Iterator[tuple[Table, bool]]:
         from pyarrow import parquet
@@ -162,43 +136,51 @@ class Chunks:
             size = self._chunk_rows(len(names))
             is_all = file.metadata.num_rows <= size
             first = 1
-            for cells in [file.read(stored)] if is_all else file.iter_batches(size // 2, columns=stored):
-                lines = np.arange(first, first + len(cells))
+            for cells in [file.read(stored)] if is_all else file.iter_batches(-(-size // 2), columns=stored):
+                table = Table.from_frame(_to_frame(cells.rename_columns(names)), self.name, first)
                 first += len(cells)
-                frame = _to_frame(cells.rename_columns(names))
-                yield Table(frame, self.name, lines, day_order=None if is_all else self._day_order), is_all
+                yield replace(table, day_order=None if is_all else self._day_order), is_all
 
-    def _sheet(self, block: Block, decimal: str, *, is_all: bool, notes: Sequence[str] = ()) -> Table:
-        """A table without its margins."""
-        cells, lines = block
-        if (blank := blank_rows(cells)).any():
-            cells, lines = cells.filter(~blank), lines[~blank]
-        if not is_all:  # every chunk of a longer table must have the same columns
-            return Table(_to_frame(cells), self.name, lines, True, decimal, day_order=self._day_order)
-        if starts_with_units(cells):
-            notes = [*notes, f"{self.name}:{lines[0]}: passed over a row of units."]
+    def _sheet(self, chunk: _Chunk, decimal: str, every_row: Iterable[pa.Table]) -> Table:
+        """A chunk without the table's margins. `every_row` is read only to check a row headed Total."""
+        cells, lines, is_first, is_last = chunk
+        notes = []
+        if is_first and starts_with_units(cells):
+            notes.append(f"{self.name}:{lines[0]}: passed over a row of units.")
             cells, lines = cells.slice(1), lines[1:]
-        if ends_with_totals(cells, decimal):
-            notes = [*notes, f"{self.name}:{lines[-1]}: passed over a row of totals."]
+        if is_last and len(cells) and is_totals(cells.slice(len(cells) - 1), every_row, decimal):
+            notes.append(f"{self.name}:{lines[-1]}: passed over a row of totals.")
             cells, lines = cells.slice(0, len(cells) - 1), lines[:-1]
-        unnamed = [name for name in cells.column_names if name.startswith(UNNAMED)]
-        cells = cells.drop_columns([name for name in unnamed if is_blank(cells[name]).all()])
-        return Table(_to_frame(cells), self.name, lines, True, decimal, tuple(notes))
+        if is_all := is_first and is_last:  # the chunks of a longer table must all have the same columns
+            unnamed = [name for name in cells.column_names if name.startswith(UNNAMED)]
+            cells = cells.drop_columns([name for name in unnamed if is_blank(cells[name]).all()])
+        place, day_order = Places(f"{self.name}:", lines), None if is_all else self._day_order
+        return Table(_to_frame(cells), self.name, place, decimal, tuple(notes), day_order)
 
 
-def _gather(blocks: Iterable[Block], names: Sequence[str], size: int) -> Iterator[tuple[Block, bool]]:
-    """Join blocks into chunks of about `size` rows, each with whether it is the only one."""
-    parts = [pa.schema(dict.fromkeys(names, TEXT)).empty_table()]
-    lines: list[Ints] = [np.zeros(0, dtype=np.int64)]
-    is_all = True
-    for cells, cell_lines in blocks:
-        if sum(map(len, lines)) >= size:
-            is_all = False
-            yield (pa.concat_tables(parts), np.concatenate(lines)), is_all
-            parts, lines = [], []
-        parts.append(cells)
-        lines.append(cell_lines)
-    yield (pa.concat_tables(parts), np.concatenate(lines)), is_all
+def _without_blank_rows(block: Block) -> Block:
+    cells, lines = block
+    blank = blank_rows(cells)
+    return (cells.filter(~blank), lines[~blank]) if blank.any() else block
+
+
+def _gather(blocks: Iterable[Block], names: Sequence[str], size: int) -> Iterator[_Chunk]:
+    """Join blocks into one chunk of up to about `size` rows, or else into chunks of half as many."""
+    pending: list[Block] = [(pa.schema(dict.fromkeys(names, TEXT)).empty_table(), np.zeros(0, np.int64))]
+    is_first = True
+
+    def pop(rows: float, *, is_last: bool) -> _Chunk:
+        count = int(np.searchsorted(np.cumsum([len(lines) for _, lines in pending]), rows)) + 1
+        cells, lines = zip(*pending[:count], strict=True)
+        del pending[:count]
+        return _Chunk(pa.concat_tables(cells), np.concatenate(lines), is_first, is_last)
+
+    for block in map(_without_blank_rows, blocks):
+        while len(block[1]) and sum(len(lines) for _, lines in pending) >= (size if is_first else size / 2):
+            yield pop(size / 2, is_last=False)
+            is_first = False
+        pending.append(block)
+    yield pop(np.inf, is_last=True)
 
 
 def _decimal_mark(cells: pa.Table, separator: str) -> str:
