@@ -15,7 +15,6 @@ from mlmtl_cli.arrays import Floats
 from mlmtl_cli.dataset import Dataset
 
 
-
 def by_task(data: Dataset) -> list[tuple[int, Floats, Floats]]:
     cells = np.ravel_multi_index(tuple(data.tasks.T), data.shape)
     order = np.argsort(cells, kind="stable")
@@ -90,7 +89,13 @@ def cvxpy_scs(data: Dataset, penalty: float) -> Floats:
     return weights.value.reshape(shape)
 
 
-def tucker_lbfgs(data: Dataset, penalty: float, ranks: Sequence[int], watch: Callable[[float], bool], logistic: bool = False) -> float:
+def tucker_lbfgs(
+    data: Dataset,
+    penalty: float,
+    ranks: Sequence[int],
+    watch: Callable[[float], bool],
+    logistic: bool = False,
+) -> float:
     """SciPy's L-BFGS on all factors at once, from a small random start. `ranks` lists the features last."""
     shapes = [tuple(ranks), *zip((*data.shape, data.x.shape[1]), ranks, strict=True)]
     ends = np.cumsum([math.prod(shape) for shape in shapes])

@@ -2,12 +2,14 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from benchmarks import peers
 from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.solvers.result import Fit
 
 CLOSE = 1e-4
 BETA_STEP = 2.0
@@ -47,22 +49,43 @@ def admm_lap(data: Dataset, penalty: float, best: float, beta: float, limit: flo
     )
 
 
-def admm_at_best_beta(data: Dataset, penalty: float, best: float, guess: float, limit: float) -> tuple[Lap, float]:
+def admm_at_best_beta(
+    data: Dataset, penalty: float, best: float, guess: float, limit: float
+) -> tuple[Lap, float]:
     """The quickest lap, and its β, found by doubling or halving `guess` for as long as that gains."""
-    quickest, beta = admm_lap(data, penalty, best, guess, limit), guess
+    leader, beta = admm_lap(data, penalty, best, guess, limit), guess
     for step in BETA_STEP, 1 / BETA_STEP:
-        while quickest.iterations > 1:
-            tried = admm_lap(data, penalty, best, beta * step, min(limit, 1.2 * quickest.seconds))
-            if not tried.arrived or (quickest.arrived and tried.iterations >= quickest.iterations):
+        while leader.iterations > 1:
+            tried = admm_lap(data, penalty, best, beta * step, min(limit, 1.2 * leader.seconds))
+            if not tried.arrived or (leader.arrived and tried.iterations >= leader.iterations):
                 break
-            quickest, beta = tried, beta * step
+            leader, beta = tried, beta * step
         if beta != guess:
             break
-    return quickest, beta
+    return leader, beta
 
 
-def lbfgs_lap(data: Dataset, penalty: float, ranks: Sequence[int], best: float, limit: float, **loss: Any) -> Lap:
+def lbfgs_lap(
+    data: Dataset, penalty: float, ranks: Sequence[int], best: float, limit: float, **loss: Any
+) -> Lap:
     return lap(lambda watch: peers.tucker_lbfgs(data, penalty, ranks, watch, **loss), float, best, limit)
+
+
+def quickest(run: Callable[[], Lap]) -> Lap:
+    """The best of three laps, if they are short."""
+    laps = [run()]
+    laps += [run() for _ in range(2 if laps[0].seconds < 1.5 else 0)]
+    return min(laps, key=lambda each: each.seconds)
+
+
+def just_enough(fit: Callable[..., Fit], best: float) -> dict[str, Any]:
+    """Parameters that stop our solver as the peers are stopped: at the first iterate close to `best`."""
+
+    def arrives(iterations: int) -> bool:
+        return (fit(tol=0.0, max_iter=iterations).objective or 0.0) <= best * (1 + CLOSE)
+
+    enough = next(2**power for power in range(1, 13) if arrives(2**power))
+    return {"tol": 0.0, "max_iter": bisect_left(range(enough), True, lo=enough // 2, key=arrives)}
 
 
 def total(laps: Sequence[Lap]) -> Lap:

@@ -37,3 +37,32 @@ quick:
   sizes: [250]
   ranks: 3
   penalty: [10, 100]
+
+claims:
+  - says: From m = 750, both multilinear methods beat the other six.
+    source: &paper Romera-Paredes et al. (2013)
+    order: &multilinear_first [[mlmtl-c, mlmtl-nc], [rr, mtl-c, mtl-nc, grr, gmtl-c, gmtl-nc]]
+    from_size: 750
+  - says: Each of those leads has p < 0.01.
+    source: *paper
+    order: *multilinear_first
+    from_size: 750
+    p: 0.01
+  - says: From m = 750, mlmtl-nc beats mlmtl-c with p < 0.025. (The text does not say which of them leads.)
+    source: *paper
+    order: [mlmtl-nc, mlmtl-c]
+    from_size: 750
+    p: 0.025
+  - says: From m = 750, mlmtl-nc beats the shrunk task means, which use no features.
+    source: our question
+    order: [mlmtl-nc, task-mean]
+    from_size: 750
+  - says: auto with 750 rows is no worse than mlmtl-nc with 1500.
+    source: our aim
+    order: [auto, mlmtl-nc]
+    at: {auto: 750, mlmtl-nc: 1500}
+  - says: At m = 2000, auto has an error of at most 0.31.
+    source: our aim
+    value: auto
+    sizes: 2000
+    at_most: 0.31

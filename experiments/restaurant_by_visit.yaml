@@ -33,3 +33,13 @@ quick:
   sizes: [250]
   ranks: 3
   penalty: [10, 100]
+
+claims:
+  - says: Without the leak, both multilinear methods still beat the paper's other six from m = 750.
+    source: our question
+    order: [[mlmtl-c, mlmtl-nc], [rr, mtl-c, mtl-nc, grr, gmtl-c, gmtl-nc]]
+    from_size: 750
+  - says: auto is no more than 1% behind any baseline.
+    source: our aim
+    order: [auto, [mean, task-mean, pooled, boosting]]
+    slack: 0.01

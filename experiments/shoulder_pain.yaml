@@ -42,3 +42,16 @@ quick:
   sizes: [10]
   ranks: 3
   penalty: [10, 100]
+
+claims:
+  - says: The multilinear methods beat the grouped ones on tasks without rows.
+    source: &paper Romera-Paredes et al. (2013)
+    order: [[mlmtl-c, mlmtl-nc], [grr, gmtl-c, gmtl-nc]]
+  - says: mlmtl-nc beats every grouped method with p < 0.01, for all m.
+    source: *paper
+    order: [mlmtl-nc, [grr, gmtl-c, gmtl-nc]]
+    p: 0.01
+  - says: mlmtl-nc generally beats mlmtl-c.
+    source: *paper
+    order: [mlmtl-nc, mlmtl-c]
+    mostly: true

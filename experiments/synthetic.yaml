@@ -34,3 +34,25 @@ refit: false
 
 figure:
   floor: 0.01  # the noise variance
+
+# `mlmtl report` judges these from the stored trials; docs/claims.md lists the checks.
+claims:
+  - says: Every multitask method beats ridge regression.
+    source: &paper Romera-Paredes et al. (2013)
+    order: [[mtl-c, mtl-nc, mlmtl-c, mlmtl-nc], rr]
+  - says: mlmtl-c is better than mtl-c.
+    source: *paper
+    order: [mlmtl-c, mtl-c]
+  - says: That lead is significant for m < 60.
+    source: *paper
+    order: [mlmtl-c, mtl-c]
+    below_size: 60
+    p: 0.05
+  - says: It is not significant from m = 60.
+    source: *paper
+    tied: [mlmtl-c, mtl-c]
+    from_size: 60
+  - says: mlmtl-nc is clearly the best.
+    source: *paper
+    order: [mlmtl-nc, [rr, mtl-c, mtl-nc, mlmtl-c]]
+    p: 0.05

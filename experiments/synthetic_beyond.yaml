@@ -32,3 +32,12 @@ quick:
 
 figure:
   floor: 0.01  # the noise variance
+
+claims:
+  - says: Without the ranks, auto is within 5% of mlmtl-nc at the true ranks.
+    source: our aim
+    order: [auto, mlmtl-nc]
+    slack: 0.05
+  - says: auto beats mlmtl-c.
+    source: our aim
+    order: [auto, mlmtl-c]

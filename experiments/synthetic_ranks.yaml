@@ -29,3 +29,26 @@ penalty: [1e-3, 1e-2, 1e-1, 1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6]
 
 figure:
   floor: 0.01  # the noise variance
+
+claims:
+  - says: The true ranks are the best.
+    source: &paper Romera-Paredes et al. (2013)
+    order: [mlmtl-nc rank 3, [mlmtl-nc rank 4, mlmtl-nc rank 5]]
+  - says: Overestimated ranks perform quite similarly (which we take to mean within 10%).
+    source: *paper
+    order: [[mlmtl-nc rank 4, mlmtl-nc rank 5], mlmtl-nc rank 3]
+    slack: 0.1
+  - says: With the true or overestimated ranks, mlmtl-nc beats mlmtl-c.
+    source: *paper
+    order: [[mlmtl-nc rank 3, mlmtl-nc rank 4, mlmtl-nc rank 5], mlmtl-c]
+  - says: >-
+      Rank 2 has an error around 0.08 (we allow 25% either way). Our signal variance was chosen to suit this
+      footnote, so this is no independent check.
+    source: *paper
+    value: mlmtl-nc rank 2
+    at_least: 0.06
+    at_most: 0.1
+  - says: Rank 1 has an error above 0.16. The same caution applies.
+    source: *paper
+    value: mlmtl-nc rank 1
+    at_least: 0.16

@@ -36,3 +36,11 @@ timing:
     mtl-nc: {20: 0.4388, 30: 0.7801, 40: 1.2973}
     mlmtl-c: {20: 4.5105, 30: 21.1303, 40: 133.5753}
     mlmtl-nc: {20: 19.3252, 30: 30.6920, 40: 53.2175}
+
+claims:
+  - says: Both multilinear methods take longer than the others.
+    source: &paper Romera-Paredes et al. (2013)
+    order: [[rr, mtl-c, mtl-nc], [mlmtl-c, mlmtl-nc]]
+  - says: mlmtl-nc scales better than mlmtl-c as the tensor grows.
+    source: *paper
+    growth: [mlmtl-nc, mlmtl-c]

@@ -36,6 +36,9 @@ class ShiftedSystems:
         self.matrices = matrices
         self.shifts_seen = 0
 
+    def expect_many(self) -> None:
+        self.shifts_seen = self.DIRECT_SHIFTS
+
     @cached_property
     def eigen(self) -> tuple[Floats, Floats]:
         values, vectors = np.linalg.eigh(self.matrices)

@@ -85,14 +85,14 @@ def assign_folds(data: Dataset, seed: int, folds: int) -> Ints:
 
 
 def row_keys(data: Dataset, seed: int) -> Ints:
-    """A pseudo-random key for each row, shared within a group. A stream's folds are these keys modulo FOLDS."""
+    """A pseudo-random key for each row, shared within a group. A stream's folds are these modulo FOLDS."""
     if data.groups is not None:
         return _seeded(data.groups, seed)
     return _seeded(content_keys([data.x, data.y[:, None], *data.views.values()], data.tasks), seed)
 
 
 def content_keys(blocks: Sequence[Floats], tasks: Ints) -> Ints:
-    """Distinct keys for rows of standardised (n, width) blocks; rounding and column order do not move them."""
+    """Distinct keys for rows of standardised (n, width) blocks; rounding and column order move none."""
     keys = np.zeros(len(tasks), dtype=np.int64)
     for column in tasks.T:
         keys = scramble(keys ^ column)
@@ -103,15 +103,8 @@ def content_keys(blocks: Sequence[Floats], tasks: Ints) -> Ints:
     ranked = np.sort(keys)
     if (ranked[1:] != ranked[:-1]).all():
         return scramble(keys)
-    order = np.lexsort(
-        [
-            *(
-                np.round(np.asarray(block @ np.arange(1.0, block.shape[1] + 1)).ravel(), 6)
-                for block in blocks
-            ),
-            keys,
-        ]
-    )
+    tie_breaks = [np.asarray(block @ np.arange(1.0, block.shape[1] + 1)).ravel().round(6) for block in blocks]
+    order = np.lexsort([*tie_breaks, keys])
     repeat = np.empty_like(keys)
     repeat[order] = np.arange(len(keys)) - np.searchsorted(ranked, ranked)
     return scramble(keys ^ repeat)

@@ -14,6 +14,7 @@ from mlmtl_cli.methods.penalised import (
     Penalised,
     as_task_table,
     each_mode,
+    expect_penalty_path,
     flat_state,
     n_features,
 )
@@ -23,7 +24,7 @@ from mlmtl_cli.solvers.ridge import fit_ridge
 from mlmtl_cli.solvers.trace_norm import fit_trace_norm, vanishing_penalty
 from mlmtl_cli.stats import TaskStats
 
-COPIES_A_NORM = 9  # the solver's working arrays, and the states that a search keeps
+COPIES_A_NORM = 20  # the solver's working arrays, and the states that a search keeps
 MAX_ITER = {True: 300, False: 5000}  # in a search, and for the final fit
 
 
@@ -33,6 +34,7 @@ class Overlapped(Penalised):
     parameters = PENALTY | MODE_WEIGHTS | STOPPING
     transfers = True
     latent = False
+    tolerances = (1e-2, 1e-4)  # the gap is of first order in the error, and the objective of second
 
     def shares(self, stats: TaskStats, params: Params) -> list[float]:
         """Each mode's share of the penalty, feature mode first."""
@@ -43,6 +45,7 @@ class Overlapped(Penalised):
     def search_penalty(self, search: Search, stats: TaskStats) -> None:
         if search.is_open("penalty"):
             search.default(penalty=self.vanishing_penalty(stats, search.params) / 10 or 1.0)
+        expect_penalty_path(search)
         search.ladder("penalty", 2.5)
         if search.params.get("mode_weights") == "tune":
             self._search_mode_weights(search, len(stats.shape) + 1)

@@ -97,7 +97,7 @@ class Penalised(Method):
         super().check(data, context)
         if not n_features(data):
             raise InputError(
-                f"{self.name} has nothing to fit: there are no features, and no intercept without preprocessing."
+                f"{self.name} has nothing to fit: no features, and no intercept without preprocessing."
             )
 
     def check_memory(self, cells: float, what: str, remedy: str) -> None:
@@ -111,6 +111,14 @@ class Penalised(Method):
                 f"{self.name} would need about {8 * cells / 1e9:,.0f} GB for {what}, and can have "
                 f"{allowed / 1e9:,.0f} GB here. {remedy}"
             )
+
+
+def expect_penalty_path(search: Search) -> None:
+    """Have each task decomposed once for the whole search, in place of an inversion for each penalty."""
+    if "penalty" not in search.fixed and search.context.loss == "squared":
+        for holdout in search.plan.holdouts:
+            for block in holdout.train.stats.blocks:
+                block.systems.expect_many()
 
 
 def n_features(data: Sample) -> int:

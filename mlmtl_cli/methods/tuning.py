@@ -75,7 +75,9 @@ class Search:
         """Set the starting value of parameters that the caller left open."""
         self.params = values | self.params
 
-    def attempt(self, changes: Params, warm: Sequence[Fit] = (), gain: float = TIE) -> tuple[float, Sequence[Fit]]:
+    def attempt(
+        self, changes: Params, warm: Sequence[Fit] = (), gain: float = TIE
+    ) -> tuple[float, Sequence[Fit]]:
         """Score the best parameters with `changes`, and keep them if they are better by the share `gain`."""
         params = self.params | dict(changes)
         warm = warm or self.fits
@@ -133,7 +135,13 @@ class Search:
         self.walk(name, values[middle + 1 :], math.inf, fits, **others)
 
     def walk(
-        self, name: str, values: Iterable[Any], patience: float, warm: Sequence[Fit] = (), gain: float = WORTHWHILE, **others: Any
+        self,
+        name: str,
+        values: Iterable[Any],
+        patience: float,
+        warm: Sequence[Fit] = (),
+        gain: float = WORTHWHILE,
+        **others: Any,
     ) -> None:
         """As `line`, but whatever the caller fixed. With endless patience, any gain counts."""
         misses = 0

@@ -7,6 +7,7 @@ alone: shrinking Z_n's singular values gives B_n, and the rest is U_n.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ EARLY_BALANCE, LATE_BALANCE = 5.0, 1.5
 EARLY_ITERATIONS = 16
 EARLY_SLACK, LATE_SLACK = 2.5, 1.5  # a new β costs a factorisation, so smaller changes are not made
 ANDERSON_DEPTH = 5
-CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves in the early iterations
+CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves early in a cold start
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +147,11 @@ def fit_trace_norm(
 
         if iteration >= next_check or iteration == max_iter:
             terms = copies + residuals if latent else [weights] * count
-            multipliers = [(weights - centre) / count] * count if latent else copies - points - residuals
+            if latent:
+                multipliers: Any = [(weights - centre) / count] * count
+            else:
+                multipliers = copies - points
+                multipliers -= residuals.mean(axis=0)
             objective, penalty_term, gap, dual_scale = _certify(
                 problem, weights, shift * (centre - weights), terms, multipliers, beta
             )
@@ -155,7 +160,7 @@ def fit_trace_norm(
             next_check = iteration + _wait(previous, iteration, gap, tol)
             previous = iteration, gap
         residuals *= RELAXATION
-        if early and points.size > CACHED_CELLS:
+        if early and not warm and points.size > CACHED_CELLS:
             points += residuals
         else:
             anderson.advance(points, residuals)
@@ -206,7 +211,7 @@ def _certify(
     """The objective, its penalty term, the relative duality gap and the dual scale.
 
     The W step is exact, so Xᵀr = −`correlation` is known without a pass over the rows, and β·`multipliers`
-    split the loss's gradient among the norms. Scaled until each is within its penalty, they are dual feasible.
+    split the loss's gradient among the norms. Scaled to within their penalties, they are dual feasible.
     """
     stats = problem.stats
     energy = float(stats.energy.sum())

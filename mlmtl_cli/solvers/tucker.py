@@ -69,10 +69,16 @@ def _annealed(
 ) -> State | None:
     """A start reached with ranks to spare, from a penalty so high that components enter one by one."""
     most = int(SPARE_CORE ** (1 / (len(stats.shape) + 1)))
-    spare = ranks + SPARE_RANK if isinstance(ranks, int) else [max(rank, min(rank + SPARE_RANK, most)) for rank in ranks]
+    spare = (
+        ranks + SPARE_RANK
+        if isinstance(ranks, int)
+        else [max(rank, min(rank + SPARE_RANK, most)) for rank in ranks]
+    )
     # About where a component with half of yᵀy stops paying for its factors' norms.
     energy, parts = float(stats.energy.sum()), len(stats.shape) + 2 - isinstance(ranks, int)
-    squared_weights = energy / (stats.traces.sum() or math.inf) * stats.n_features * math.prod(map(float, stats.shape))
+    squared_weights = (
+        energy / (stats.traces.sum() or math.inf) * stats.n_features * math.prod(map(float, stats.shape))
+    )
     state, highest = None, 0.3 * energy / (parts * squared_weights ** (1 / parts) or math.inf)
     for step in range(ANNEAL_STEPS if highest else 0):
         current = max(highest / ANNEAL_RATIO**step, penalty)
