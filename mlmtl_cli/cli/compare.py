@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from mlmtl_cli.cli.options import TABLE, column_options, comma_list
+from mlmtl_cli.cli.options import TABLE, column_options, comma_list, loss_option, seed_option
 from mlmtl_cli.cli.run import run_and_show, runner_options
 
 
@@ -24,16 +24,15 @@ from mlmtl_cli.cli.run import run_and_show, runner_options
     "[default: time or group if given, else rows]",
 )
 @click.option(
-    "--trials", type=click.IntRange(1, 1000), default=5, show_default=True, help="The number of folds."
+    "--trials",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    default=5,
+    show_default=True,
+    help="The number of folds.",
 )
-@click.option(
-    "--loss",
-    type=click.Choice(["squared", "logistic", "huber"], case_sensitive=False),
-    help="[default: logistic for two labels, else squared]",
-)
-@click.option(
-    "--seed", type=click.IntRange(0, 2**63 - 1), default=0, show_default=True, help="Of splits and fits."
-)
+@loss_option
+@seed_option
 @click.option(
     "--out",
     metavar="DIR",

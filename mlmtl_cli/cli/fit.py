@@ -4,7 +4,15 @@ from typing import Any
 
 import click
 
-from mlmtl_cli.cli.options import OUTPUT_FILE, TABLE, check_outputs, column_options, warn
+from mlmtl_cli.cli.options import (
+    OUTPUT_FILE,
+    TABLE,
+    check_outputs,
+    column_options,
+    loss_option,
+    seed_option,
+    warn,
+)
 
 
 def _value(text: str) -> Any:
@@ -40,11 +48,7 @@ def _params(context: click.Context, option: click.Parameter, texts: tuple[str, .
     metavar="3,3,3",
     help="The feature mode, then each task mode; one number serves all.  [default: tuned]",
 )
-@click.option(
-    "--loss",
-    type=click.Choice(["squared", "logistic", "huber"], case_sensitive=False),
-    help="[default: logistic for a target of two labels, else squared]",
-)
+@loss_option
 @click.option("--no-preprocess", is_flag=True, help="No centring, scaling or intercept.")
 @click.option(
     "--param",
@@ -54,7 +58,7 @@ def _params(context: click.Context, option: click.Parameter, texts: tuple[str, .
     callback=_params,
     help="Another parameter of the method. Repeat for each.",
 )
-@click.option("--seed", type=click.IntRange(min=0), metavar="N", default=0, help="Seeds folds and samplers.")
+@seed_option
 @click.option("-o", "--output", type=OUTPUT_FILE, metavar="MODEL", required=True, help="The file to write.")
 def command(
     table: Path,

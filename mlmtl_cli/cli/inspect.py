@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from mlmtl_cli.cli.options import INPUT_FILE, OUTPUT_FILE, check_outputs
+from mlmtl_cli.cli.options import INPUT_FILE, OUTPUT_FILE, check_outputs, raw_option
 
 
 @click.command()
@@ -15,7 +15,7 @@ from mlmtl_cli.cli.options import INPUT_FILE, OUTPUT_FILE, check_outputs
 @click.option(
     "--plot", type=OUTPUT_FILE, metavar="OUT.png", help="Draw which levels are alike (PNG, PDF, SVG)."
 )
-@click.option("--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula.")
+@raw_option
 def command(model_path: Path, as_json: bool, weights: Path | None, plot: Path | None, raw: bool) -> None:
     """Show MODEL's columns, settings, errors and weights."""
     check_outputs([weights, plot], [model_path])

@@ -18,6 +18,22 @@ OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 encoding_option = click.option(
     "--encoding", metavar="NAME", help="The text encoding of the table, such as cp1252.  [default: UTF-8]"
 )
+loss_option = click.option(
+    "--loss",
+    type=click.Choice(["squared", "logistic", "huber"], case_sensitive=False),
+    help="[default: logistic for a target of two labels, else squared]",
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    default=0,
+    show_default=True,
+    help="Seeds the splits and the fits.",
+)
+raw_option = click.option(
+    "--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula."
+)
 
 
 def comma_list(*texts: str) -> tuple[str, ...]:

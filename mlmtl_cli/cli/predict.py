@@ -8,6 +8,7 @@ from mlmtl_cli.cli.options import (
     TABLE,
     check_outputs,
     encoding_option,
+    raw_option,
     warn,
 )
 from mlmtl_cli.errors import InputError
@@ -35,7 +36,7 @@ def _range(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option(
     "--clip", metavar="LOW,HIGH", callback=_range, help="Keep predictions in a range; one end may be empty."
 )
-@click.option("--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula.")
+@raw_option
 @encoding_option
 @click.option("-o", "--output", type=OUTPUT_FILE, metavar="OUT.csv", help="[default: standard output]")
 def command(

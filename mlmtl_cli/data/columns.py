@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from mlmtl_cli.errors import InputError, nearest
 
 _LISTS = "targets", "tasks", "features", "ignore", "categorical", "group"
-_ID_NAME = re.compile(r"(?i:(^|[\W_])id|^id[\W_].*|^unnamed: \d+|(user|item)id)$|[a-z\d](ID|Id)$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|sku|zip|(zip|post)?code)|^id[\W_].*|^unnamed: \d+|(user|item)id)$|[a-z\d](ID|Id|Code)$"
+)
 
 
 def name_key(name: str) -> str:
@@ -101,10 +103,6 @@ class Roles:
         views = {name: by_name(header.find_all(columns)) for name, columns in self.views.items()}
         viewed = {name for columns in views.values() for name in columns}
         time = None if self.time is None else header.find(self.time)
-        if not found["targets"]:
-            raise InputError("no target column is named. Name it with --target.")
-        if not found["tasks"] and len(found["targets"]) == 1:
-            raise InputError("no task column is named. Name one with --tasks, or several with --target.")
         others = {role: found[role] for role in ("tasks", "features", "ignore", "group")}
         for role, names in (others | {"view": tuple(viewed), "time": (time or "",)}).items():
             if both := [name for name in found["targets"] if name in names]:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from mlmtl_cli import escaping
 from mlmtl_cli.arrays import Ints
+from mlmtl_cli.data.cells.column import TEXT, as_text, to_arrow
 from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Status
 from mlmtl_cli.errors import InputError
@@ -29,7 +30,6 @@ Columns = Sequence[tuple[str, Any]]  # names, with NumPy, pandas or Arrow arrays
 CHUNK_SHARE = 0.2  # of the usual chunk: rows are predicted apart, and their text takes much memory
 PIECE_CELLS = 2**20  # formatted at once
 NOT_CSV = (".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".zip", ".bz2", ".xz", ".zst")
-_TEXT = pa.large_string()
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class CsvOutput:
     def lines(self, columns: Columns) -> list[Any]:
         """Buffers that hold the rows of `columns`."""
         arrays = [_as_arrow(values) for _, values in columns]
-        separator, nothing, end = (pa.scalar(text, _TEXT) for text in (self.separator, "", "\n"))
+        separator, nothing, end = (pa.scalar(text, TEXT) for text in (self.separator, "", "\n"))
         step, buffers = max(PIECE_CELLS // len(arrays), 1), []
         for start in range(0, len(arrays[0]), step):
             *cells, last = (self._cells(array[start : start + step]) for array in arrays)
@@ -77,14 +77,14 @@ class CsvOutput:
             file.writelines([self.header(name for name, _ in columns), *self.lines(columns)])
 
     def _cells(self, array: Any) -> Any:
-        text = array.cast(_TEXT).fill_null("")
+        text = array.cast(TEXT).fill_null("")
         if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
             return text
         text = text if self.raw else _without_formulas(text)
         special = f'{self.separator}"\r\n'
         content = _bytes(text).to_pybytes()
         if any(character.encode() in content for character in special):
-            quote, nothing = pa.scalar('"', _TEXT), pa.scalar("", _TEXT)
+            quote, nothing = pa.scalar('"', TEXT), pa.scalar("", TEXT)
             quoted = pc.binary_join_element_wise(quote, pc.replace_substring(text, '"', '""'), quote, nothing)
             text = pc.if_else(pc.match_substring_regex(text, f"[{special}]"), quoted, text)
         return text
@@ -98,7 +98,7 @@ def _without_formulas(text: Any) -> Any:
     if not len(found) or _are_numbers(found):
         return text
     coded = found.dictionary_encode()
-    safe = pa.array(map(escaping.spreadsheet, coded.dictionary.to_pylist()), _TEXT)
+    safe = pa.array(map(escaping.spreadsheet, coded.dictionary.to_pylist()), TEXT)
     return pc.replace_with_mask(text, risky, safe.take(coded.indices))
 
 
@@ -117,14 +117,17 @@ def _bytes(text: Any) -> Any:
 
 
 def _as_arrow(values: Any) -> Any:
-    if isinstance(values, pd.Series) and (values.dtype == object or values.dtype.kind in "bMm"):
-        values = values.astype(str).where(values.notna())
-    array = values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if not isinstance(values, pd.Series):
+        return values if isinstance(values, pa.Array) else pa.array(values)
+    cells = to_arrow(values)
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    is_number = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
+    return cells if is_number else as_text(cells)
 
 
 def labels(names: Sequence[str], codes: Ints) -> Any:
-    return pa.array(list(names), _TEXT).take(np.ascontiguousarray(codes))
+    return pa.array(list(names), TEXT).take(np.ascontiguousarray(codes))
 
 
 def status_labels(status: Ints) -> Any:

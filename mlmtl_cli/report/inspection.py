@@ -1,7 +1,9 @@
 """What `fit`, `extend` and `inspect` say about a model."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +14,7 @@ from mlmtl_cli.model.csv_output import Columns, labels, status_labels
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.predictors import LinearPredictor
 
+WIDTH = 110
 SHOWN_FEATURES = 30
 SHOWN_LEVELS = 10
 VALIDATION_METRICS = {"squared": "MSE", "huber": "MAE", "logistic": "log loss"}
@@ -21,7 +24,7 @@ def note_lines(notes: Mapping[str, int]) -> list[str]:
     return [f"{count:,} {note}" for note, count in notes.items() if count]
 
 
-def fit_lines(model: Model) -> list[str]:
+def fit_lines(model: Model, *, with_members: bool = False) -> list[str]:
     record, encoder = model.record, model.encoder
     grid = " × ".join(
         f"{size:,} {name}" for name, size in zip(encoder.mode_names, encoder.shape, strict=True)
@@ -39,7 +42,10 @@ def fit_lines(model: Model) -> list[str]:
         lines.append(("classes", f"{', '.join(encoder.classes)}; the probability is of {encoder.classes[1]}"))
     for name, value in record.params.items():
         lines.append((name, f"{_text(value)} ({'given' if name in record.given else 'chosen'})"))
-    lines += _detail_lines(model.predictor.describe())
+    details = {
+        name: each for name, each in model.predictor.describe().items() if with_members or name != "members"
+    }
+    lines += _detail_lines(details, encoder.mode_names)
     lines.append(("convergence", _convergence(model)))
     validation = "not measured: nothing was tuned on held-out rows"
     if record.validation_error is not None:
@@ -47,11 +53,20 @@ def fit_lines(model: Model) -> list[str]:
     lines.append((f"validation {VALIDATION_METRICS[record.loss]}", validation))
     lines.append((f"training {'log loss' if model.classifies else 'MSE'}", f"{record.training_error:.8g}"))
     width = max(len(name) for name, _ in lines) + 1
-    return [f"{name + ':':<{width}} {text}" for name, text in lines]
+    return [
+        textwrap.fill(
+            text,
+            WIDTH,
+            initial_indent=f"{name and name + ':':<{width}} ",
+            subsequent_indent=" " * (width + 3),
+            break_on_hyphens=False,
+        )
+        for name, text in lines
+    ]
 
 
 def inspection_lines(model: Model) -> list[str]:
-    lines = [*model.encoder.describe(), "", *fit_lines(model)]
+    lines = [*model.encoder.describe(), "", *fit_lines(model, with_members=True)]
     if summary := _weight_summary(model):
         shown = list(summary.items())[:SHOWN_FEATURES]
         width = max(len(name) for name, _ in shown)
@@ -131,12 +146,24 @@ def _weight_summary(model: Model) -> dict[str, dict[str, float]]:
     }
 
 
-def _detail_lines(details: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in details.items():
+def _detail_lines(details: Mapping[str, Any], mode_names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """A line for each fact. Facts that have parts with parts get a line for each, under one name."""
+    columns = {f"mode {number}": name for number, name in enumerate(mode_names, 1)}
+
+    def title(name: str) -> str:
+        return "ranks used" if name == "ranks" else name.replace("_", " ")
+
+    def texts(value: Any, name: Callable[[str], str]) -> Iterator[str]:
         if isinstance(value, Mapping) and any(isinstance(each, Mapping) for each in value.values()):
-            yield from _detail_lines(value, f"{prefix}{name}, ")
+            yield from (
+                f"{name(part)}: {text}" for part, each in value.items() for text in texts(each, title)
+            )
         else:
-            yield prefix + ("ranks used" if name == "ranks" else name), _text(value)
+            yield re.sub(r"\bmode \d+", lambda mode: columns.get(mode[0], mode[0]), _text(value))
+
+    for fact, value in details.items():
+        for at, text in enumerate(texts(value, str)):
+            yield "" if at else title(fact), text
 
 
 def _convergence(model: Model) -> str:

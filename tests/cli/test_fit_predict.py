@@ -168,6 +168,23 @@ def test_clipped_output_files(fit, ok, predict, name, separator):
     pd.testing.assert_frame_equal(clipped[numbers], plain[numbers].clip(60, 90))
 
 
+def test_typed_columns_of_any_kind_pass_through(fit, ok):
+    fit(*QUICK)
+    rows = pd.read_csv("next_week.csv", nrows=1, parse_dates=["date"], dtype={"shop": "category"})
+    rows.assign(promotion=True, tags=[[1, 2]], note=None, blob=b"\xff", big=2**60 + 1).to_parquet("t.parquet")
+    row = next(csv.DictReader(io.StringIO(ok("predict", "m.mlmtl", "t.parquet").stdout)))
+    written = [row[name] for name in ("shop", "date", "promotion", "note", "big", "task_status")]
+    assert written == ["Airport", "2025-03-31", "True", "", str(2**60 + 1), "seen"]
+    assert re.findall(r"\d", row["tags"]) == ["1", "2"]
+
+
+def test_a_table_without_features_gives_each_task_about_its_mean(fit, predict, sales):
+    sales[["shop", "product", "units"]].to_csv("bare.csv", index=False)
+    fit(*QUICK, table="bare.csv")
+    means = sales.groupby(["shop", "product"]).units.transform("mean")
+    assert np.std(predict("bare.csv").prediction - means) < means.std() / 4
+
+
 def test_a_failed_prediction_leaves_the_old_output(fit, mlmtl):
     fit(*QUICK)
     Path("out.csv").write_text("old")
@@ -228,6 +245,10 @@ def test_parameters_ranks_used_and_convergence_are_shown(fit):
     assert re.search(r"ranks used: +2, 2, 2", result.stdout)
     assert "NOT converged" in result.stdout
     assert "max_iter" in result.stderr
+
+
+def test_variances_are_named_after_the_task_columns(fit):
+    assert re.search(r"variance shares: .*shop intercepts", fit("--method", "effects").stdout)
 
 
 def test_methods_that_cannot_transfer_or_extend_say_which_can(fit, ok, mlmtl):

@@ -6,6 +6,7 @@ import pytest
 
 from mlmtl_cli.data.columns import Roles
 from mlmtl_cli.data.encoding.learning import fit_encoder
+from mlmtl_cli.data.tables import reader
 from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.model.csv_output import CsvOutput, write_predictions
 from mlmtl_cli.model.fitting import fit_model
@@ -60,6 +61,17 @@ def test_a_stream_holds_out_the_latest_rows_even_if_early_chunks_have_no_targets
     assert len(result.plan.final) == len(days)
     assert len(result.plan.holdouts[0].valid) == (days > np.quantile(days, 0.8, method="lower")).sum()
     assert result.sample.time.min() > 75
+
+
+def test_a_large_frame_is_reduced_in_pieces_like_a_file(frame, monkeypatch):
+    frame, settings = frame[frame.b < 4], Settings("rr")
+    whole = fit_model([Table.from_frame(frame)], ROLES, settings).record
+    monkeypatch.setattr(reader, "WHOLE_ROWS", 1400)
+    cut = fit_model([Table.from_frame(frame)], ROLES, settings).record
+    assert cut.validation_error == pytest.approx(
+        fit_model(pieces(frame), ROLES, settings).record.validation_error
+    )
+    assert cut.validation_error != pytest.approx(whole.validation_error)
 
 
 def test_a_stream_keeps_groups_on_one_side(frame):

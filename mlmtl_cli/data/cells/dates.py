@@ -17,6 +17,11 @@ _MONTH_OF = {name: month for month, full in enumerate(_MONTHS, 1) for name in (f
 _FIX = "Write dates as YYYY-MM-DD."
 _PAST_12 = r"(1[3-9]|2\d|3[01])"
 _SERIAL_OF_1970 = 25569
+_RESPELLINGS = (
+    (r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3"),
+    (r"^(\d\d?)([a-z]{3})(\d{4})$", r"\1 \2 \3"),
+    (r"^(q[1-4])[-/ ]?(\d{4})$", r"\2\1"),
+)
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/., 年]+)"
@@ -32,7 +37,9 @@ def parse_dates(column: Column, style: str = "") -> Parsed:
         moments = column.cells.to_numpy(zero_copy_only=False)
         return Parsed((moments - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
     position = column.distinct[1]
-    text = pc.replace_substring_regex(column.plain, r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3")
+    text = column.plain
+    for pattern, replacement in _RESPELLINGS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
     _, part = groups_of(text, _DATE)
     first, second, third = (_digits(part[name]) for name in ("first", "second", "third"))
     named_first, named_second = _month(part["first"]), _month(part["second"])
@@ -87,7 +94,8 @@ def parse_dates(column: Column, style: str = "") -> Parsed:
             f"and no cell shows whether the day or the month comes first. {_FIX}",
         )
     days = np.where(np.isnan(days), either[style or DAY_FIRST], days) + _time_of_day(part)
-    days = np.where(np.isnan(days), _counted_days(text), days)
+    if np.isnan(days).any():
+        days = np.where(np.isnan(days), np.fmax(_counted_days(text), _period_starts(text)), days)
     stray = (np.isnan(days) & ~among(text, MISSING_WORDS))[position]
     return Parsed(days[position], stray if stray.any() else None, style)
 
@@ -102,6 +110,15 @@ def _counted_days(text: pa.Array) -> Floats:
     """Spreadsheet serial numbers and Unix times, told apart by their number of digits."""
     count = floats(text, matches(text, r"^(\d{5}|\d{9,10}|\d{12,13})(\.\d+)?$"))
     return np.select([count < 1e5, count < 1e10], [count - _SERIAL_OF_1970, count / 86400], count / 86400e3)
+
+
+def _period_starts(text: pa.Array) -> Floats:
+    """The first day of quarters and ISO weeks."""
+    _, part = groups_of(text, r"^(?P<year>\d{4})[-/ ]?(?:q(?P<quarter>[1-4])|w(?P<week>[0-4]?\d|5[0-3]))$")
+    year, quarter, week = (_digits(part[name]) for name in ("year", "quarter", "week"))
+    in_first_week = _days(year, np.ones(len(year)), 4)
+    first_monday = in_first_week - (in_first_week + 3) % 7  # 1970 began on a Thursday
+    return np.fmax(_days(year, 3 * quarter - 2, 1), first_monday + 7 * (week - 1))
 
 
 def _digits(text: pa.Array) -> Floats:

@@ -20,7 +20,6 @@ from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.errors import InputError
 
 MAX_ENCODED_CELLS = 2_000_000_000  # rows × features held at once: 16 GB
-TARGET_MODE = "target"
 _BLOCK_CELLS = 2**17  # a block of rows that stays in the processor's cache
 
 
@@ -56,7 +55,8 @@ class Encoder:
 
     @property
     def mode_names(self) -> tuple[str, ...]:
-        return self.roles.tasks + (TARGET_MODE,) * self.is_wide
+        targets = "(target)" if "target" in self.roles.tasks else "target"
+        return self.roles.tasks + (targets,) * self.is_wide
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -66,7 +66,7 @@ def guess_values(column: Column) -> tuple[Kind, Parsed] | None:
         return "boolean", booleans
     if _mostly_read(column, numbers):
         return "number", numbers
-    if matches(column.plain, r"\d[-/., 年].*\d|[a-z]{3}\W+\d\d").any():
+    if matches(column.plain, r"\d[-/., 年qw].*\d|[a-z]{3}\W*\d\d").any():
         dates = parse_dates(column)
         if _mostly_read(column, dates):
             return "date", dates
@@ -74,15 +74,16 @@ def guess_values(column: Column) -> tuple[Kind, Parsed] | None:
 
 
 def guess_feature(column: Column, *, alone_in_view: bool = False) -> tuple[Kind, Parsed] | None:
-    """Like `guess_values`, but ids and pandas categories are labels."""
+    """Like `guess_values`, but ids, codes such as 00501, and pandas categories are labels."""
     if pa.types.is_dictionary(column.cells.type):
         return None
-    is_id = named_like_id(column.name)
     guess = guess_values(column)
     if guess is None or guess[0] != "number":
         return guess
-    may_be_id = is_id or (alone_in_view and guess[1].stray is None)
-    return None if may_be_id and _whole(guess[1].values) else guess
+    may_be_id = named_like_id(column.name) or (alone_in_view and guess[1].stray is None)
+    if not (may_be_id or column.is_text) or not _whole(guess[1].values):
+        return guess
+    return None if may_be_id or matches(column.distinct[0], r"^0\d\d+$").any() else guess
 
 
 def holds_words(column: Column) -> bool:
@@ -96,7 +97,7 @@ def _mostly_read(column: Column, parsed: Parsed) -> bool:
     if parsed.stray is None:
         return True
     read, position = ~np.isnan(parsed.values), column.distinct[1]
-    values, words = (np.count_nonzero(np.bincount(position[cells])) for cells in (read, parsed.stray))
+    values, words = (int(np.count_nonzero(np.bincount(position[cells]))) for cells in (read, parsed.stray))
     if words > max(FEW_LABELS, values / 10) and _whole(parsed.values):
         return False
     return bool(read.sum() >= parsed.stray.sum() or values > max(FEW_LABELS, words))

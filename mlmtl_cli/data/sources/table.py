@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
-from mlmtl_cli.arrays import Ints
+from mlmtl_cli.arrays import Ints, sum_by
 from mlmtl_cli.data.columns import Roles
 from mlmtl_cli.data.encoding.encoder import Encoder
 from mlmtl_cli.data.encoding.learning import fit_encoder, with_leak_warnings
@@ -95,7 +95,7 @@ class TableSource(Source):
         # One row for each row of the table, so that a wide row's targets cannot be parted.
         rows = replace(
             data.take(first),
-            y=np.bincount(position, data.y * np.sqrt(2 + data.tasks[:, -1])),
+            y=sum_by(position, data.y * np.sqrt(2 + data.tasks[:, -1]), len(used)),
             tasks=data.tasks[first, : len(self.tasks)],
             shape=data.shape[: len(self.tasks)],
         )

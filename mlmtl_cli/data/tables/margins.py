@@ -1,4 +1,4 @@
-"""What lays out a sheet but is no data: blank rows and columns, a row of units, a row of totals."""
+"""What lays out a sheet but is no data: blank rows and columns, rows of units or totals, footnotes."""
 
 import re
 from collections.abc import Iterable
@@ -13,6 +13,10 @@ from mlmtl_cli.data.cells.numbers import UNIT_WORD, parse_numbers
 from mlmtl_cli.errors import InputError
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?")
+FOOTNOTE = re.compile(
+    r'"?((sources?|notes?|quelle) ?:|(exported|generated|downloaded) |©|\(\d+ rows?( affected)?\))',
+    re.IGNORECASE,
+)
 
 
 def is_blank(cells: pa.ChunkedArray) -> Mask:
@@ -37,6 +41,12 @@ def starts_with_units(cells: pa.Table) -> bool:
     first, second = _row(cells, 0), _row(cells, 1)
     units = matches(first, rf"^([(\[]\D.*[)\]]|{UNIT_WORD})$")
     return bool((units | among(first, ("", "-"))).all() and (units & matches(second, r"^-?\d")).any())
+
+
+def ends_with_footnote(cells: pa.Table) -> bool:
+    """Whether the last row holds nothing but a remark such as "Source: …"."""
+    filled = [cell for cell in _row(cells, len(cells) - 1).to_pylist() if cell]
+    return cells.num_columns > len(filled) == 1 and FOOTNOTE.match(filled[0]) is not None
 
 
 def is_totals(last: pa.Table, every_row: Iterable[pa.Table], decimal: str) -> bool:

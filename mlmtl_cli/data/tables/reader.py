@@ -20,7 +20,13 @@ from mlmtl_cli.data.cells.column import TEXT
 from mlmtl_cli.data.cells.dates import shown_order
 from mlmtl_cli.data.cells.numbers import decimal_marks
 from mlmtl_cli.data.tables.layout import UNNAMED, column_names
-from mlmtl_cli.data.tables.margins import blank_rows, is_blank, is_totals, starts_with_units
+from mlmtl_cli.data.tables.margins import (
+    blank_rows,
+    ends_with_footnote,
+    is_blank,
+    is_totals,
+    starts_with_units,
+)
 from mlmtl_cli.data.tables.table import Places, Table
 from mlmtl_cli.data.tables.text import Block, TextFile
 from mlmtl_cli.errors import InputError
@@ -148,6 +154,8 @@ class Chunks:
         if is_first and starts_with_units(cells):
             notes.append(f"{self.name}:{lines[0]}: passed over a row of units.")
             cells, lines = cells.slice(1), lines[1:]
+        while is_last and len(cells) and ends_with_footnote(cells):
+            cells, lines = cells.slice(0, len(cells) - 1), lines[:-1]
         if is_last and len(cells) and is_totals(cells.slice(len(cells) - 1), every_row, decimal):
             notes.append(f"{self.name}:{lines[-1]}: passed over a row of totals.")
             cells, lines = cells.slice(0, len(cells) - 1), lines[:-1]

@@ -17,13 +17,14 @@ from pyarrow import csv as arrow_csv
 from mlmtl_cli.arrays import Ints
 from mlmtl_cli.data.cells.column import TEXT
 from mlmtl_cli.data.tables.layout import HEAD_ROWS, column_names, find_header
+from mlmtl_cli.data.tables.margins import FOOTNOTE
 from mlmtl_cli.errors import InputError
 
 Block = tuple[pa.Table, Ints]  # cells, and the line of each row
 
 SEPARATORS = "\t", ";", "|", ","
 MAX_ROW_BYTES = 4 * 2**20
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
 _ENCODING_FIX = "Save it as UTF-8, or name its encoding, such as --encoding cp1252 or --encoding utf-16."
 
 
@@ -41,7 +42,7 @@ class TextFile:
     ) -> None:
         self.path, self.name, self.encoding = path, name, encoding or "utf-8"
         self.compression = next(
-            (kind for start, kind in _COMPRESSIONS.items() if magic.startswith(start)), None
+            (kind for start, kind in _COMPRESSIONS.items() if re.match(start, magic)), None
         )
         try:
             with self._open_text() as text:
@@ -76,16 +77,17 @@ class TextFile:
         return InputError(f"{self.name}: the file is not {self.encoding.upper()} text. {_ENCODING_FIX}")
 
     def _is_filler(self, text: str) -> bool:
-        """Whether a row of the wrong length holds no data: it is blank, a code fence or a comment."""
+        """Whether a row of the wrong length holds no data: it is blank, a code fence or a remark."""
         return (
             not text.strip(f' \t"\x1a{self.layout.separator}')
             or text == "```"
+            or FOOTNOTE.match(text) is not None
             or (text.startswith("#") and self.layout.separator not in text.strip("# ").replace(", ", ""))
         )
 
     def _ragged(self, line: int, cells: int) -> InputError:
         return InputError(
-            f"{self.name}:{line}: the row has {cells} cells, but the header has {len(self.names)}. "
+            f"{self.name}:{line}: the row has {cells} cell(s), but the header has {len(self.names)}. "
             f"Give it a cell for each column, and quote cells that hold {self.layout.separator!r}."
         )
 

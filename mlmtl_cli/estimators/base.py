@@ -1,7 +1,6 @@
-"""The scikit-learn face of Model."""
+"""What the regressor and the classifier share: parameters, fitting, extending and saving."""
 
 import copy
-import json
 import warnings
 from dataclasses import replace
 from os import PathLike
@@ -10,28 +9,24 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mlmtl_cli import estimators_input as inputs
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.cells.labels import Labels
 from mlmtl_cli.data.columns import Roles
 from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Status
 from mlmtl_cli.errors import InputError
-from mlmtl_cli.losses import probability
-from mlmtl_cli.model.file import load_model, save_model
+from mlmtl_cli.estimators import inputs
+from mlmtl_cli.model.file import save_model
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
 from mlmtl_cli.model.settings import Settings, gather_params
 from mlmtl_cli.report.inspection import weight_columns
 
 
-class _Multilinear(BaseEstimator):
+class MultilinearEstimator(BaseEstimator):
     model_: Model
     _losses: tuple[str, ...]  # the first is the default
 
@@ -211,120 +206,3 @@ class _Multilinear(BaseEstimator):
 
     def _shaped(self, values: Any) -> Any:
         return values[:, 0] if self.model_.estimator.get("flat", values.shape[1] == 1) else values
-
-
-class MultilinearRegressor(RegressorMixin, _Multilinear):
-    """A linear model for each task, shared across the levels of the task columns.
-
-    Columns are given by name, or by position. Several targets become one more task mode.
-
-    Parameters
-    ----------
-    tasks : the columns of X that index the tasks.
-    method : a name from `mlmtl methods`. The default is "auto"; "mfm-bayes" with views; and "mlmtl-nc" with a
-        penalty, ranks or preprocess=False.
-    penalty : a number, or a list to choose from. None tunes it.
-    ranks : one number, or one for the features and one for each task mode. None tunes them.
-    group : columns whose equal rows stay on one side of every validation split.
-    time : a column; validation then holds out the latest rows.
-    preprocess : False means no centring, scaling or intercept.
-    random_state : seeds the folds and the samplers.
-    features, ignore, categorical : columns to use (by default all others), to leave out, to read as labels.
-    views : the columns of each view, by its name, for the multi-view methods.
-    loss : "squared" (the default) or "huber".
-    params : other parameters of the method.
-    intervals : whether to calibrate `predict_interval`, which costs a cross-validation. None does so unless
-        a penalty is given.
-    """
-
-    _losses = ("squared", "huber")
-
-    def predict(self, X: Any) -> Floats:
-        return self._shaped(self._predict(X).scores)
-
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Lower and upper bounds that hold about the share `level` of new targets."""
-        bounds = self._predict(X, level).bounds
-        assert bounds is not None
-        return self._shaped(bounds[0]), self._shaped(bounds[1])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-
-class MultilinearClassifier(ClassifierMixin, _Multilinear):
-    """Two classes with any labels, under logistic loss. The parameters are those of MultilinearRegressor."""
-
-    _losses = ("logistic",)
-
-    def decision_function(self, X: Any) -> Floats:
-        """The log-odds of `classes_[1]`."""
-        return self._shaped(self._predict(X).scores)
-
-    def predict(self, X: Any) -> Any:
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(int)]
-
-    def predict_proba(self, X: Any) -> Floats:
-        """(rows, 2), or (rows, targets, 2) for several targets."""
-        scores = self.decision_function(X)
-        return np.stack([probability(-scores), probability(scores)], axis=-1)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
-    def _code_targets(self, frame: pd.DataFrame, targets: list[str], y: Any) -> dict[str, Any]:
-        if len(targets) == 1:
-            column_or_1d(y, warn=True)
-        labels = frame[targets].to_numpy()
-        known = pd.notna(labels)
-        classes = sorted(pd.unique(labels[known]).tolist())
-        if len(classes) != 2:
-            check_classification_targets(np.tile(classes, 3))
-            raise InputError(f"Only binary classification is supported, and y has {len(classes)} class(es).")
-        # As 0 and 1, so that the labels' spelling cannot merge or reorder them.
-        codes = np.full(labels.shape, np.nan)
-        codes[known] = labels[known] == classes[1]
-        frame[targets] = codes
-        return {"flat": len(targets) == 1, "classes": classes}
-
-    def _adopt(self, model: Model) -> Self:
-        if classes := model.estimator.get("classes"):
-            first, second = map(str, classes)
-            labels = Labels((first, second), exact=first.casefold() == second.casefold())
-            model = replace(model, encoder=replace(model.encoder, class_labels=labels))
-        self.classes_ = np.array(classes or _as_values(model.encoder.classes or ()))
-        return super()._adopt(model)
-
-
-def _as_values(labels: tuple[str, ...]) -> list[Any]:
-    """A table's labels as pandas would read them: numbers or truth values if both are."""
-    try:
-        values = [json.loads(label.lower()) for label in labels]
-    except ValueError:
-        return list(labels)
-    return values if all(isinstance(value, int | float) for value in values) else list(labels)
-
-
-def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassifier:
-    """The fitted estimator in a model file, written by `save` or by the command line."""
-    model = load_model(Path(path))
-    record, roles = model.record, model.encoder.roles
-    given = {name: record.params[name] for name in record.given}
-    params = model.estimator.get("params") or {
-        **{name: list(getattr(roles, name)) for name in ("tasks", "features", "categorical", "group")},
-        "time": roles.time,
-        "views": as_json(dict(roles.views)) or None,
-        "method": record.method,
-        "penalty": given.pop("penalty", None),
-        "ranks": given.pop("ranks", None),
-        "params": given or None,
-        "loss": record.loss,
-        "preprocess": model.encoder.preprocess,
-        "random_state": record.seed,
-    }
-    return (MultilinearClassifier if model.classifies else MultilinearRegressor)(**params)._adopt(model)

@@ -1,0 +1,49 @@
+"""The estimator for numbers."""
+
+from typing import Any
+
+from sklearn.base import RegressorMixin
+
+from mlmtl_cli.arrays import Floats
+from mlmtl_cli.estimators.base import MultilinearEstimator
+
+
+class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
+    """A linear model for each task, shared across the levels of the task columns.
+
+    Columns are given by name, or by position. Several targets become one more task mode.
+
+    Parameters
+    ----------
+    tasks : the columns of X that index the tasks.
+    method : a name from `mlmtl methods`. The default is "auto"; "mfm-bayes" with views; and "mlmtl-nc" with a
+        penalty, ranks or preprocess=False.
+    penalty : a number, or a list to choose from. None tunes it.
+    ranks : one number, or one for the features and one for each task mode. None tunes them.
+    group : columns whose equal rows stay on one side of every validation split.
+    time : a column; validation then holds out the latest rows.
+    preprocess : False means no centring, scaling or intercept.
+    random_state : seeds the folds and the samplers.
+    features, ignore, categorical : columns to use (by default all others), to leave out, to read as labels.
+    views : the columns of each view, by its name, for the multi-view methods.
+    loss : "squared" (the default) or "huber".
+    params : other parameters of the method.
+    intervals : whether to calibrate `predict_interval`, which costs a cross-validation. None does so unless
+        a penalty is given.
+    """
+
+    _losses = ("squared", "huber")
+
+    def predict(self, X: Any) -> Floats:
+        return self._shaped(self._predict(X).scores)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        """Lower and upper bounds that hold about the share `level` of new targets."""
+        bounds = self._predict(X, level).bounds
+        assert bounds is not None
+        return self._shaped(bounds[0]), self._shaped(bounds[1])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
