@@ -1,6 +1,7 @@
 """A tuned fit and streamed predictions on ten million rows, beside the least that any fit must do."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +56,9 @@ def main() -> None:
             "fit, `mlmtl-nc` tuned": work.mlmtl(
                 "fit", "large.parquet", *columns, "--method", "mlmtl-nc", "-o", "m"
             ),
-            "predict, writing every column as CSV": work.mlmtl(
-                "predict", "m", "large.parquet", "-o", "/dev/null"
+            "predict, to Parquet": work.mlmtl("predict", "m", "large.parquet", "-o", "predicted.parquet"),
+            "predict, to CSV that is thrown away": work.mlmtl(
+                "predict", "m", "large.parquet", "-o", os.devnull
             ),
         }
         print_table(

@@ -20,12 +20,12 @@ def command(model_path: Path, as_json: bool, weights: Path | None, plot: Path | 
     """Show MODEL's columns, settings, errors and weights."""
     check_outputs([weights, plot], [model_path])
 
-    from mlmtl_cli.model.csv_output import CsvOutput
     from mlmtl_cli.model.file import load_model
+    from mlmtl_cli.model.output import output_to
     from mlmtl_cli.report.inspection import facts, inspection_lines, weight_columns
 
     model = load_model(model_path)
-    table = None if weights is None else (CsvOutput(weights, raw), weight_columns(model))
+    table = None if weights is None else (output_to(weights, raw), weight_columns(model))
     if plot is not None:
         from mlmtl_cli.report.inspection_plot import plot_levels
 

@@ -38,7 +38,13 @@ def _range(context: click.Context, option: click.Parameter, text: str | None) ->
 )
 @raw_option
 @encoding_option
-@click.option("-o", "--output", type=OUTPUT_FILE, metavar="OUT.csv", help="[default: standard output]")
+@click.option(
+    "-o",
+    "--output",
+    type=OUTPUT_FILE,
+    metavar="OUT.csv",
+    help="Or .tsv, .csv.gz or .parquet.  [default: standard output]",
+)
 def command(
     model_path: Path,
     table: Path,
@@ -58,11 +64,12 @@ def command(
 
     from mlmtl_cli.data.tables.reader import Chunks
     from mlmtl_cli.dataset import Status
-    from mlmtl_cli.model.csv_output import CHUNK_SHARE, CsvOutput, write_predictions
     from mlmtl_cli.model.file import load_model
+    from mlmtl_cli.model.output import output_to
+    from mlmtl_cli.model.predicting import CHUNK_SHARE, write_predictions
     from mlmtl_cli.report.inspection import note_lines
 
-    destination = CsvOutput(output, raw)
+    destination = output_to(output, raw)
     model = load_model(model_path)
     if interval is not None:
         model.check_interval(interval)

@@ -83,7 +83,7 @@ def fit_model(
         seed=settings.seed,
         transfers=method.transfers,
         params=as_json(dict(trained.params)),
-        given=sorted(fixed),
+        given=sorted(name for name, value in fixed.items() if value != "tune"),
         rows=len(plan.final),
         stop=fit.stop.value,
         iterations=int(fit.iterations),

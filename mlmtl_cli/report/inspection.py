@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.dataset import task_status
-from mlmtl_cli.model.csv_output import Columns, labels, status_labels
 from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.model.output import Columns, labels, status_labels
 from mlmtl_cli.predictors import LinearPredictor
 
 WIDTH = 110

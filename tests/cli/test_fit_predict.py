@@ -176,6 +176,14 @@ def test_typed_columns_of_any_kind_pass_through(fit, ok):
     written = [row[name] for name in ("shop", "date", "promotion", "note", "big", "task_status")]
     assert written == ["Airport", "2025-03-31", "True", "", str(2**60 + 1), "seen"]
     assert re.findall(r"\d", row["tags"]) == ["1", "2"]
+    ok("predict", "m.mlmtl", "t.parquet", "-o", "out.parquet")
+    assert pd.read_parquet("out.parquet").tags[0].tolist() == [1, 2]
+
+
+def test_a_table_without_rows_gives_a_header(fit, ok):
+    fit(*QUICK)
+    header = "shop,product,date,price,promotion"
+    assert ok("predict", "m.mlmtl", "-", stdin=header).stdout == f"{header},prediction,task_status\n"
 
 
 def test_a_table_without_features_gives_each_task_about_its_mean(fit, predict, sales):
@@ -231,7 +239,7 @@ def test_predict_refuses(fit, mlmtl, sales):
         (["taken.csv"], "overwrite the column 'prediction'"),
         (["short.csv"], "'price'"),
         (["sales.csv", "-o", "m.mlmtl"], "also an input"),
-        (["sales.csv", "-o", "out.parquet"], "CSV"),
+        (["sales.csv", "-o", "out.xlsx"], "End the name in .csv"),
         (["sales.csv", "--interval", "90"], "such as 0.9"),
         (["sales.csv", "--clip", "5,1"], "LOW,HIGH"),
     ]:
@@ -245,6 +253,11 @@ def test_parameters_ranks_used_and_convergence_are_shown(fit):
     assert re.search(r"ranks used: +2, 2, 2", result.stdout)
     assert "NOT converged" in result.stdout
     assert "max_iter" in result.stderr
+
+
+def test_a_parameter_set_to_tune_is_shown_as_chosen(fit):
+    shown = fit("--method", "mlmtl-c", "--penalty", "1", "--param", "mode_weights=tune").stdout
+    assert re.search(r"penalty: .*\(given\)\nmode_weights: .*\(chosen\)", shown)
 
 
 def test_variances_are_named_after_the_task_columns(fit):

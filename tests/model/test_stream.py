@@ -8,8 +8,9 @@ from mlmtl_cli.data.columns import Roles
 from mlmtl_cli.data.encoding.learning import fit_encoder
 from mlmtl_cli.data.tables import reader
 from mlmtl_cli.data.tables.table import Table
-from mlmtl_cli.model.csv_output import CsvOutput, write_predictions
 from mlmtl_cli.model.fitting import fit_model
+from mlmtl_cli.model.output import output_to
+from mlmtl_cli.model.predicting import write_predictions
 from mlmtl_cli.model.settings import Settings
 from mlmtl_cli.model.stream import reduce_chunks
 
@@ -81,10 +82,11 @@ def test_a_stream_keeps_groups_on_one_side(frame):
     assert not set(holdout.valid.tasks[:, 0]) & set(holdout.train.tasks[:, 0])
 
 
-def test_streamed_predictions_keep_their_order(frame, tmp_path):
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_streamed_predictions_keep_their_order(frame, tmp_path, name):
     model = fit_model(pieces(frame), ROLES, Settings("rr", {"penalty": 1.0}))
-    result = write_predictions(model, pieces(frame, 300), CsvOutput(tmp_path / "out.csv"))
-    written = pd.read_csv(tmp_path / "out.csv")
+    result = write_predictions(model, pieces(frame, 300), output_to(tmp_path / name))
+    written = (pd.read_csv if name == "out.csv" else pd.read_parquet)(tmp_path / name)
     pd.testing.assert_frame_equal(written[frame.columns], frame)
     np.testing.assert_allclose(written.prediction, model.predict(Table.from_frame(frame)).scores[:, 0])
     assert result.status_counts.tolist() == [len(frame), 0, 0]

@@ -20,7 +20,7 @@ from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.errors import InputError
 
 MAX_ENCODED_CELLS = 2_000_000_000  # rows × features held at once: 16 GB
-_BLOCK_CELLS = 2**17  # a block of rows that stays in the processor's cache
+_BLOCK_ROWS, _BLOCK_CELLS = 4096, 2**20  # at most, so that a block stays in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,7 +245,8 @@ def _dense(
     x = np.empty((len(table), edges[-1] + constant))
     centre, scale = _scaling(codes)
     is_scaled = centre.any() or (scale != 1).any()
-    step = max(1024, _BLOCK_CELLS // max(x.shape[1], 1))
+    # An odd number of cache lines: at a power of two, the block's rows would evict each other.
+    step = min(_BLOCK_ROWS, _BLOCK_CELLS // max(x.shape[1], 1)) // 16 * 16 + 8
     block = np.ones((x.shape[1], min(step, len(x))))
     for start in range(0, len(x), step):
         rows = slice(start, start + step)

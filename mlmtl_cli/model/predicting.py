@@ -1,0 +1,72 @@
+"""A table's rows with their predictions, written a chunk at a time."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.arrays import Ints
+from mlmtl_cli.data.tables.table import Table
+from mlmtl_cli.dataset import Status
+from mlmtl_cli.errors import InputError
+from mlmtl_cli.losses import probability
+from mlmtl_cli.model.fitted import Model, Predictions
+from mlmtl_cli.model.output import Columns, Output, labels, status_labels
+from mlmtl_cli.model.threads import blas_threads, overlapped
+
+CHUNK_SHARE = 0.2  # of the usual chunk: rows are predicted apart, and their text takes much memory
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    status_counts: Ints
+    notes: Counter[str]
+    warnings: list[str]
+
+
+def write_predictions(
+    model: Model,
+    chunks: Iterable[Table],
+    output: Output,
+    interval: float | None = None,
+    clip: tuple[float, float] | None = None,
+) -> Written:
+    """Write each input row with its predictions."""
+
+    def predict(chunk: Table) -> tuple[Any, Predictions, tuple[str, ...]]:
+        predictions = model.predict(chunk, interval)
+        added = _prediction_columns(model, predictions, clip)
+        if taken := [name for name, _ in added if name in chunk.frame.columns]:
+            raise InputError(f"{chunk.name}: the output would overwrite the column {taken[0]!r}. Rename it.")
+        return output.format([*chunk.frame.items(), *added]), predictions, chunk.notes
+
+    counts, notes, warnings = np.zeros(len(Status), dtype=int), Counter[str](), list[str]()
+    with blas_threads(1), output.open() as write:
+        for formatted, predictions, passed_over in overlapped(predict, chunks):
+            write(formatted)
+            del formatted
+            counts += predictions.status_counts
+            notes.update(predictions.notes)
+            warnings += passed_over
+    return Written(counts, notes, [*dict.fromkeys(warnings), *model.transfer_warnings(counts)])
+
+
+def _prediction_columns(model: Model, predictions: Predictions, clip: tuple[float, float] | None) -> Columns:
+    targets = model.encoder.roles.targets
+    columns = []
+    for index, target in enumerate(targets):
+        scores = predictions.scores[:, index]
+        own = {"prediction": scores, "task_status": status_labels(predictions.status[:, index])}
+        if predictions.bounds is not None:
+            own["lower"], own["upper"] = (bound[:, index] for bound in predictions.bounds)
+        if clip is not None:
+            own |= {name: np.clip(own[name], *clip) for name in own.keys() - {"task_status"}}
+        if model.encoder.classes:
+            own["prediction"] = labels(model.encoder.classes, (scores > 0).astype(np.int8))
+            own["probability"] = probability(scores)
+        columns += [
+            (f"{name}_{target}" if len(targets) > 1 else name, values) for name, values in own.items()
+        ]
+    return columns
