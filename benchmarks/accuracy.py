@@ -1,5 +1,6 @@
 """The test error of `auto` beside the other methods, and how often intervals cover. See docs/auto.md."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,7 @@ Draw = Callable[[np.random.Generator], pd.DataFrame]
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", ".*tasks without training rows")  # rr is asked for those on purpose
     splits = {name: _generated_splits(draw) for name, draw in GENERATED.items()}
     samples: dict[str, Draw] = {"generated": partial(tables.mixed_effects, shape=(50, 15), rows=8000)}
     try:

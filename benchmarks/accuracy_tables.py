@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ GRID = (12, 8)
 
 
 def table(
-    weights: Floats, rows: int, rng: np.random.Generator, draw_x: Callable[..., Floats] | None = None
+    weights: Floats, rows: int, rng: np.random.Generator, draw_x: Callable[..., Any] | None = None
 ) -> pd.DataFrame:
     """`rows` rows of tasks drawn evenly. `weights` is (1 + features, levels…), the intercept first."""
     tasks = rng.integers(weights.shape[1:], size=(rows, weights.ndim - 1))

@@ -19,14 +19,14 @@ from mlmtl_cli.methods.tuning import held_out_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.blend import Blend
 from mlmtl_cli.solvers.result import Fit, Stop
-from mlmtl_cli.solvers.stacking import stack
+from mlmtl_cli.solvers.stacking import FEWEST_UNITS, stack
 
-# Until held-out rows say otherwise, these share the weight equally. What effects learns from a level's other
-# tasks may not hold for a task without rows, so there it is pulled towards one model for all.
-TRUSTED = {
-    Status.SEEN: ("effects", "bayes", "pooled"),
-    Status.NEW_COMBINATION: ("effects", "pooled"),
-    Status.NEW_LEVEL: ("effects", "pooled"),
+# The proportions until held-out rows say otherwise. What effects learns from a level's other tasks may not
+# hold for a task without rows, so there it is pulled towards one model for all.
+PRIORS = {
+    Status.SEEN: {"effects": 1.0, "bayes": 1.0, "pooled": 1.0},
+    Status.NEW_COMBINATION: {"effects": 2.0, "pooled": 1.0},
+    Status.NEW_LEVEL: {"effects": 2.0, "pooled": 1.0},
 }
 
 
@@ -83,11 +83,13 @@ class Auto(Method):
 
 
 def _shares(entrants: Sequence[Entrant], held: HeldOut | None, status: Status, loss: str) -> Floats:
+    if held is not None and status == Status.SEEN and np.sum(held.status == status) < FEWEST_UNITS:
+        status = Status.NEW_COMBINATION  # tasks of one row leave none to hold out
     eligible = np.array([entrant.reach >= status for entrant in entrants])
-    prior = np.array([entrant.name in TRUSTED[status] and entrant.loss == loss for entrant in entrants])
-    if not (prior & eligible).any():
-        prior = eligible = eligible if eligible.any() else ~eligible
-    shares = (prior & eligible) / (prior & eligible).sum()
+    if not eligible.any():
+        return np.full(len(entrants), 1 / len(entrants))
+    shares = np.array([PRIORS[status].get(each.name, 0.0) * (each.loss == loss) for each in entrants])
+    shares = shares / shares.sum() if shares.any() else eligible / eligible.sum()
     if held is not None:
         part = held.take(held.status == status)
         shares[eligible] = stack(part.rows, part.scores[:, eligible], part.units(), loss, shares[eligible])

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlmtl_cli.data.splits import Holdout, Plan
 from mlmtl_cli.data.status_splits import StatusSplits
-from mlmtl_cli.dataset import Dataset, Sample, Status
+from mlmtl_cli.dataset import Dataset, Sample, Status, observed_tasks, task_status
 from mlmtl_cli.errors import FitError, InputError
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Method, Trained
@@ -27,6 +27,7 @@ REACH = {
     "mtl-nc": Status.SEEN,
     "mlmtl-nc": Status.NEW_COMBINATION,
 }
+RARE = 0.01  # of the rows to predict
 UNFIT = FitError, InputError, np.linalg.LinAlgError
 
 
@@ -68,15 +69,10 @@ class Contest:
         for name in names + ["last"] * (getattr(self.plan.final, "time", None) is not None):
             self._enter(name)
 
-        bayes = effects and self._enter("bayes", rival=effects)
-        if effects and not (bayes and self._lead(bayes, effects) > CLEAR):
-            self.left_out |= dict.fromkeys(("mtl-nc", "mlmtl-nc"), "(bayes showed no clear gain)")
+        if effects:
+            self._enter_low_rank(effects)
         else:
-            self._enter("mtl-nc")
-            if bayes and not fills_its_ranks(bayes.trained.fit, self.plan.final):
-                self.left_out["mlmtl-nc"] = "(bayes had ranks to spare)"
-            else:
-                self._enter("mlmtl-nc", rival=effects)
+            self._enter("mlmtl-nc")
         if not self.entrants:
             raise FitError(
                 f"auto could fit none of its candidates, such as effects {self.left_out['effects']}"
@@ -88,9 +84,7 @@ class Contest:
         if not plan.holdouts:
             return None
         parts = [known := self._on_folds(self.entrants, len(plan.holdouts))]
-        if self.context.unlabelled is not None:  # in a trial, the validation rows are like the test rows
-            return known
-        for status in Status.NEW_COMBINATION, Status.NEW_LEVEL:
+        for status in self._wanted(known):
             able = [entrant for entrant in self.entrants if entrant.reach >= status]
             reduced = trains_on_stats([entrant.method for entrant in able], plan.final, self.context)
             splits = StatusSplits.of(plan, self.context.seed, reduced)
@@ -100,6 +94,27 @@ class Contest:
                 except UNFIT:  # what is left may be too little for some method
                     continue
         return HeldOut.join(parts)
+
+    def _enter_low_rank(self, effects: Entrant) -> None:
+        """bayes needs no search, so it scouts for the two methods that do."""
+        bayes = self._enter("bayes", rival=effects)
+        if bayes is None or self._lead(bayes, effects) < CLEAR:
+            self.left_out |= dict.fromkeys(("mtl-nc", "mlmtl-nc"), "(bayes showed no clear gain)")
+            return
+        self._enter("mtl-nc")
+        if fills_its_ranks(bayes.trained.fit, self.plan.final):
+            self._enter("mlmtl-nc", rival=effects)
+        else:
+            self.left_out["mlmtl-nc"] = "(bayes had ranks to spare)"
+
+    def _wanted(self, known: HeldOut) -> list[Status]:
+        """The statuses that get holdouts of their own. In a trial, those that its validation rows lack."""
+        statuses, asked = [Status.NEW_COMBINATION, Status.NEW_LEVEL], self.context.unlabelled
+        if asked is None:
+            return statuses
+        tasks, position = asked.task_index
+        status = task_status(observed_tasks(self.plan.final), tasks)[position]
+        return [each for each in statuses if np.mean(status == each) > RARE and each not in known.status]
 
     def _enter(self, name: str, rival: Entrant | None = None) -> Entrant | None:
         """Train a candidate, then fit it on each holdout unless it falls clearly behind `rival`."""

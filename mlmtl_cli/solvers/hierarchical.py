@@ -24,6 +24,7 @@ SWEEPS = 3  # of the interaction, in each round
 STILL = 1e-3  # the interaction has settled once a round moves the scores by this share of the noise variance
 ROUNDS_A_REWEIGHTING = 6
 START_PENALTY = 0.3
+FARTHEST = 3.0  # residuals, in units of Huber's delta
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,10 @@ def working_rows(data: Dataset, scores: Floats | None, loss: str) -> Dataset:
         return replace(data, y=y, weights=data.row_weights * curvature)
     if loss == "squared" or scores is None or not (spread := 1.4826 * np.median(np.abs(data.y - scores))):
         return data
-    return replace(data, weights=data.row_weights * Huber(1.345 * spread).bound(data.y, scores) / 2)
+    # A gross outlier pulls no harder than a mild one, so moving it closer changes only the noise variance.
+    delta = 1.345 * spread
+    y = scores + np.clip(data.y - scores, -FARTHEST * delta, FARTHEST * delta)
+    return replace(data, y=y, weights=data.row_weights * Huber(delta).bound(y, scores) / 2)
 
 
 def _fit_squared(data: Sample, settings: Settings, start: Tucker | None, max_rounds: int) -> Fit:

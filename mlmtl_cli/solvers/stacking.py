@@ -10,12 +10,13 @@ from mlmtl_cli.losses import validation_errors
 from mlmtl_cli.solvers.hierarchical import working_rows
 
 SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
+FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
 CLEAR = 2.0  # a lead of this many standard errors
 
 
 def stack(rows: Dataset, scores: Floats, units: Ints, loss: str, prior: Floats) -> Floats:
     """Weights for the columns of `scores`. They leave `prior` as far as `units` agree on the gain."""
-    if not units.any():
+    if units.max(initial=0) + 1 < FEWEST_UNITS:
         return prior
     prior = prior * ~_clearly_behind(rows, scores, units, loss, among=prior > 0)
     best = prior = prior / prior.sum()
@@ -38,7 +39,7 @@ def _clearly_behind(rows: Dataset, scores: Floats, units: Ints, loss: str, among
 def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, loss: str) -> float:
     """By how many standard errors, over independent `units`, `scores` err less than `rival`."""
     count = int(units.max(initial=0)) + 1
-    if count < 2:
+    if count < FEWEST_UNITS:
         return 0.0
     own, other = (
         np.bincount(units, rows.row_weights * validation_errors(loss, rows.y, each))
@@ -46,7 +47,8 @@ def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, loss: str) -
     )
     sizes, both = np.bincount(units, rows.row_weights), own + other
     # One unit with huge errors would swamp the standard error, however well the others agree with it.
-    gains = (other - own) / (1 + both / np.maximum(sizes * both.sum() / sizes.sum(), 1e-300))
+    typical = sizes * (np.sqrt(sizes * both).sum() / sizes.sum()) ** 2
+    gains = (other - own) / (1 + both / np.maximum(2 * typical, 1e-300))
     gain = gains.sum()
     deviations = gains - gain * sizes / sizes.sum()
     # The last factor allows for a variance that was itself estimated from few units.
