@@ -28,12 +28,12 @@ PEER_LIMIT = 5.0  # seconds for one fit
 HEADER = "method", "peer", "P", "peer, s", "ours, s", "ratio"
 
 
-def fit(name: str, data: Dataset, **params: Any) -> Fit:
-    return get_method(name).fit(replace(data), params, Context())  # a copy has no statistics yet
+def fit(name: str, data: Dataset, loss: str = "squared", **params: Any) -> Fit:
+    return get_method(name).fit(replace(data), params, Context(loss))  # a copy has no statistics yet
 
 
-def optimum(name: str, data: Dataset, **params: Any) -> float:
-    objective = fit(name, data, tol=1e-7, **params).objective
+def optimum(name: str, data: Dataset, loss: str = "squared", tol: float = 1e-7, **params: Any) -> float:
+    objective = fit(name, data, loss, tol=tol, **params).objective
     assert objective is not None
     return objective
 

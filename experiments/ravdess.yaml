@@ -15,8 +15,7 @@
 name: ravdess
 title: RAVDESS faces (a stand-in for shoulder pain), tasks without training rows
 note: >-
-  A stand-in for the shoulder pain data. The faces are actors', and the intensities are OpenFace's
-  estimates, not human FACS codes.
+  In this stand-in the faces are actors', and the intensities are OpenFace's estimates, not human FACS codes.
 seed: 0
 trials: 30
 sizes: [20, 50, 100]

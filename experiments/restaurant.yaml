@@ -8,7 +8,7 @@
 name: restaurant
 title: Restaurant & Consumer, split by row
 note: >-
-  Split by row, as in the paper, so a test rating often comes from the same visit as a training rating.
+  With this split, which is the paper's, a test rating often comes from the same visit as a training rating.
   See restaurant_by_visit for the split without that leak.
 seed: 0
 trials: 20

@@ -5,7 +5,7 @@ Both kinds offer the same products with the tasks' Gram matrices G_t = X_tᵀX_t
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,17 +27,17 @@ def transposed_times(matrices: Floats, vectors: Floats) -> Floats:
 class ShiftedSystems:
     """Solves (S_t + shift·I) v_t = b_t for a batch of positive semi-definite S_t.
 
-    The first few shifts are inverted directly; after that one eigendecomposition serves all shifts.
+    A large batch is factorised for each shift. A small one is inverted for the first few shifts, and after
+    that one eigendecomposition serves all.
     """
 
-    DIRECT_SHIFTS = 3  # an eigendecomposition costs about this many inversions
+    LARGE = 400_000  # entries; below, the faster code would not repay its import
+    INTERLEAVED = 80  # the largest size at which the compiled loops beat LAPACK
+    INVERTED_SHIFTS = 2
 
     def __init__(self, matrices: Floats) -> None:
         self.matrices = matrices
         self.shifts_seen = 0
-
-    def expect_many(self) -> None:
-        self.shifts_seen = self.DIRECT_SHIFTS
 
     @cached_property
     def eigen(self) -> tuple[Floats, Floats]:
@@ -50,14 +50,31 @@ class ShiftedSystems:
 
     def solver(self, shift: float) -> Solve:
         self.shifts_seen += 1
-        if self.shifts_seen <= self.DIRECT_SHIFTS and shift > 1e-6 * self._largest_trace:
-            inverse = np.linalg.inv(self.matrices + shift * np.eye(self.matrices.shape[1]))
-            return lambda right: times(inverse, right)
+        if self.matrices.size >= self.LARGE and shift > 1e-10 * self._largest_trace:
+            return self._cholesky_solver(shift)
+        if self.shifts_seen <= self.INVERTED_SHIFTS and shift > 1e-6 * self._largest_trace:
+            return partial(times, np.linalg.inv(self.matrices + shift * np.eye(self.matrices.shape[1])))
         values, vectors = self.eigen
         shifted = values + shift
         # Directions lost in rounding get no weight, which at shift 0 is the minimum-norm solution.
         gains = np.divide(1.0, shifted, out=np.zeros_like(values), where=shifted > 1e-14 * values[:, -1:])
         return lambda right: times(vectors, gains * transposed_times(vectors, right))
+
+    def _cholesky_solver(self, shift: float) -> Solve:
+        if (size := self.matrices.shape[1]) <= self.INTERLEAVED:
+            from mlmtl_cli import small_cholesky
+
+            return partial(small_cholesky.solve, small_cholesky.factorise(self.matrices, shift))
+        from scipy.linalg import cho_factor
+        from scipy.linalg.blas import dtrsv
+
+        ridge = shift * np.eye(size)
+        uppers = [
+            cho_factor((each + ridge).T, overwrite_a=True, check_finite=False)[0] for each in self.matrices
+        ]
+        return lambda right: np.array(
+            [dtrsv(upper, dtrsv(upper, b, trans=1)) for upper, b in zip(uppers, right, strict=True)]
+        )
 
 
 @dataclass(frozen=True, eq=False)

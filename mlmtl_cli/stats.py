@@ -113,9 +113,9 @@ def reduce_rows(
 ) -> TaskStats:
     observed, task_of_row = distinct_rows(tasks)
     counts = np.bincount(task_of_row)
-    if weights is not None:
-        x, y = x * np.sqrt(weights)[:, None], y * np.sqrt(weights)
-    order, blocks = _build_blocks(x, y, task_of_row, counts, as_gram=_prefers_gram(counts, x.shape[1]))
+    roots = None if weights is None else np.sqrt(weights)
+    y = y if roots is None else y * roots
+    order, blocks = _build_blocks(x, y, task_of_row, counts, _prefers_gram(counts, x.shape[1]), roots)
     return TaskStats(observed[order], shape, counts[order], np.bincount(task_of_row, y * y)[order], blocks)
 
 
@@ -127,9 +127,12 @@ def _prefers_gram(counts: Ints, n_features: int) -> Mask:
 
 
 def _build_blocks(
-    x: Floats, y: Floats, task_of_row: Ints, counts: Ints, as_gram: Mask
+    x: Floats, y: Floats, task_of_row: Ints, counts: Ints, as_gram: Mask, roots: Floats | None = None
 ) -> tuple[Ints, tuple[Block, ...]]:
-    """The order of the tasks, and their blocks: buckets of rows, then one block of Gram matrices."""
+    """The order of the tasks, and their blocks: buckets of rows, then one block of Gram matrices.
+
+    Rows of `x` are multiplied by `roots` as they are gathered, which saves a copy of all of them.
+    """
     in_order = bool((task_of_row[1:] >= task_of_row[:-1]).all())
     rows = np.arange(len(y)) if in_order else stable_order(task_of_row, len(counts))
     starts = np.cumsum(counts) - counts
@@ -138,11 +141,13 @@ def _build_blocks(
         steps = np.arange(counts[members].max())
         padding = steps >= counts[members, None]
         first, size = starts[members[0]], padding.size
-        if in_order and not padding.any() and members[-1] - members[0] == len(members) - 1:
+        if in_order and roots is None and not padding.any() and members[-1] - members[0] == len(members) - 1:
             picked_x, picked_y = np.ascontiguousarray(x[first : first + size]), y[first : first + size]
             return RowBlock(picked_x.reshape(*padding.shape, x.shape[1]), picked_y.reshape(padding.shape))
         picked = rows.take(starts[members, None] + steps, mode="clip")
         block = RowBlock(x.take(picked, axis=0), y.take(picked))
+        if roots is not None:
+            np.multiply(block.x, roots.take(picked)[:, :, None], out=block.x)
         block.x[padding], block.y[padding] = 0.0, 0.0
         return block
 

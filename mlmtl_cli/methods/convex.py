@@ -14,7 +14,6 @@ from mlmtl_cli.methods.penalised import (
     Penalised,
     as_task_table,
     each_mode,
-    expect_penalty_path,
     flat_state,
     n_features,
 )
@@ -45,7 +44,6 @@ class Overlapped(Penalised):
     def search_penalty(self, search: Search, stats: TaskStats) -> None:
         if search.is_open("penalty"):
             search.default(penalty=self.vanishing_penalty(stats, search.params) / 10 or 1.0)
-        expect_penalty_path(search)
         search.ladder("penalty", 2.5)
         if search.params.get("mode_weights") == "tune":
             self._search_mode_weights(search, len(stats.shape) + 1)

@@ -61,6 +61,9 @@ class Penalised(Method):
         raise NotImplementedError
 
     def search(self, search: Search) -> None:
+        tunable = {"penalty", "ranks"} & self.parameters.keys()
+        if tunable <= search.fixed.keys() and search.params.get("mode_weights") != "tune":
+            return
         tunes_delta = search.context.loss == "huber" and "penalty" not in search.fixed
         if tunes_delta:
             spread = _robust_spread(search.data.y)
@@ -111,14 +114,6 @@ class Penalised(Method):
                 f"{self.name} would need about {8 * cells / 1e9:,.0f} GB for {what}, and can have "
                 f"{allowed / 1e9:,.0f} GB here. {remedy}"
             )
-
-
-def expect_penalty_path(search: Search) -> None:
-    """Have each task decomposed once for the whole search, in place of an inversion for each penalty."""
-    if "penalty" not in search.fixed and search.context.loss == "squared":
-        for holdout in search.plan.holdouts:
-            for block in holdout.train.stats.blocks:
-                block.systems.expect_many()
 
 
 def n_features(data: Sample) -> int:

@@ -81,15 +81,16 @@ def conclusion(results: Results, scores: pd.DataFrame) -> str:
         (baselines[0], contenders) if baselines and contenders else (others[0], [winner, *others[1:]])
     )
     p = _p_against(scores, rival, family)[0]
+    evidence = p_text(p) + f", allowing for {len(family)} contenders" * (len(family) > 1)
     share = abs(means[winner] - means[rival]) / (abs(means[rival]) or 1)
     kind = "the best baseline" if baselines and contenders else "the runner-up"
     lead = f"{score}, {share:.1%} better than {kind}, {rival}"
     if np.isnan(p):
         return f"{winner} came first with {lead}, but one trial cannot tell that from chance."
     if p < LEVEL:
-        return f"{winner} won with {lead} ({p_text(p)})."
+        return f"{winner} won with {lead} ({evidence})."
     opening = "Nothing clearly beat the baseline" if baselines and contenders else "No method clearly won"
-    return f"{opening}: {winner} came first with {lead}, which could be chance ({p_text(p)})."
+    return f"{opening}: {winner} came first with {lead}, which could be chance ({evidence})."
 
 
 def _p_against(scores: pd.DataFrame, reference: str, labels: list[str]) -> Floats:

@@ -96,11 +96,8 @@ def _draw_curve(axes: Axes, rows: pd.DataFrame, style: dict[str, Any], limits: t
     low, high = np.clip([mean - sem, mean + sem], *limits)
     axes.fill_between(size, low, high, color=style["color"], alpha=0.15, linewidth=0)
     if (off := (mean < limits[0]) | (mean > limits[1])).any():
-        axes.plot(
-            size[off],
-            np.clip(mean[off], *limits),
-            **style | {"linestyle": "", "clip_on": False, "alpha": 0.5},
-        )
+        on_frame: dict[str, Any] = style | {"linestyle": "", "clip_on": False, "alpha": 0.5}
+        axes.plot(size[off], np.clip(mean[off], *limits), **on_frame)
     return bool(off.any())
 
 

@@ -30,7 +30,8 @@ def number(value: float, like: float | None = None) -> str:
 
 
 def p_value(p: float) -> str:
-    return "–" if math.isnan(p) else "< 0.0001" if p < 1e-4 else f"{p:.2g}"
+    digits = 4 if f"{p:.2g}" in ("0.05", "0.025", "0.01") else 2  # to show the side of a usual level
+    return "–" if math.isnan(p) else "< 0.0001" if p < 1e-4 else f"{p:.{digits}g}"
 
 
 def p_text(p: float) -> str:
