@@ -28,7 +28,8 @@ from mlmtl_cli.model.stream import Counted, reduce_chunks
 from mlmtl_cli.model.threads import blas_threads, overlapped, read_ahead
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 
-LARGE_FIT = 2e9  # rows × features²; below it, BLAS threads spend longer waking than working
+# Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
+THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
 
 Notify = Callable[[Encoder, Mapping[str, int]], None]
 
@@ -67,7 +68,9 @@ def fit_model(
     if on_read is not None:
         on_read(encoder, notes)
 
-    with blas_threads(None if len(plan.final) * len(encoder.feature_names) ** 2 >= LARGE_FIT else 1):
+    width = len(encoder.feature_names)
+    is_large = width >= THREADED_FEATURES and len(plan.final) * width**2 >= THREADED_WORK
+    with blas_threads(None if is_large else 1):
         trained = method.train(plan, fixed, grids, context)
         predictor = trained.fit.predictor.storable()
         reduced_already = not method.needs_rows and loss == "squared"

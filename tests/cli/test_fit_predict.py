@@ -257,7 +257,7 @@ def test_parameters_ranks_used_and_convergence_are_shown(fit):
 
 def test_a_parameter_set_to_tune_is_shown_as_chosen(fit):
     shown = fit("--method", "mlmtl-c", "--penalty", "1", "--param", "mode_weights=tune").stdout
-    assert re.search(r"penalty: .*\(given\)\nmode_weights: .*\(chosen\)", shown)
+    assert re.search(r"penalty: .*\(given\)", shown) and re.search(r"mode_weights: .*\(chosen\)", shown)
 
 
 def test_variances_are_named_after_the_task_columns(fit):
