@@ -22,7 +22,8 @@ def compress(codes: Ints, size: int) -> tuple[Ints, Ints]:
 
 def distinct_rows(codes: Ints) -> tuple[Ints, Ints]:
     """The distinct rows of (n, modes) codes ≥ -1, sorted, and the position of each row among them."""
-    key, size = np.zeros(len(codes), dtype=np.int64), 1
+    key: Ints = np.zeros(len(codes), dtype=np.int64)
+    size = 1
     for column in codes.T:
         width = int(column.max(initial=0)) + 2
         if size * width >= 2**62:  # the whole grid of tasks need not fit in an integer

@@ -1,5 +1,6 @@
 """Rows indexed by task: what every method learns from and predicts for."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -95,6 +96,12 @@ def _stack(blocks: Sequence[Any]) -> Any:
 def observed_tasks(sample: Sample) -> Ints:
     """The tasks (T, modes) that have rows."""
     return sample.task_index[0] if isinstance(sample, Dataset) else sample.tasks
+
+
+def observed_share(tasks: Ints) -> float:
+    """The share of `tasks` (T, modes) among all combinations of their levels."""
+    levels = (np.count_nonzero(np.bincount(codes)) for codes in tasks.T)
+    return len(tasks) / math.prod(map(float, levels))
 
 
 def task_status(seen: Ints, tasks: Ints) -> Ints:

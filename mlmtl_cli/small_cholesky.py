@@ -4,13 +4,11 @@ Tasks are interleaved in groups of LANES, so that every inner loop runs across t
 """
 
 import numpy as np
-from numba import njit
 
 from mlmtl_cli.arrays import Floats
+from mlmtl_cli.compiling import compiled
 
 LANES = 32
-
-compiled = njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
 
 
 @compiled

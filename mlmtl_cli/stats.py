@@ -116,7 +116,8 @@ def reduce_rows(
     roots = None if weights is None else np.sqrt(weights)
     y = y if roots is None else y * roots
     order, blocks = _build_blocks(x, y, task_of_row, counts, _prefers_gram(counts, x.shape[1]), roots)
-    return TaskStats(observed[order], shape, counts[order], np.bincount(task_of_row, y * y)[order], blocks)
+    energy = np.bincount(task_of_row, y * y).astype(float, copy=False)
+    return TaskStats(observed[order], shape, counts[order], energy[order], blocks)
 
 
 def _prefers_gram(counts: Ints, n_features: int) -> Mask:
@@ -176,7 +177,7 @@ def merge(parts: Sequence[TaskStats]) -> TaskStats:
     parts = [part for part in parts if part.blocks]
     observed, position = distinct_rows(np.concatenate([part.tasks for part in parts]))
     counts = np.bincount(position, np.concatenate([part.counts for part in parts])).astype(np.int64)
-    energy = np.bincount(position, np.concatenate([part.energy for part in parts]))
+    energy = np.bincount(position, np.concatenate([part.energy for part in parts])).astype(float)
     d = parts[0].n_features
     as_gram = _prefers_gram(counts, d)
 
@@ -185,7 +186,9 @@ def merge(parts: Sequence[TaskStats]) -> TaskStats:
         parts, np.split(position, np.cumsum([len(p.tasks) for p in parts])), strict=False
     ):
         located += [(block, positions[span], part.counts[span]) for block, span in part.spans()]
-    xs, ys, owners = [np.empty((0, d))], [np.empty(0)], [np.empty(0, dtype=np.intp)]
+    xs: list[Floats] = [np.empty((0, d))]
+    ys: list[Floats] = [np.empty(0)]
+    owners = [np.empty(0, dtype=np.intp)]
     for block, positions, rows in located:
         if isinstance(block, GramBlock):
             as_gram[positions] = True

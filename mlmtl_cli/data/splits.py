@@ -93,7 +93,7 @@ def row_keys(data: Dataset, seed: int) -> Ints:
 
 def content_keys(blocks: Sequence[Floats], tasks: Ints) -> Ints:
     """Distinct keys for rows of standardised (n, width) blocks; rounding and column order move none."""
-    keys = np.zeros(len(tasks), dtype=np.int64)
+    keys: Ints = np.zeros(len(tasks), dtype=np.int64)
     for column in tasks.T:
         keys = scramble(keys ^ column)
     for block in blocks:

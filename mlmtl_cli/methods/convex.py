@@ -1,9 +1,8 @@
 """The trace-norm methods. They hold the whole weight tensor, several times over."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from mlmtl_cli.dataset import Sample, observed_tasks
 from mlmtl_cli.methods.base import Context, Family, Params
@@ -53,26 +52,27 @@ class Overlapped(Penalised):
         return vanishing_penalty(stats, shares, self.latent) if any(shares) else 0.0
 
     def _search_mode_weights(self, search: Search, modes: int) -> None:
-        """Give more of the penalty to one mode at a time, for as long as that gains; then retune its size."""
-        search.params["mode_weights"] = (1.0,) * modes
-        for mode in np.argsort(self._spare_shares(search))[::-1] if modes > 2 else ():
-            for factor in 4.0, 0.25:
-                start = weights = np.array(search.params["mode_weights"])
-                moves = []
-                for _ in range(3):
-                    weights = weights * np.where(np.arange(modes) == mode, factor, 1.0)
-                    moves.append(tuple(np.round(weights / weights.mean(), 4).tolist()))
-                search.walk("mode_weights", moves, patience=1)
-                if search.params["mode_weights"] != tuple(start):
-                    break
-        search.ladder("penalty", 1.6, patience=1)
+        """Try each norm alone, then the best few together, then more weight on the best; retune the size.
 
-    @staticmethod
-    def _spare_shares(search: Search) -> list[float]:
-        """How much of each mode the shared penalty found unused."""
-        sizes = (n_features(search.data), *search.data.shape)
-        ranks = search.fits[0].predictor.describe().get("ranks", sizes) if search.fits else sizes
-        return [1 - rank / size for rank, size in zip(ranks, sizes, strict=True)]
+        Weights that are tiny but not zero would gain little, and slow the solver greatly.
+        """
+
+        def only(chosen: Sequence[int]) -> Params:
+            # Norms that agree add up, so one alone needs less than their sum.
+            weight = round(math.sqrt(modes / len(chosen)), 4)
+            return {"mode_weights": tuple(weight * (mode in chosen) for mode in range(modes))}
+
+        search.params["mode_weights"] = shared = (1.0,) * modes
+        if modes == 2:
+            return
+        start = search.fits
+        order = sorted(range(modes), key=lambda mode: search.attempt(only([mode]), start)[0])
+        for count in range(2, modes):
+            search.attempt(only(order[:count]), start)
+        favoured = tuple(2.0 if mode == order[0] else 0.5 for mode in range(modes))
+        search.attempt({"mode_weights": favoured}, start)
+        if search.params["mode_weights"] != shared:
+            search.ladder("penalty", 2.5, patience=1)
 
     def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
         penalties = [params["penalty"] * share for share in self.shares(stats, params)]

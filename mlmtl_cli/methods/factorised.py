@@ -1,17 +1,13 @@
 """The non-convex methods, which store the weight tensor as factors."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Iterator
 from typing import Any
 
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.data.status_splits import StatusSplits
-from mlmtl_cli.dataset import Dataset, observed_tasks
+from mlmtl_cli.dataset import Dataset, observed_share
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.losses import Huber, Logistic
-from mlmtl_cli.methods.base import Context, Family, Parameter, Params, Trained, for_each_mode, whole
+from mlmtl_cli.methods.base import Context, Family, Parameter, Params, for_each_mode, whole
 from mlmtl_cli.methods.penalised import (
     HUBER_DELTA,
     MODE_WEIGHTS,
@@ -22,16 +18,15 @@ from mlmtl_cli.methods.penalised import (
     each_mode,
     flat_state,
 )
-from mlmtl_cli.methods.tuning import WORTHWHILE, Search, validation_error
+from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.extension import extend_tucker
 from mlmtl_cli.solvers.result import Fit
-from mlmtl_cli.solvers.tucker import fit_tucker, observed_share, usable_ranks
+from mlmtl_cli.solvers.tucker import SPARSE_GRID, fit_tucker, usable_ranks
 from mlmtl_cli.stats import TaskStats
 
 RANK_STEPS = (1, 2, 3, 4, 6, 9, 13, 20, 30)
-FIRST_RANK = 3
-MOSTLY_OBSERVED = 0.7
+FIRST_RANK, AMPLE_RANK = 3, 9
 RANK_GAIN = 3e-3  # spare components cost time, and guess wildly for tasks without rows
 TUNED_CELLS = 3e7  # tuning tries no ranks whose working arrays are larger
 TUNED_CORE = 8000
@@ -62,16 +57,8 @@ class TuckerMethod(Penalised):
         """The ranks as the solver will take them."""
         return usable_ranks(self.sizes(stats), each_mode(asked, len(stats.shape) + 1))
 
-    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
-        """Held-out rows of seen tasks cannot expose wild guesses for empty ones, so tasks are hidden too."""
-        if not self.transfers:
-            return super().train(plan, fixed, grids, context)
-        guarded = Plan(plan.final, lambda: [*plan.holdouts, *_hidden_tasks(plan, context)])
-        trained = super().train(guarded, fixed, grids, context)
-        if not trained.held_out or len(trained.held_out) == len(plan.holdouts):
-            return trained
-        fits = trained.held_out[:-1]
-        return replace(trained, validation=validation_error(fits, plan, context), held_out=fits)
+    def may_guess_wildly(self, fixed: Params) -> bool:
+        return self.transfers
 
     def search_penalty(self, search: Search, stats: TaskStats) -> None:
         search.default(ranks=self.ranks(stats, FIRST_RANK))
@@ -108,12 +95,26 @@ class TuckerMethod(Penalised):
             search.line("ranks", ())
             return
         first = search.params["ranks"]
+        self._probe_ample_ranks(search, stats)
         for mode in (None, *range(len(first))) if isinstance(first, tuple) and len(first) > 2 else (None,):
             start = search.params["ranks"]
             for upwards, gain in (True, RANK_GAIN), (False, -WORTHWHILE):
                 search.walk("ranks", self._rank_steps(stats, start, mode, upwards), patience=1, gain=gain)
                 if search.params["ranks"] != start:
                     break
+
+    def _probe_ample_ranks(self, search: Search, stats: TaskStats) -> None:
+        """Where a mode is of high rank, small steps gain nothing at a penalty that suits low ranks."""
+        ample = {"ranks": self.ranks(stats, AMPLE_RANK), "penalty": search.params["penalty"] / 5}
+        if not (search.fits and search.is_open("penalty") and self._is_affordable(stats, ample["ranks"])):
+            return
+        if observed_share(stats.tasks) < SPARSE_GRID:  # too few tasks to tell a high rank
+            return
+        first, context = search.plan.holdouts[0], search.context
+        probe = self.fit(first.train, search.params | ample | {"max_iter": 8}, context)
+        errors = [held_out_error(fit.predictor, first.valid, context) for fit in (probe, search.fits[0])]
+        if errors[0] < errors[1]:
+            search.attempt(ample, gain=10 * RANK_GAIN)
 
     def _rank_steps(self, stats: TaskStats, ranks: Any, mode: int | None, upwards: bool) -> Iterator[Any]:
         def step(rank: int) -> int:
@@ -173,16 +174,6 @@ class TuckerMethod(Penalised):
             context.loss
         )
         return extend_tucker(predictor, data, _effective_penalty(params, len(data.shape) + 1)[0], loss)
-
-
-def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:
-    """One holdout of whole tasks, if many tasks are empty and the folds are ours to choose."""
-    first = plan.holdouts[0] if plan.holdouts else None
-    if first is None or first.train is plan.final or not isinstance(first.valid, Dataset):
-        return []
-    if observed_share(observed_tasks(plan.final)) > MOSTLY_OBSERVED:
-        return []
-    return list(islice(StatusSplits.of(plan, context.seed, reduced=False).combinations(), 1))
 
 
 def _effective_penalty(params: Params, modes: int) -> tuple[float, list[int]]:

@@ -1,12 +1,16 @@
 """What the paper's methods share: a squared-loss solver with one penalty, used for every loss."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.dataset import Dataset, Sample, observed_tasks
+from mlmtl_cli.data.splits import Holdout, Plan
+from mlmtl_cli.data.status_splits import StatusSplits
+from mlmtl_cli.dataset import Dataset, Sample, observed_share, observed_tasks
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.losses import LOSSES, Huber, Logistic
 from mlmtl_cli.methods.base import (
@@ -15,18 +19,20 @@ from mlmtl_cli.methods.base import (
     Method,
     Parameter,
     Params,
+    Trained,
     choice,
     for_each_mode,
     number,
     whole,
 )
-from mlmtl_cli.methods.tuning import Search
+from mlmtl_cli.methods.tuning import Search, validation_error
 from mlmtl_cli.predictors.task_table import TaskTable
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.solvers.reweighting import fit_reweighted
 from mlmtl_cli.stats import TaskStats
 
 HUBER_DELTA = 1.345
+MOSTLY_OBSERVED = 0.7  # of the grid of tasks
 MEMORY_SHARE = 0.7  # of the machine's memory, the most that one fit may plan to use
 
 PENALTY = {
@@ -59,6 +65,21 @@ class Penalised(Method):
     def search_penalty(self, search: Search, stats: TaskStats) -> None:
         """Tune the penalty, and the ranks if any, starting from values that suit `stats`."""
         raise NotImplementedError
+
+    def may_guess_wildly(self, fixed: Params) -> bool:
+        """Whether some setting of the search could fit the seen tasks well, and the empty ones very badly."""
+        return fixed.get("mode_weights") == "tune"
+
+    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
+        """Held-out rows of seen tasks cannot expose wild guesses for empty ones, so tasks are hidden too."""
+        if not self.may_guess_wildly(fixed):
+            return super().train(plan, fixed, grids, context)
+        guarded = Plan(plan.final, lambda: [*plan.holdouts, *_hidden_tasks(plan, context)])
+        trained = super().train(guarded, fixed, grids, context)
+        if not trained.held_out or len(trained.held_out) == len(plan.holdouts):
+            return trained
+        fits = trained.held_out[:-1]
+        return replace(trained, validation=validation_error(fits, plan, context), held_out=fits)
 
     def search(self, search: Search) -> None:
         tunable = {"penalty", "ranks"} & self.parameters.keys()
@@ -114,6 +135,16 @@ class Penalised(Method):
                 f"{self.name} would need about {8 * cells / 1e9:,.0f} GB for {what}, and can have "
                 f"{allowed / 1e9:,.0f} GB here. {remedy}"
             )
+
+
+def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:
+    """One holdout of whole tasks, if many tasks are empty and the folds are ours to choose."""
+    first = plan.holdouts[0] if plan.holdouts else None
+    if first is None or first.train is plan.final or not isinstance(first.valid, Dataset):
+        return []
+    if observed_share(observed_tasks(plan.final)) > MOSTLY_OBSERVED:
+        return []
+    return list(islice(StatusSplits.of(plan, context.seed, reduced=False).combinations(), 1))
 
 
 def n_features(data: Sample) -> int:

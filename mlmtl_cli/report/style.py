@@ -93,12 +93,13 @@ def line_styles(methods: Mapping[str, str], families: Mapping[str, str]) -> dict
         if repeat := repeats[colour + marker]:
             turn, index = divmod(repeat - 1, len(REPEAT_FILLS))
             shade = REPEAT_SHADES[index]
-            style |= {
+            varied: dict[str, Any] = {
                 "color": tuple(part + abs(shade) * ((shade > 0) - part) for part in to_rgb(colour)),
                 "linestyle": REPEAT_LINES[(index + turn) % len(REPEAT_LINES)],
                 "fillstyle": REPEAT_FILLS[index],
                 "markersize": 6.5,
             }
+            style |= varied
         repeats[colour + marker] += 1
         styles[label] = style
     return styles

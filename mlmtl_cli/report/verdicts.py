@@ -175,7 +175,7 @@ def _growth(scope: _Scope) -> Iterator[_Comparison]:
 
 def _gain(scope: _Scope, runs: Mapping[str, Results]) -> Iterator[_Comparison]:
     claim = scope.claim
-    if claim.exceeds not in runs:
+    if claim.exceeds is None or claim.exceeds not in runs:
         raise _Untestable(f"It also needs a run of {claim.exceeds}.")
     other = runs[claim.exceeds]
     # The claim's metric, variant and sizes are this spec's. The other run gives its first metric and variant.

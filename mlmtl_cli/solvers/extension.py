@@ -26,7 +26,7 @@ def extend_tucker(model: Tucker, data: Dataset, penalty: float, loss: Logistic |
         for factor, old, size in zip(model.levels, known, data.shape, strict=True)
     ]
     model = replace(model, levels=tuple(levels))
-    data = data.take((data.tasks >= known).any(axis=1))
+    data = data.take(np.flatnonzero((data.tasks >= known).any(axis=1)))
     reduced, scores = data.x @ model.features, model.predict(data)
     for _ in range(MAX_ROUNDS if len(data) else 0):
         target, weights = data.y, data.row_weights

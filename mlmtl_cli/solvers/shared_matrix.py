@@ -45,8 +45,8 @@ def improve_shared(tasks: Quadratics, loadings: Floats, start: Floats, penalty: 
     right = loadings.T @ tasks.moment
     if tasks.grams is not None and a * b <= DIRECT_SIZE and count * (a * b) ** 2 <= DIRECT_WORK:
         outer = (loadings[:, :, None] * loadings[:, None, :]).reshape(count, -1)
-        normal = (outer.T @ tasks.grams.reshape(count, -1)).reshape(b, b, a, a)
-        normal = normal.transpose(0, 2, 1, 3).reshape(a * b, a * b)
+        sums = (outer.T @ tasks.grams.reshape(count, -1)).reshape(b, b, a, a)
+        normal = sums.transpose(0, 2, 1, 3).reshape(a * b, a * b)
         normal.flat[:: a * b + 1] += penalty
         return np.linalg.solve(normal, right.ravel()).reshape(b, a)
 

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mlmtl_cli.arrays import Floats, Ints
 from mlmtl_cli.blocks import GramBlock, times
+from mlmtl_cli.dataset import observed_share
 from mlmtl_cli.errors import FitError
 from mlmtl_cli.predictors.tensors import Tucker, loadings, with_mean_level
 from mlmtl_cli.solvers.factor_start import grown
@@ -56,12 +57,6 @@ def fit_tucker(
     if (warm is None or not warm.factors.matrices[-1].any()) and observed_share(stats.tasks) < SPARSE_GRID:
         warm = _annealed(stats, penalty, ranks, free)
     return _descend(stats, penalty, ranks, free, tol, max_iter, warm, watch)
-
-
-def observed_share(tasks: Ints) -> float:
-    """Of all combinations of the levels that have rows."""
-    levels = (np.count_nonzero(np.bincount(codes)) for codes in tasks.T)
-    return len(tasks) / math.prod(map(float, levels))
 
 
 def _annealed(

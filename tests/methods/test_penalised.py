@@ -163,7 +163,14 @@ def test_extending_learns_a_new_level_and_changes_nothing_else(loss):
 def test_penalties_by_mode_win_when_one_mode_alone_is_low_rank(name):
     data, valid, test = three_samples((12, 6, 6), (2, 6, 6), 3)
     plan = validated(data, valid)
-    assert mse(train(name, plan, mode_weights="tune").fit, test) < mse(train(name, plan).fit, test)
+    ranks = {"ranks": 3} if name == "mlmtl-nc" else {}  # tuned ranks would tell the modes apart themselves
+    tuned, shared = train(name, plan, mode_weights="tune", **ranks), train(name, plan, **ranks)
+    assert mse(tuned.fit, test) < 0.5 * mse(shared.fit, test)
+
+
+def test_a_high_rank_in_the_task_modes_is_found():
+    data, valid, test = three_samples((10, 10, 12), (10, 10, 2), 4)
+    assert mse(train("mlmtl-nc", validated(data, valid)).fit, test) < 0.04
 
 
 def test_huber_loss_resists_outliers():
