@@ -7,14 +7,12 @@ import numpy as np
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice, number, whole
 from mlmtl_cli.methods.tuning import Search
+from mlmtl_cli.solvers.result import Fit
 
 # The solvers are imported on use: they load numba, which listing the methods does not need.
-from mlmtl_cli.solvers.machines.start import K
-from mlmtl_cli.solvers.result import Fit
 
 RANK = 20
 RATIO, RUNGS = 3.0, 9  # of the path of λ
-TUNED_TOL, ROUGH_PASSES = 5e-3, 20
 
 
 def _one_rank(value: Any) -> int:
@@ -28,11 +26,16 @@ RANKS = {"ranks": Parameter(f"the number of components (default {RANK})", _one_r
 DESCENT = {
     "penalty": Parameter("λ, on the factors", number()),
     **RANKS,
-    "tol": Parameter("stop when a pass lowers the objective by less than this share", number()),
+    "tol": Parameter("stop when passes lower the objective by less than this share each", number()),
     "max_iter": Parameter("the most passes", whole()),
 }
 LINEAR = {"linear_penalty": Parameter("γ, on the linear weights", number())}
-SOLVER = {"solver": Parameter("cd (coordinate descent, the default) or adagrad", choice("cd", "adagrad"))}
+PRODUCT = {
+    "solver": Parameter("cd (coordinate descent, the default) or adagrad", choice("cd", "adagrad")),
+    "intercept": Parameter(
+        "add an offset for each level (default: if the table is preprocessed)", choice(True, False)
+    ),
+}
 OBJECTIVE = {
     "objective": Parameter("published (the default) or anchored", choice("published", "anchored")),
     "anchor": Parameter("the anchored objective's pull on task factors and constants", number()),
@@ -44,17 +47,13 @@ class Descent(Method):
     losses = ("squared", "logistic")
     takes_views = True
     transfers = True
+    iterative = False  # the objective has many minima, so every fit sets out from the same start
 
     def __init__(
         self, name: str, summary: str, parameters: Params, form: str = "published", grouped: bool = False
     ) -> None:
-        self.name, self.summary, self.parameters, self.form, self.grouped = (
-            name,
-            summary,
-            parameters,
-            form,
-            grouped,
-        )
+        self.name, self.summary, self.parameters = name, summary, parameters
+        self.form, self.grouped = form, grouped
 
     def search(self, search: Search) -> None:
         start = self._first_penalties(search.data, search.params, search.context)
@@ -68,23 +67,22 @@ class Descent(Method):
         for name in "anchor", "linear_penalty":
             if name in start:
                 search.ladder(name, 6.0, patience=1, low=start[name] / 2000)
-        search.ladder("penalty", RATIO**0.5, patience=1, low=search.params["penalty"] / RATIO)
+        search.line("penalty", [search.params["penalty"] * RATIO**half for half in (-0.5, 0.5)])
 
     def _first_penalties(self, data: Dataset, params: Params, context: Context) -> dict[str, float]:
         """Where the search sets out: λ on the high side, and the others worth some tens of rows."""
         from mlmtl_cli.solvers.machines.design import design_of
 
         form, design = params.get("objective", self.form), design_of(data)
-        scaled = context.intercept or form == "anchored"
-        size = 1.0 if scaled else max((block.size for block in design.views), default=1.0)
+        size = 1.0 if _unit_rows(form, context) else max((block.size for block in design.views), default=1.0)
         if context.loss == "logistic":
-            row, spread = K.get("lr", 0.03), K.get("ls", 0.2)
+            row, spread = 0.03, 2.0
         else:
             row, spread = 1.0, float(np.var(design.y)) or 1.0
         penalty = 90 * row
         if form in ("published", "highest"):  # each task, not each row, has the weight 1
             row *= len(design.tasks) / design.weights.sum()
-            penalty = K.get("p0", 0.015) * len(design.tasks) * spread
+            penalty = 0.015 * len(design.tasks) * spread
         start = {"penalty": float(penalty)}
         if "linear_penalty" in self.parameters:
             start["linear_penalty"] = float(
@@ -99,34 +97,40 @@ class Descent(Method):
 
         penalties = self._first_penalties(data, params, context)
         form = params.get("objective", self.form)
+        chosen: dict[str, Any] = {name: params.get(name, value) for name, value in penalties.items()}
         objective = Objective(
             form,
             params.get("ranks", RANK),
             grouped=self.grouped,
             logistic=context.loss == "logistic",
-            unit_rows=context.intercept or form == "anchored",
-            **{name: params.get(name, value) for name, value in penalties.items()},
+            unit_rows=_unit_rows(form, context),
+            intercept=params.get("intercept", context.intercept),
+            **chosen,
         )
         limits = {name: params[name] for name in ("tol", "max_iter") if name in params}
-        if params.get("solver") == "adagrad":
-            return fit_adagrad(data, objective, seed=context.seed, **limits)
-        # A tuned fit stops where its validated fits did: further passes cost much and predict no better.
-        if context.rough:
-            limits = {"tol": K.get("tol", TUNED_TOL), "max_iter": K.get("mi", ROUGH_PASSES)} | limits
-        elif warm is not None:
-            limits = {"tol": K.get("tol", TUNED_TOL)} | limits
-        fit = fit_descent(data, objective, seed=context.seed, warm=warm.state if warm else None, **limits)
-        K.setdefault("log", []).append(({n: params[n] for n in penalties}, fit))
-        return fit
+        solve = fit_adagrad if params.get("solver") == "adagrad" else fit_descent
+        return solve(data, objective, seed=context.seed, **limits)
+
+
+def _unit_rows(form: str, context: Context) -> bool:
+    """Only the published objectives, on rows as they were given, let a view's scale weigh on its penalty."""
+    return context.intercept or form in ("anchored", "pairwise")
 
 
 def _descend_from_above(search: Search) -> None:
-    """Lower λ until the error rises. An error that stays level only means that the factors are still zero."""
-    start, fits = search.params["penalty"], search.fits
+    """Lower λ until the error has risen twice. A level error may only mean that the factors are zero."""
+    start = search.params["penalty"]
+    last_level = 0  # the last rung that was about as good as any before it
     for rung in range(RUNGS):
-        error, fits = search.attempt({"penalty": start / RATIO**rung}, fits)
-        if error > search.error * 1.003:
+        error, _ = search.attempt({"penalty": start / RATIO**rung})
+        if error <= search.error * 1.003:
+            last_level = rung
+        elif rung == last_level + 2:
             break
+    if search.params["penalty"] != start:
+        return
+    if last_level:  # a narrow optimum may lie just where the factors come alive
+        search.line("penalty", [start / RATIO ** (last_level + half) for half in (-0.5, 0.5)])
     if search.params["penalty"] == start:
         search.line("penalty", (start * RATIO**rung for rung in range(1, RUNGS)), patience=1)
 
@@ -154,7 +158,7 @@ class Sampler(Method):
         )
 
 
-MULTILINEAR = DESCENT | SOLVER | OBJECTIVE
+MULTILINEAR = DESCENT | PRODUCT | OBJECTIVE
 METHODS = (
     Descent(
         "mfm-t", "Multilinear factorization machine: every order of interaction between views", MULTILINEAR
@@ -168,6 +172,6 @@ METHODS = (
         "fm", "Factorization machine: all pairs of features and task levels", DESCENT | LINEAR, "pairwise"
     ),
     Descent(
-        "tf", "Tensor factorization: only the interaction of all views at once", DESCENT | SOLVER, "highest"
+        "tf", "Tensor factorization: only the interaction of all views at once", DESCENT | PRODUCT, "highest"
     ),
 )

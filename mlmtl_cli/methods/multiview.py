@@ -91,8 +91,8 @@ class LeastSquares(Method):
             raise InputError(f"{self.name} needs a view or a feature that varies. Add one, or use task-mean.")
         if tasks * width > MAX_WEIGHTS:
             raise InputError(
-                f"{self.name} keeps a weight for each of {tasks:,} tasks and {width:,} features, more than its "
-                f"limit of {MAX_WEIGHTS:,}. Use mfm-bayes or mfm-f, whose memory follows the non-zeros."
+                f"{self.name} keeps a weight for each of {tasks:,} tasks and {width:,} features, more than "
+                f"its limit of {MAX_WEIGHTS:,}. Use mfm-bayes or mfm-f, whose memory follows the non-zeros."
             )
 
 
@@ -114,7 +114,7 @@ class RobustFeatures(LeastSquares):
         search.ladder("penalty", 3**0.5, patience=1)
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        options = self.defaults(data) | {"tol": 3e-4 if context.rough else 3e-5} | dict(params)
+        options = {**self.defaults(data), "tol": 3e-4 if context.rough else 3e-5, **params}
         return fit_robust_features(data, warm=warm.state if warm else None, **options)
 
 
@@ -135,9 +135,12 @@ class GraphLabels(LeastSquares):
     def defaults(self, data: Dataset) -> dict[str, Any]:
         return {"penalty": 1.0, "coupling": 0.01}  # the graph is normalised, so these suit any scale
 
-    def steer(self, search: Search) -> None:
+    def search(self, search: Search) -> None:
         if search.params.get("signed") != "split":
             self._refuse_negatives(search.data, search.context)
+        super().search(search)
+
+    def steer(self, search: Search) -> None:
         search.ladder("penalty", 4.0, patience=1)
         search.line("coupling", [0.0, 0.1, 1.0])
         search.ladder("penalty", 2.0, patience=1)
@@ -147,8 +150,8 @@ class GraphLabels(LeastSquares):
             raise InputError("item2 only classifies. Give a target with two classes, or use mfm-bayes.")
         if context.unlabelled is None:
             raise InputError(
-                "item2 is transductive: it needs the rows to be predicted while it learns, so it cannot make a "
-                "model for later rows. Use it in `mlmtl compare` or `mlmtl run`, or fit mfm-bayes."
+                "item2 is transductive: it needs the rows to be predicted while it learns, so it cannot make "
+                "a model for later rows. Use it in `mlmtl compare` or `mlmtl run`, or fit mfm-bayes."
             )
         super().check(data, context)
 
@@ -159,8 +162,8 @@ class GraphLabels(LeastSquares):
             for name, view in zip(names, views_of(rows, varying_columns(data)), strict=False):
                 if view.min() < 0:
                     raise InputError(
-                        f"item2 needs non-negative features, but there are negative values in {name} (centring "
-                        "makes them). Use id and text views, or set `signed: split` in a spec."
+                        f"item2 needs non-negative features, but there are negative values in {name} "
+                        "(centring makes them). Use id and text views, or set `signed: split` in a spec."
                     )
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
@@ -193,7 +196,7 @@ class SharedSubspace(LeastSquares):
         search.line("agreement", [0.01, 0.1, 1.0], patience=1)
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        options = self.defaults(data) | {"tol": 3e-3 if context.rough else 1e-4} | dict(params)
+        options = {**self.defaults(data), "tol": 3e-3 if context.rough else 1e-4, **params}
         return fit_shared_subspace(
             data, unlabelled=context.unlabelled, warm=warm.state if warm else None, **options
         )

@@ -25,7 +25,8 @@ class FactorMachine(Predictor):
     offset: Floats  # (draws,), or (1,) here and in the other linear terms if the draws are averaged
     factors: tuple[Floats, ...]  # for each view, then each task mode: (width, draws·rank)
     constants: tuple[Floats, ...]  # for each view: (draws·rank,)
-    shared: tuple[Floats, ...]  # for each view, then each task mode: (width, draws); or none
+    shared: tuple[Floats, ...]  # for each view: (width, draws); or none
+    levels: tuple[Floats, ...]  # for each task mode: offsets (levels + 1, draws); or none
     specific: tuple[TaskWeights, ...]  # for each view, or none
     draws: int = 1
     pairwise: bool = False
@@ -34,9 +35,10 @@ class FactorMachine(Predictor):
     def predict(self, data: Dataset) -> Floats:
         views = views_of(data, self.columns)
         scores = self._interactions(views, data.tasks) + self.offset
-        if self.shared:
-            scores += sum(view @ weights for view, weights in zip(views, self.shared, strict=False))
-            scores += sum(map(np.ndarray.__getitem__, self.shared[len(views) :], data.tasks.T))
+        for view, weights in zip(views, self.shared, strict=False):
+            scores += view @ weights
+        for offsets, levels in zip(self.levels, data.tasks.T, strict=False):
+            scores += offsets[levels]
         position = task_positions(self.tasks, data)
         for view, specific in zip(views, self.specific, strict=False):
             scores += specific.scores(view, position)

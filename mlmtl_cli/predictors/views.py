@@ -87,6 +87,8 @@ class TaskWeights(Predictor):
         """(n, draws) products of each row with the weights of its task."""
         (rows, width), draws = view.shape, self.values.shape[1]
         scores = np.zeros((rows, draws))
+        if not len(self.values):
+            return scores
         if is_dense(view) and self.keys is None:
             table = self.values.reshape(-1, width, draws)
             for piece in pieces(rows, width * draws):
@@ -134,6 +136,6 @@ class ViewLinear(Predictor):
             if self.combine == "graph":
                 scores /= np.sqrt(np.maximum(row_sums(abs(view)), 1e-300))
             elif self.combine == "mean":
-                count += present_rows(view)
+                count += scores != 0  # a view with nothing but unknown features is missing too
             total += scores
         return self.slope * (total / np.maximum(count, 1) + self.intercepts[position])

@@ -29,9 +29,8 @@ class _Loss:
         self.task_step = 1 / (2 * self._top_curvature(np.ones_like(scale)))
 
     def scores(self, weights: Floats) -> Floats:
-        return sum(
-            map(lambda product, part: product.scores(part), self.rows.products, self.rows.split(weights))
-        )
+        parts = zip(self.rows.products, self.rows.split(weights), strict=True)
+        return sum((product.scores(part) for product, part in parts), np.zeros(len(self.target)))
 
     def gradient(self, residual: Floats) -> Floats:
         rows = self.rows

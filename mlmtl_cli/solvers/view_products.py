@@ -25,6 +25,7 @@ class ViewProduct:
         self.present = present_rows(view[rows.example])[rows.index]
         # Where the tasks share their dense rows, one matrix product scores every row for every task.
         self.shared = is_dense(view) and len(rows.example) * tasks <= 12 * len(task)
+        self.index: Ints
         if self.shared:
             self.matrix, self.index = view[rows.example].astype(float), task * len(rows.example) + rows.index
             self.cells = tasks * len(rows.example)
@@ -112,7 +113,7 @@ def conjugate_gradients(
     tol: float,
     max_iter: int,
 ) -> tuple[Floats, bool]:
-    """Solve apply(x) = right, for arrays of any shape; also say whether the relative residual reached `tol`."""
+    """Solve apply(x) = right, for arrays of any shape, and say whether `tol` was reached."""
     from scipy.sparse.linalg import LinearOperator, cg
 
     size = right.size

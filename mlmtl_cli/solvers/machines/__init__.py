@@ -2,7 +2,8 @@
 
 design   the training rows, laid out for the sweep
 kernels  the compiled loops
-model    the parameters, their penalties and their starting values
+model    the parameters and their penalties
+start    the objectives and their starting values
 sweep    one pass over all parameters, which either minimises or samples
 descent, adagrad, gibbs   the three solvers
 """

@@ -34,12 +34,12 @@ def fit_adagrad(
         value = objective_value(machine, objective, weights, steps.run())
         if abs(before - value) <= tol * value:
             stop = Stop.STATIONARY
-    return Fit(machine.predictor(), stop, passes, value, state=machine)
+    return Fit(machine.predictor(), stop, passes, value)
 
 
 def _published_start(machine: Machine, rng: np.random.Generator) -> None:
     """Standard normal values, and unit length for each component of a view."""
-    for term in machine.terms:
+    for term in *machine.factors, *machine.constants, *machine.specific:
         if not term.fixed:
             term.values[:] = rng.standard_normal(term.values.shape)
     for _, factor, constant in zip(machine.design.views, machine.factors, machine.constants, strict=False):
@@ -77,10 +77,14 @@ class _Steps:
             before = before * self.projections[v]
         products = before.sum(axis=1)
         derivative = self._derivative(self.linear + products)
+        self._step(self.machine.offset, np.full((1, 1), derivative.sum()))
         for block, term in self.machine.linear:
             gradient = self.matrices[block].T @ (self.totals[block] @ derivative)
-            norms = np.repeat(group_norms(block, term.values[0]), np.diff(block.groups))
-            self._step(term, gradient[None], 1 / (norms + FLOOR) if self.machine.grouped else 2.0)
+            if self.machine.is_grouped(term):
+                norms = np.repeat(group_norms(block, term.values[0]), np.diff(block.groups))
+                self._step(term, gradient[None], 1 / (norms + FLOOR))
+            else:
+                self._step(term, gradient[None])
         self.linear = self._linear_scores()
         return self.linear + products
 

@@ -3,16 +3,17 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
 from mlmtl_cli.arrays import Floats, Ints
 from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.errors import FitError
 from mlmtl_cli.predictors.views import is_dense, varying_columns, views_of
 from mlmtl_cli.solvers.distinct_rows import DistinctRows, number_rows, one_hot, split_by_task
 from mlmtl_cli.solvers.machines import kernels
+from mlmtl_cli.solvers.view_products import once
 
 SHARE_LAYOUT = 1.5  # if splitting by task multiplies the distinct rows by less, one copy serves both uses
 
@@ -38,7 +39,7 @@ class Block:
 
     @property
     def lanes(self) -> int:
-        """Copies of each distinct row's sums. They pay only for rows that recur, and while they stay in cache."""
+        """Copies of each distinct row's sums. They pay only if rows recur and the copies stay in cache."""
         return kernels.LANES if kernels.LANES * self.height <= min(len(self.index), 2**16) else 1
 
     @cached_property
@@ -87,14 +88,9 @@ class Design:
         return self.views + self.modes
 
 
-_designs: WeakKeyDictionary[Dataset, Design] = WeakKeyDictionary()
-
-
 def design_of(data: Dataset) -> Design:
-    """Built once for each Dataset, since a search fits the same rows many times."""
-    if data not in _designs:
-        _designs[data] = _build(data if data.row_weights.all() else data.take(data.row_weights > 0))
-    return _designs[data]
+    weighted = data.row_weights > 0
+    return once(data, "design", lambda: _build(data if weighted.all() else data.take(weighted)))
 
 
 def _build(data: Dataset) -> Design:
@@ -120,13 +116,15 @@ def _build(data: Dataset) -> Design:
     return Design(y, weights, task[order], tasks, columns, tuple(whole), tuple(modes), tuple(by_task))
 
 
+@np.errstate(over="ignore")
 def _block(view: Any, distinct: DistinctRows, order: Ints) -> Block:
     height, rows = len(distinct.example), None
+    first: Ints
     if is_dense(view):
         table = view[distinct.example].astype(np.float32)
         features = np.flatnonzero(table.any(axis=0))
         entries = table.T[features].ravel()
-        starts, first = np.arange(len(features) + 1) * height, np.zeros(len(features))
+        starts, first = np.arange(len(features) + 1) * height, np.zeros(len(features), dtype=int)
         present = table.any(axis=1).sum()
     else:
         table = view[distinct.example].astype(np.float32, copy=False)
@@ -139,12 +137,17 @@ def _block(view: Any, distinct: DistinctRows, order: Ints) -> Block:
         starts = np.append(table.indptr[features], table.nnz)
         first = rows[starts[:-1]]
     size = float(np.einsum("i,i", entries, entries, dtype=float) / present) if present else 1.0
-    index, starts, first = distinct.index[order].astype(np.uint32), *_unsigned(starts, first)
-    return Block(index, height, view.shape[1], features, starts, entries, rows, first, size)
+    if not np.isfinite(size):
+        raise FitError("a view holds a value that is not finite in single precision. Scale it down")
+    index = distinct.index[order].astype(np.uint32)
+    return Block(
+        index, height, view.shape[1], features, _unsigned(starts), entries, rows, _unsigned(first), size
+    )
 
 
 def _confine(block: Block, owner: Ints) -> Block:
     """Cut each column where the task of its rows changes. The entries are shared, not copied."""
+    first: Ints
     if block.rows is None:
         tops = np.flatnonzero(np.diff(owner, prepend=-1))
         starts = (block.starts[:-1, None].astype(np.int64) + tops).ravel()
@@ -157,9 +160,9 @@ def _confine(block: Block, owner: Ints) -> Block:
         starts = np.flatnonzero(opens)
         first = block.rows[starts]
     features = block.features[np.searchsorted(block.starts.astype(np.int64), starts, side="right") - 1]
-    starts, tops = _unsigned(np.append(starts, len(block.entries)), first)
-    return replace(block, features=features, starts=starts, first=tops, tasks=owner[first])
+    ends = _unsigned(np.append(starts, len(block.entries)))
+    return replace(block, features=features, starts=ends, first=_unsigned(first), tasks=owner[first])
 
 
-def _unsigned(*arrays: Any) -> list[Ints]:
-    return [array.astype(np.uint64) for array in arrays]
+def _unsigned(positions: Ints) -> Ints:
+    return positions.astype(np.uint64)

@@ -1,7 +1,7 @@
 """The multilinear machine as a hierarchical model, sampled by the same sweep. It has nothing to tune.
 
 Each component of each view or task mode has a normal prior whose precision is sampled too, after
-Freudenthaler et al. (2011). Two classes use the Pólya-Gamma augmentation of Polson et al. (2013).
+the libFM sampler. Two classes use the Pólya-Gamma augmentation of Polson et al. (2013).
 """
 
 from dataclasses import replace
@@ -10,14 +10,18 @@ import numpy as np
 
 from mlmtl_cli.arrays import Floats
 from mlmtl_cli.dataset import Dataset
-from mlmtl_cli.solvers.machines.design import design_of
+from mlmtl_cli.solvers.machines.design import Design, design_of
 from mlmtl_cli.solvers.machines.model import Machine, Term, diverged
-from mlmtl_cli.solvers.machines.start import K, Objective, start
+from mlmtl_cli.solvers.machines.start import Objective, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
 from mlmtl_cli.solvers.result import Fit, Stop
 
 MAX_STORED_BYTES = 500 * 10**6
 BURN_IN = 0.2  # the share of the sweeps that is dropped
+RATE = 0.1  # twice the rate of each precision's Gamma(1/2, ·) prior
+CONSTANT_PRECISION = 10.0
+LOOSE, TIGHT = 3.0, 100.0  # precisions in the first sweep
+NOISE_FREEDOM = 10.0  # the noise of an id or a level is shrunk as by so many typical rows
 
 
 @np.errstate(over="ignore", invalid="ignore")  # reported as divergence
@@ -32,33 +36,14 @@ def fit_gibbs(
     max_bytes: int = MAX_STORED_BYTES,
 ) -> Fit:
     design, rng = design_of(data), np.random.default_rng(seed)
-    machine = start(
-        design,
-        Objective(
-            "anchored",
-            rank,
-            K.get("l0", 10.0),
-            K.get("g0", 10.0),
-            anchor=K.get("a0", 10.0),
-            logistic=logistic,
-            unit_rows=True,
-        ),
-        rng,
-    )
-    if K["shared"] == "only":
-        machine.specific = []
+    machine = _start(design, rank, logistic, rng)
     y, unit, mean = design.y, 1.0, float(machine.offset.values[0, 0])
     if not logistic:  # the priors suit a target of unit variance
         unit = float(np.sqrt(np.average((y - mean) ** 2, weights=design.weights))) or 1.0
         y, machine.offset.values[:] = (y - mean) / unit, 0.0
-    for constant in machine.constants[: len(design.views)]:
-        constant.strength[:] = K["free_b"]
-    for term in [*machine.factors, *machine.shared, *machine.specific]:
-        term.best = term.values.copy()
-    burn_in = int(BURN_IN * sweeps)
-    store = _Store(machine, sweeps - burn_in, min(draws, _affordable(machine, logistic, max_bytes)), logistic)
-    sweep = Sweep(machine, rng)
-    store.last = machine.factors[sweep.order[-1]]
+    sweep, noise, burn_in = Sweep(machine, rng), Noise(design, rng), int(BURN_IN * sweeps)
+    draws = min(draws, _affordable(machine, logistic, max_bytes))
+    store = _Store(machine, sweeps - burn_in, draws, logistic, machine.factors[sweep.order[-1]])
     for done in range(sweeps):
         if not np.isfinite(sweep.scores).all():
             raise diverged()
@@ -67,17 +52,53 @@ def fit_gibbs(
             sweep.run(precision, design.weights * y / (2 * precision) - sweep.scores)
         else:
             residual = y - sweep.scores
-            precision = _precision(design.weights.sum(), design.weights @ residual**2, 1.0, rng)
-            sweep.run(precision * design.weights, residual)
-        if done >= K.get("hold", 0):
-            _draw_priors(machine, rng)
+            sweep.run(noise.draw(residual), residual)
+        _draw_priors(machine, rng)
         if done >= burn_in:
             store.add(done - burn_in)
-    for term in machine.factors[-1], *machine.shared, *machine.specific:
+    for term in machine.factors[-1], *machine.specific:
         store.arrays[term] *= unit
-    K["machine"] = machine
     predictor = machine.predictor(logistic, list(store.arrays.values()))
     return Fit(replace(predictor, offset=np.array([mean])), Stop.SAMPLED, sweeps)
+
+
+def _start(design: Design, rank: int, logistic: bool, rng: np.random.Generator) -> Machine:
+    """Only a view's own component, and those of all views at once, are loose in the first sweep.
+
+    Precisions mix slowly, so a chain that starts by spreading each effect over many components stays noisy.
+    """
+    objective = Objective("anchored", rank, TIGHT, TIGHT, anchor=TIGHT, logistic=logistic, unit_rows=True)
+    machine, views = start(design, objective, rng), len(design.views)
+    for view, block in enumerate(design.views):
+        strength = machine.factors[view].strength
+        strength[view : view + 1] = strength[views :: views + 1] = LOOSE * block.size
+        machine.constants[view].strength[:] = CONSTANT_PRECISION
+    for term in *machine.factors, *machine.specific:
+        term.best = term.values.copy()
+    return machine
+
+
+class Noise:
+    """A row's precision is a common one, times a factor for each of its levels and each id that recurs."""
+
+    def __init__(self, design: Design, rng: np.random.Generator) -> None:
+        self.weights, self.rng = design.weights, rng
+        recurring = [block for block in design.blocks if self.weights.sum() >= NOISE_FREEDOM * block.height]
+        self.indices = [block.index.astype(np.intp) for block in recurring]
+        self.counts = [np.bincount(index, self.weights) for index in self.indices]
+        self.factors = [np.ones_like(count) for count in self.counts]
+        self.relative = self.weights.copy()
+
+    def draw(self, residual: Floats) -> Floats:
+        """(n,) precisions, times the row weights."""
+        squares = residual**2
+        common = _precision(self.weights.sum(), self.relative @ squares, 1.0, self.rng)
+        for index, count, factor in zip(self.indices, self.counts, self.factors, strict=True):
+            sums = common * np.bincount(index, self.relative * squares) / factor
+            drawn = self.rng.gamma((NOISE_FREEDOM + count) / 2, 2 / (NOISE_FREEDOM + sums))
+            self.relative *= (drawn / factor)[index]
+            factor[:] = drawn
+        return common * self.relative
 
 
 def _precision(count: float, squares: Floats | float, rate: float, rng: np.random.Generator) -> Floats:
@@ -87,16 +108,12 @@ def _precision(count: float, squares: Floats | float, rate: float, rng: np.rando
 
 def _draw_priors(machine: Machine, rng: np.random.Generator) -> None:
     design = machine.design
-    views = [*zip(design.views, machine.factors, strict=False)]
-    for block, term in views:
-        term.strength[:] = _precision(len(block.features), term.squares(), K["rate"] / block.size, rng)
-    for block, term in machine.linear:
-        term.strength[:] = _precision(len(block.features), term.squares(), K["urate"] / block.size, rng)
-    for term in machine.factors[
-        len(design.views) :
-    ]:  # levels scatter about a mean, which a view has as its constant
+    for block, term in *zip(design.views, machine.factors, strict=False), *machine.linear:
+        term.strength[:] = _precision(len(block.features), term.squares(), RATE / block.size, rng)
+    # Levels scatter about a mean, which a view has as its constant.
+    for term in machine.factors[len(design.views) :]:
         levels = term.values.shape[1]
-        term.strength[:] = _precision(levels + 1, term.squares() + term.centre**2, K.get("prate", 1.0), rng)
+        term.strength[:] = _precision(levels + 1, term.squares() + term.centre**2, RATE, rng)
         spread = 1 / np.sqrt((levels + 1) * term.strength)
         term.centre[:] = rng.normal(term.values.sum(axis=1) / (levels + 1), spread)
 
@@ -131,15 +148,11 @@ class _Store:
     same expectation as the draw and less noise, and the linear terms need only their running average.
     """
 
-    def __init__(self, machine: Machine, sweeps: int, draws: int, logistic: bool) -> None:
+    def __init__(self, machine: Machine, sweeps: int, draws: int, logistic: bool, last: Term) -> None:
         kept = np.linspace(sweeps - 1, 0, min(draws, sweeps), dtype=int)
-        self.slots, self.sweeps, self.logistic = (
-            {int(done): slot for slot, done in enumerate(kept)},
-            sweeps,
-            logistic,
-        )
-        self.averaged = [] if logistic else [*machine.shared, *machine.specific]
-        self.last: Term | None = None
+        self.slots = {int(done): slot for slot, done in enumerate(kept)}
+        self.sweeps, self.averaged = sweeps, [] if logistic else machine.specific
+        self.last = None if logistic else last
         self.arrays = {
             term: np.zeros_like(term.values)
             if term in self.averaged
@@ -153,6 +166,4 @@ class _Store:
                 array += term.best / self.sweeps
             elif done in self.slots:
                 top = self.slots[done] * len(term.values)
-                array[top : top + len(term.values)] = (
-                    term.best if term is self.last and not self.logistic else term.values
-                )
+                array[top : top + len(term.values)] = term.best if term is self.last else term.values

@@ -13,12 +13,9 @@ row's own pair terms.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from mlmtl_cli.arrays import Floats, Ints
-
-# Sums may be reordered, so that they vectorise; infinities and NaN still propagate.
-compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+from mlmtl_cli.compiling import compiled
 
 LANES = 4  # neighbouring rows add to separate copies of a sum, so that none waits for the one before
 
@@ -52,7 +49,7 @@ def collect(
     for k in range(len(tally)):
         tally[k] = 0.0
     for n in range(len(slots)):
-        k, slope = 2 * np.int64(slots[n]), left[n] * right[n]
+        k, slope = 2 * int(slots[n]), left[n] * right[n]
         weighted = weights[n] * slope
         tally[k], tally[k + 1] = tally[k] + weighted * slope, tally[k + 1] + weighted * target[n]
     for i in range(len(pull)):
@@ -83,7 +80,7 @@ def collect_pairs(
     for k in range(len(tally)):
         tally[k] = 0.0
     for n in range(len(slots)):
-        k, weight, whole, error = 5 * np.int64(slots[n]), weights[n], total[n], residual[n]
+        k, weight, whole, error = 5 * int(slots[n]), weights[n], total[n], residual[n]
         tally[k] += weight
         tally[k + 1] += weight * whole
         tally[k + 2] += weight * error

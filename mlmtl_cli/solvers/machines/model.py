@@ -47,28 +47,32 @@ class Machine:
     offset: Term  # (1, 1)
     factors: list[Term]  # for each of design.blocks
     constants: list[Term]  # (rank, 1) for each of design.blocks
-    shared: list[Term]  # for each of design.blocks, or none
+    shared: list[Term]  # linear weights for each of design.views, or none
+    levels: list[Term]  # offsets for each of design.modes, or none
     specific: list[Term]  # for each of design.by_task, or none
     pairwise: bool = False
     grouped: bool = False  # `specific` is penalised by strength·Σ|a feature's weights in all tasks|
 
     @property
     def terms(self) -> list[Term]:
-        return [self.offset, *self.factors, *self.constants, *self.shared, *self.specific]
+        return [self.offset, *self.factors, *self.constants, *self.shared, *self.levels, *self.specific]
 
     @property
     def linear(self) -> list[tuple[Block, Term]]:
         return [
-            *zip(self.design.blocks, self.shared, strict=False),
+            *zip(self.design.modes, self.levels, strict=False),
+            *zip(self.design.views, self.shared, strict=False),
             *zip(self.design.by_task, self.specific, strict=False),
         ]
 
+    def is_grouped(self, term: Term) -> bool:
+        return self.grouped and term in self.specific
+
     def penalty(self) -> float:
-        total = sum(
-            term.penalties().sum() for term in self.terms if not (self.grouped and term in self.specific)
-        )
-        for block, term in zip(self.design.by_task, self.specific if self.grouped else (), strict=False):
-            total += term.strength[0] * group_norms(block, term.values[0]).sum()
+        total = sum(term.penalties().sum() for term in self.terms if not self.is_grouped(term))
+        for block, term in self.linear:
+            if self.is_grouped(term):
+                total += term.strength[0] * group_norms(block, term.values[0]).sum()
         return total
 
     def predictor(self, log_odds: bool = False, draws: Sequence[Floats] = ()) -> FactorMachine:
@@ -78,10 +82,10 @@ class Machine:
             raise diverged()
         design, views = self.design, len(self.design.views)
 
-        def tables(terms: list[Term]) -> tuple[Floats, ...]:
+        def tables(blocks: tuple[Block, ...], terms: list[Term]) -> tuple[Floats, ...]:
             return tuple(
-                _table(block, arrays[term], index >= views)
-                for index, (block, term) in enumerate(zip(design.blocks, terms, strict=False))
+                _table(block, arrays[term], block in design.modes)
+                for block, term in zip(blocks, terms, strict=False)
             )
 
         specific = tuple(
@@ -96,11 +100,12 @@ class Machine:
             design.columns,
             design.tasks,
             arrays[self.offset][:, 0],
-            tables(self.factors),
+            tables(design.blocks, self.factors),
             tuple(arrays[term][:, 0] for term in self.constants[:views]),
-            tables(self.shared),
+            tables(design.views, self.shared),
+            tables(design.modes, self.levels),
             specific,
-            len(arrays[self.factors[0]]) // rank if rank else 1,
+            len(arrays[self.factors[0]]) // rank,
             self.pairwise,
             log_odds,
         )

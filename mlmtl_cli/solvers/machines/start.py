@@ -1,26 +1,18 @@
 """Where a machine starts, and the penalties that define each objective."""
 
 from dataclasses import dataclass
-from itertools import combinations, cycle, islice
+from itertools import cycle
 
 import numpy as np
 
 from mlmtl_cli.arrays import Floats, sum_by
+from mlmtl_cli.losses import Logistic
 from mlmtl_cli.solvers.machines.design import Block, Design
 from mlmtl_cli.solvers.machines.model import Machine, Term
 
-K = dict(
-    spread=0.1,
-    pattern="singles",
-    phi=0.1,
-    shared=False,
-    rate=0.1,
-    urate=0.1,
-    prate=0.1,
-    free_b=1.0,
-    trans=True,
-    big=1.0,
-)
+SPREAD = 0.1  # of the projection of a typical row, at the start
+LEVEL_SPREAD = 0.3  # of the task factors about 1; equal ones could not learn tasks that want opposite weights
+OFFSET_PENALTY = 0.25  # on a level's offset, in rows: it only keeps a level of one class finite
 
 
 @dataclass(frozen=True)
@@ -32,6 +24,7 @@ class Objective:
                towards 1 and the views' constants towards `plain_constants`.
     highest    published, but with no constants, and scores that start from the mean target.
     pairwise   Rendle's (2010) machine, where w is the row weight and `linear_penalty` is on shared weights.
+               It always has an intercept.
     """
 
     form: str = "published"
@@ -42,6 +35,7 @@ class Objective:
     anchor: float = 300.0
     logistic: bool = False
     unit_rows: bool = False  # penalties act as if each view's rows had a mean squared length of 1
+    intercept: bool = False  # add a free constant, and an offset for each level
 
     def row_weights(self, design: Design) -> Floats:
         if self.form in ("anchored", "pairwise"):
@@ -50,34 +44,20 @@ class Objective:
 
 
 def mean_score(design: Design, logistic: bool) -> float:
-    if not logistic:
-        return float(np.average(design.y, weights=design.weights))
-    positive, negative = (design.weights[design.y * sign > 0].sum() + 0.5 for sign in (1, -1))
-    return float(np.log(positive / negative))
+    if logistic:
+        return Logistic().best_constant(design.y, design.weights)
+    return float(np.average(design.y, weights=design.weights))
 
 
 def plain_constants(views: int, rank: int) -> Floats:
     """(views, rank) zeros and ones. A component multiplies the views at 0; one at 1 only modifies it.
 
-    The first components hold each view's own effect, and the others go round the pairs, triples and so on.
+    The components go round each view's own effect, then the product of all views.
     """
     constants = np.ones((views, rank))
-    if K["pattern"] == "ones":
-        return constants
-    sets = (chosen for size in range(1, views + 1) for chosen in combinations(range(views), size))
-    sets = list(islice(sets, rank))
-    if K["pattern"] == "singles":
-        chosen = cycle(sets[:views])
-    elif K["pattern"] == "mix":
-        chosen = sets[:views] + list(islice(cycle([tuple(range(views)), *sets[:views]]), rank))
-    elif K["pattern"] == "zeros":
-        chosen = sets[:views] + [tuple(range(views))] * rank
-    elif K["pattern"] == "note":
-        chosen = sets[:views] + [(0, 2)] * rank
-    else:
-        chosen = sets[:views] + list(islice(cycle(sets[views:] or sets), rank))
-    for r, members in zip(range(rank), chosen):
-        constants[list(members), r] = 0.0
+    singles = [[view] for view in range(views)]
+    for r, members in zip(range(rank), cycle([*singles, list(range(views))]), strict=False):
+        constants[members, r] = 0.0
     return constants
 
 
@@ -99,54 +79,36 @@ def start(design: Design, objective: Objective, rng: np.random.Generator) -> Mac
     def absent() -> Term:
         return Term.of(np.zeros((rank, 1)), np.inf)
 
-    offset = 0.0 if form == "published" else mean_score(design, objective.logistic)
-    level = Term.of(np.full((1, 1), offset), 0.0 if pairwise else np.inf)
+    free = pairwise or objective.intercept
+    mean = mean_score(design, objective.logistic)
+    offset = Term.of(np.full((1, 1), mean if free or form != "published" else 0.0), 0.0 if free else np.inf)
     if pairwise:
         factors = [
-            Term.of(noise(block, 0.1), penalty * block.size**objective.unit_rows) for block in design.blocks
+            Term.of(noise(block, SPREAD), penalty * block.size**objective.unit_rows)
+            for block in design.blocks
         ]
-        return Machine(design, level, factors, [absent() for _ in factors], linear(design.blocks), [], True)
-    factors, constants = [], []
+        constants = [absent() for _ in factors]
+        return Machine(
+            design, offset, factors, constants, linear(design.views), linear(design.modes), [], True
+        )
+    factors, constants, levels = [], [], []
     for block, plain in zip(design.views, plain_constants(len(design.views), rank), strict=True):
-        spread = 1.0 if form == "highest" else K["spread"]
+        spread = 1.0 if form == "highest" else SPREAD
         factors.append(Term.of(noise(block, spread), penalty * block.size**objective.unit_rows))
         constants.append(
             absent() if form == "highest" else Term.of(plain[:, None].copy(), hold, plain * anchored)
         )
     for block in design.modes:
-        factors.append(Term.of(1 + noise(block, K["phi"]), hold, float(anchored)))
+        factors.append(Term.of(1 + noise(block, LEVEL_SPREAD), hold, float(anchored)))
         constants.append(absent())
-    return Machine(
-        design,
-        level,
-        factors,
-        constants,
-        linear(design.blocks) if K["shared"] else [],
-        linear(design.by_task),
-        grouped=objective.grouped,
-    )
-
-
-def resume(machine: Machine, earlier: Machine) -> None:
-    """Take over the values of `earlier`, which may have seen other rows or have another rank.
-
-    Zero is a local minimum of a product, so a component that a high penalty has removed starts afresh.
-    """
-    blocks, old_blocks = machine.design.blocks, earlier.design.blocks
-    if [block.width for block in blocks] != [block.width for block in old_blocks]:
-        return
-    rank = min(len(machine.factors[0].values), len(earlier.factors[0].values))
-    sizes = [
-        np.square(factor.values[:rank]).sum(axis=1) * block.size + constant.values[:rank, 0] ** 2
-        for block, factor, constant in zip(old_blocks, earlier.factors, earlier.constants, strict=True)
-    ]
-    alive = np.flatnonzero((np.max if machine.pairwise else np.min)(sizes, axis=0) > 1e-6)[:, None]
-    for block, old_block, term, old in zip(blocks, old_blocks, machine.factors, earlier.factors, strict=True):
-        _, here, there = np.intersect1d(block.features, old_block.features, True, return_indices=True)
-        term.values[alive, here] = old.values[alive, there]
-    for term, old in zip(machine.constants, earlier.constants, strict=True):
-        term.values[alive] = old.values[alive]
-    if machine.design is earlier.design:
-        machine.offset.values[:] = earlier.offset.values
-        for (_, term), (_, old) in zip(machine.linear, earlier.linear, strict=False):
-            term.values[:] = old.values
+        if objective.intercept:
+            row = objective.row_weights(design).sum() / design.weights.sum()
+            levels.append(Term.of(np.zeros((1, len(block.features))), OFFSET_PENALTY * row))
+    if form == "published" and not free:  # shared out, the mean would leave every component too small to last
+        for constant in constants[: len(design.views)]:
+            constant.values[-1] = 1.0
+        for factor in factors[len(design.views) :]:
+            factor.values[-1] = 1.0
+        factors[-1].values[-1] = mean
+    specific = linear(design.by_task)
+    return Machine(design, offset, factors, constants, [], levels, specific, grouped=objective.grouped)

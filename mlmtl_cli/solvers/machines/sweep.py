@@ -57,7 +57,7 @@ class Sweep:
         cells, _ = self._cells[block]
         tally, ones = self._tally[block][: 2 * block.lanes * block.height], self._ones
         kernels.collect(cells, tally, np.zeros(block.height), block.slots, ones, ones, weights, residual)
-        if self.machine.grouped:
+        if self.machine.is_grouped(term):
             kernels.sweep_groups(
                 block.columns, block.rows, cells, term.values[0], block.groups, term.strength[0]
             )
