@@ -11,7 +11,10 @@ from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_sample_weight_equivalence_on_dense_data,
+    parametrize_with_checks,
+)
 
 from mlmtl_cli import InputError, MultilinearClassifier, MultilinearRegressor, load
 from mlmtl_cli.data import splits
@@ -37,6 +40,12 @@ def sales():
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [MultilinearRegressor, MultilinearClassifier])
+def test_the_exempt_check_passes_without_scaling(kind):
+    check_sample_weight_equivalence_on_dense_data("", kind(method="rr", penalty=0.1, preprocess=False))
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])

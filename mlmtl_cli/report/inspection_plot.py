@@ -77,7 +77,7 @@ def _draw_points(axes: Any, coordinates: Floats) -> Floats:
 
 def _name_points(axes: Any, points: Floats, levels: Sequence[str]) -> None:
     """Name the outermost points first, each in the nearest place that hides nothing."""
-    is_sparse = len(levels) <= FEW_LEVELS
+    is_sparse = len(levels) <= MAX_NAMES
     rises = (5, -5, 15, -15, 25, -25, 35, -35, 45, -45) if is_sparse else (5, -5)
     dots = (
         [Bbox([centre - 3, centre + 3]) for centre in axes.transData.transform(points)] if is_sparse else []

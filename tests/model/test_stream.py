@@ -75,6 +75,12 @@ def test_a_large_frame_is_reduced_in_pieces_like_a_file(frame, monkeypatch):
     assert cut.validation_error != pytest.approx(whole.validation_error)
 
 
+def test_auto_keeps_the_rows_when_it_validates_by_time(frame):
+    frame, roles = frame[frame.a < 3], replace(ROLES, time="day")
+    whole, chunked = (fit_model(pieces(frame, size), roles, Settings("auto")).record for size in (9999, 300))
+    assert chunked.validation_error == pytest.approx(whole.validation_error)
+
+
 def test_a_stream_keeps_groups_on_one_side(frame):
     result = reduced(frame.assign(a=frame.visit, b=0), replace(ROLES, group=("visit",)))
     holdout = result.plan.holdouts[0]
