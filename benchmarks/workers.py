@@ -1,40 +1,23 @@
 """How a run scales from one worker to two, and the wall time of the main job."""
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
-
 from benchmarks.harness import print_table
+from benchmarks.processes import Workspace, workspace
+from mlmtl_cli.data.catalog import default_data_dir
 
 
-def seconds(spec: str, jobs: int) -> float | None:
-    """None if the spec's data is absent. A benchmark downloads nothing."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [
-            sys.executable,
-            "-m",
-            "mlmtl_cli",
-            "run",
-            spec,
-            "--skip-missing",
-            f"--jobs={jobs}",
-            "--out",
-            out,
-        ]
-        start = time.perf_counter()
-        done = subprocess.run(
-            command, check=True, capture_output=True, text=True, env=os.environ | {"MLMTL_OFFLINE": "1"}
-        )
-        return None if done.stdout.startswith("Skipped") else time.perf_counter() - start
-
-
-def row(spec: str) -> list[object]:
-    one, two = seconds(spec, 1), seconds(spec, 2)
-    return [spec, one, two, f"{one / two:.2f}×"] if one and two else [spec, "no data", "", ""]
+def row(space: Workspace, spec: str) -> list[object]:
+    data = default_data_dir().resolve()
+    if spec != "synthetic" and not (data / spec).is_dir():
+        return [spec, f"skipped: run `mlmtl data fetch {spec}`", "", ""]
+    space.mlmtl("run", spec, "--data-dir", data, "--quick")  # compiles
+    one, two = (
+        space.mlmtl("run", spec, "--data-dir", data, "--jobs", jobs, "--out", f"{spec}-{jobs}").seconds
+        for jobs in (1, 2)
+    )
+    return [spec, one, two, f"{one / two:.2f}×"]
 
 
 def main() -> None:
     header = "spec", "one worker, s", "two workers, s", "ratio"
-    print_table("Whole runs", header, map(row, ("synthetic", "restaurant")))
+    with workspace() as space:
+        print_table("Whole runs", header, (row(space, spec) for spec in ("synthetic", "restaurant")))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.arrays import Floats, Ints, Mask, distinct_rows, find_rows
-from mlmtl_cli.stats import TaskStats, reduce_rows
+from mlmtl_cli.stats import TaskStats, merge, reduce_rows
 
 UNSEEN = -1  # the code of a level that the model does not know
 
@@ -65,6 +65,16 @@ class Dataset:
             name: column.take(rows, axis=0) for name, column in self._columns().items()
         }
         return replace(self, **columns, views={name: view[rows] for name, view in self.views.items()})
+
+    def stats_without(self, held: Mask) -> TaskStats:
+        """The statistics of the rows that are not `held`. The same pass gives `stats`."""
+        both = reduce_rows(
+            self.x, self.y, np.column_stack([self.tasks, held]), (*self.shape, 2), self.weights
+        )
+        sides = [both.at_last_level(side) for side in (0, 1)]
+        if "stats" not in vars(self):
+            vars(self)["stats"] = merge(sides)
+        return sides[0]
 
     def _columns(self) -> dict[str, Any]:
         names = "x", "y", "tasks", "weights", "groups", "time"

@@ -87,6 +87,11 @@ class TaskStats:
         blocks = tuple(block.select(keep[span]) for block, span in self.spans() if keep[span].any())
         return TaskStats(self.tasks[keep], self.shape, self.counts[keep], self.energy[keep], blocks)
 
+    def at_last_level(self, level: int) -> "TaskStats":
+        """The tasks at `level` of the last mode, without that mode."""
+        part = self.select(self.tasks[:, -1] == level)
+        return replace(part, tasks=part.tasks[:, :-1], shape=part.shape[:-1])
+
     def flattened(self) -> "TaskStats":
         """One task mode, with a level for each observed task."""
         if "flattened" not in self.cache:

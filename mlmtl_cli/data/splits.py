@@ -34,11 +34,19 @@ class Plan:
         return self.make_holdouts()
 
 
-def cross_validation(data: Dataset, seed: int) -> Plan:
-    """Tune on folds of rows or groups, or on the latest rows, then fit on all rows."""
-    return Plan(
-        data, lambda: [Holdout(data.take(~held), data.take(held)) for held in held_out_rows(data, seed)]
-    )
+def cross_validation(data: Dataset, seed: int, reduced: bool = False) -> Plan:
+    """Tune on folds of rows or groups, or on the latest rows, then fit on all rows.
+
+    If statistics will do for training, as `reduced` says, the training rows are not copied.
+    """
+
+    def holdouts() -> list[Holdout]:
+        return [
+            Holdout(data.stats_without(held) if reduced else data.take(~held), data.take(held))
+            for held in held_out_rows(data, seed)
+        ]
+
+    return Plan(data, holdouts)
 
 
 def held_out_rows(data: Dataset, seed: int) -> list[Mask]:

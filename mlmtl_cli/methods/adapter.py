@@ -83,6 +83,7 @@ class ForeignMethod(Method):
         np.random.seed(context.seed % 2**32)  # noqa: NPY002  (a class may draw from the global generator)
         predictor: Predictor
         with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default")  # a caller's filter must not hide that a fit did not converge
             if task_input == "separate":
                 models = {task: fit_one(data.take(rows)) for task, rows in _by_task(data)}
                 predictor = _ScoringByTask(models, float(data.y.mean()))

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.data.splits import Plan
+from mlmtl_cli.data.splits import ENOUGH_HELD_OUT, Plan
 from mlmtl_cli.dataset import Dataset, Sample
 from mlmtl_cli.errors import FitError
 from mlmtl_cli.losses import validation_errors
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.predictors import LinearPredictor, Predictor
+from mlmtl_cli.predictors.task_table import TaskTable
+from mlmtl_cli.predictors.tensors import DenseTensor, Tucker
 from mlmtl_cli.solvers.result import Fit
 
 MAX_RUNGS = 16  # steps of a ladder in one direction
@@ -23,6 +25,8 @@ TIE = 1e-9  # rounding must not break a tie
 
 def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:
     """The mean validation error of `predictor`."""
+    if isinstance(valid, Dataset) and _statistics_are_quicker(predictor, valid, context):
+        valid = valid.stats
     if isinstance(valid, Dataset):
         scores = predictor.predict(valid)
         if context.criterion is not None:
@@ -36,6 +40,13 @@ def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> flo
         )
         weights = np.column_stack([weights[:, :-1], weights[:, -1] + intercepts])
     return valid.squared_error(weights) / len(valid)
+
+
+def _statistics_are_quicker(predictor: Predictor, valid: Dataset, context: Context) -> bool:
+    plain = context.loss == "squared" and context.criterion is None and valid.weights is None
+    if not (plain and isinstance(predictor, Tucker | DenseTensor | TaskTable) and not valid.views):
+        return False
+    return len(valid) >= ENOUGH_HELD_OUT and len(valid) > len(valid.task_index[0]) * valid.x.shape[1]
 
 
 def validation_error(fits: Sequence[Fit], plan: Plan, context: Context) -> float:

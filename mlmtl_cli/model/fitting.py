@@ -63,7 +63,8 @@ def fit_model(
                 plan = Plan(plan.final, lambda: holdouts)
         else:
             data, notes = _load_rows(chunks, encoder, weights, overlap=counted.chunks > 1)
-            plan, sample = cross_validation(data, settings.seed), None
+            by_stats = loss == "squared" and not method.needs_rows and data.groups is None
+            plan, sample = cross_validation(data, settings.seed, by_stats), None
         encoder = with_leak_warnings(encoder, data)
     if on_read is not None:
         on_read(encoder, notes)
@@ -138,9 +139,7 @@ def as_json(value: Any) -> Any:
 def _streams(method: Method, encoder: Encoder) -> bool:
     roles = encoder.roles
     related_rows = roles.group or roles.time or encoder.is_wide
-    return not roles.views and (
-        not method.needs_rows or (getattr(method, "streams", False) and not related_rows)
-    )
+    return not roles.views and (not method.needs_rows or (method.streams and not related_rows))
 
 
 def _pieces(table: Table, encoder: Encoder) -> list[Table]:

@@ -55,7 +55,7 @@ def reduce_chunks(chunks: Iterable[Table], encoder: Encoder, seed: int, n_rows: 
             if parts and sum(map(_size, parts[1:])) >= _size(parts[0]):
                 parts = [merge(parts)]
         both = merge(parts) if len(parts) > 1 else parts[0]
-    sides = [_side(both, held) for held in (0, 1)]
+    sides = [both.at_last_level(held) for held in (0, 1)]
     del both, parts
     holdouts = [Holdout(*sides)] if all(map(len, sides)) else []
     return Reduced(Plan(merge(sides), lambda: holdouts), concatenate(samples), notes)
@@ -68,11 +68,6 @@ def _sample_keys(data: Dataset, keys: Ints, seed: int) -> Ints:
 
 def _size(stats: TaskStats) -> int:
     return int(np.minimum(stats.counts, stats.n_features + 1).sum())
-
-
-def _side(both: TaskStats, held: int) -> TaskStats:
-    side = both.select(both.tasks[:, -1] == held)
-    return replace(side, tasks=side.tasks[:, :-1], shape=side.shape[:-1])
 
 
 def _latest_rows(chunks: Iterable[Table], encoder: Encoder) -> list[Mask]:

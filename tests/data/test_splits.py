@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
-from mlmtl_cli.data.splits import assign_folds, held_out_rows, row_keys
+from mlmtl_cli.data.splits import assign_folds, cross_validation, held_out_rows, row_keys
 from mlmtl_cli.dataset import Dataset
 from tests.problems import ragged
 
@@ -43,3 +44,19 @@ def test_time_holds_out_the_latest_rows():
     [held] = held_out_rows(data, 0)
     assert data.time[held].min() > data.time[~held].max()
     assert 0.1 < held.mean() < 0.3
+
+
+def test_reduced_folds_hold_the_statistics_of_the_same_rows():
+    data = ragged((3, 4, 5), most=30)
+    weights = np.random.default_rng(0).normal(size=(3, 4, 5))
+
+    def from_stats(stats):
+        return stats.squared_error(weights[tuple(stats.tasks.T)])
+
+    def from_rows(rows):
+        return np.sum((rows.y - (rows.x * weights[tuple(rows.tasks.T)]).sum(axis=1)) ** 2)
+
+    plans = cross_validation(data, 0, reduced=True), cross_validation(data, 0)
+    for reduced, plain in zip(*(plan.holdouts for plan in plans), strict=True):
+        assert from_stats(reduced.train) == pytest.approx(from_rows(plain.train))
+    assert from_stats(data.stats) == pytest.approx(from_rows(data))
