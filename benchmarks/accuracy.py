@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -36,6 +37,7 @@ GENERATED = {
 }
 WITH_INTERVALS = "auto", "effects", "mlmtl-nc", "rr", "pooled"
 LEVEL = 0.9
+SCORES = ["motor_UPDRS", "total_UPDRS"]  # the Parkinsons targets
 
 Draw = Callable[[np.random.Generator], pd.DataFrame]
 
@@ -45,11 +47,14 @@ def main() -> None:
     splits = {name: _generated_splits(draw) for name, draw in GENERATED.items()}
     samples: dict[str, Draw] = {"generated": partial(tables.mixed_effects, shape=(50, 15), rows=8000)}
     try:
-        splits |= _parkinsons_splits()
-        ratings = _ratings()
-        samples["restaurant"] = lambda rng: ratings
+        recordings, ratings = fetching.load("parkinsons", default_data_dir())[0]["recordings"], _ratings()
     except MissingDataError as missing:
-        print(f"Skipped: {missing}")
+        print(f"Only generated tables are measured. {missing}")
+        forecasts = []
+    else:
+        splits |= _parkinsons_splits(recordings)
+        samples["restaurant"] = lambda rng: ratings
+        forecasts = [_forecast_row(recordings)]
     print_table(
         f"Test MSE, mean of {TRIALS} trials",
         [
@@ -66,7 +71,9 @@ def main() -> None:
     print_table(
         f"Test rows inside {LEVEL:.0%} intervals, mean of {TRIALS} trials",
         ["Data", "Method", *(f"`{status.label}`" for status in Status)],
-        (_coverage_row(name, draw, method) for name, draw in samples.items() for method in WITH_INTERVALS),
+        chain(
+            (_coverage_row(*data, method) for data in samples.items() for method in WITH_INTERVALS), forecasts
+        ),
     )
 
 
@@ -90,9 +97,8 @@ def _generated_splits(draw: Draw) -> Iterator[Split]:
         yield _loaded(frame, target="y", tasks=_modes(frame)).draw_trial(1, 0, SEED)
 
 
-def _parkinsons_splits() -> dict[str, Iterator[Split]]:
-    frame = fetching.load("parkinsons", default_data_dir())[0]["recordings"]
-    load = partial(_loaded, frame, target=["motor_UPDRS", "total_UPDRS"], tasks="subject#", folds=TRIALS)
+def _parkinsons_splits(frame: pd.DataFrame) -> dict[str, Iterator[Split]]:
+    load = partial(_loaded, frame, target=SCORES, tasks="subject#", folds=TRIALS)
     return {
         f"Parkinsons, by {name}": map(partial(table.draw_trial, 1, seed=SEED), range(TRIALS))
         for name, table in {"row": load(), "time": load(time="test_time")}.items()
@@ -133,6 +139,18 @@ def _coverage_row(name: str, draw: Draw, method: str) -> Sequence[object]:
         covered.append(inside.groupby(model.task_status(x[tested])).mean())
     mean = pd.DataFrame(covered).mean()
     return name, f"`{method}`", *(f"{mean[status.label]:.1%}" for status in Status)
+
+
+def _forecast_row(recordings: pd.DataFrame) -> Sequence[object]:
+    """Each trial learns from the earliest 35% to 80% of the rows, and forecasts a quarter as many again."""
+    x, y = recordings.drop(columns=SCORES), recordings[SCORES].to_numpy()
+    place, covered = recordings.test_time.rank(pct=True).to_numpy(), []
+    for share in np.linspace(0.35, 0.8, TRIALS):
+        known, tested = place <= share, (share < place) & (place <= 1.25 * share)
+        model = MultilinearRegressor(tasks=["subject#"], time="test_time").fit(x[known], y[known])
+        lower, upper = model.predict_interval(x[tested], LEVEL)
+        covered.append(np.mean((lower <= y[tested]) & (y[tested] <= upper)))
+    return "Parkinsons, forecasts", "`auto`", f"{np.mean(covered):.1%}", "", ""
 
 
 def _tested(frame: pd.DataFrame, rng: np.random.Generator) -> Any:

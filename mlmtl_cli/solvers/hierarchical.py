@@ -70,8 +70,8 @@ def working_rows(data: Dataset, scores: Floats | None, loss: str) -> Dataset:
         return data
     # A gross outlier pulls no harder than a mild one, so moving it closer changes only the noise variance.
     delta = 1.345 * spread
-    y = scores + np.clip(data.y - scores, -FARTHEST * delta, FARTHEST * delta)
-    return replace(data, y=y, weights=data.row_weights * Huber(delta).bound(y, scores) / 2)
+    nearer = scores + np.clip(data.y - scores, -FARTHEST * delta, FARTHEST * delta)
+    return replace(data, y=nearer, weights=data.row_weights * Huber(delta).bound(nearer, scores) / 2)
 
 
 def _fit_squared(data: Sample, settings: Settings, start: Tucker | None, max_rounds: int) -> Fit:
@@ -141,7 +141,9 @@ def _least_squares(reml: Reml, shape: tuple[int, ...], ranks: Sequence[int]) -> 
         own = reml.effects[model.units[:, -1], :1]
         stats = model.stats_for(reml.residuals[:, 0] + rows.scores(own)[:, 0])
     stats = replace(stats, tasks=rows.tasks[stats.tasks[:, 0]], shape=shape)
-    tucker = fit_tucker(stats, START_PENALTY, tuple(ranks), tol=1e-2, max_iter=8).predictor
+    # Once outliers are moved in, the targets may be far smaller than standardised ones.
+    penalty = START_PENALTY * max(float(rows.y @ rows.y) / rows.count, 1e-12) ** (1 - 1 / (len(ranks) + 1))
+    tucker = fit_tucker(stats, penalty, tuple(ranks), tol=1e-2, max_iter=8).predictor
     assert isinstance(tucker, Tucker)
     return tucker
 

@@ -4,13 +4,14 @@ from itertools import product
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, Mask
+from mlmtl_cli.arrays import Floats, Ints
 from mlmtl_cli.dataset import Dataset
 from mlmtl_cli.losses import validation_errors
 from mlmtl_cli.solvers.hierarchical import working_rows
 
 SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
 FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
+HOPELESS = 4.0  # times the least error; such a column would earn a share only by cancelling a few errors
 CLEAR = 2.0  # a lead of this many standard errors
 
 
@@ -18,22 +19,20 @@ def stack(rows: Dataset, scores: Floats, units: Ints, loss: str, prior: Floats) 
     """Weights for the columns of `scores`. They leave `prior` as far as `units` agree on the gain."""
     if units.max(initial=0) + 1 < FEWEST_UNITS:
         return prior
-    prior = prior * ~_clearly_behind(rows, scores, units, loss, among=prior > 0)
+    alone = rows.row_weights @ validation_errors(loss, rows.y[:, None], scores)
+    leader = scores[:, np.argmin(np.where(prior > 0, alone, np.inf))]
+    prior = prior * [lead(rows, leader, column, units, loss) <= CLEAR for column in scores.T]
     best = prior = prior / prior.sum()
+    hopeful = alone <= HOPELESS * alone.min()
     for _ in range(1 if loss == "squared" else 4):
         working = working_rows(rows, scores @ best, loss)
-        errors = (scores - working.y[:, None]) * np.sqrt(working.row_weights)[:, None]
-        best = minimise_on_simplex(errors.T @ errors)
+        errors = (scores[:, hopeful] - working.y[:, None]) * np.sqrt(working.row_weights)[:, None]
+        best = np.zeros(len(prior))
+        best[hopeful] = minimise_on_simplex(errors.T @ errors)
     evidence = max(lead(rows, scores @ best, scores @ prior, units, loss), 0.0) ** 2
     weights = prior + evidence / (evidence + 1) * (best - prior)
     weights[weights < SMALLEST_SHARE] = 0.0
     return weights / weights.sum()
-
-
-def _clearly_behind(rows: Dataset, scores: Floats, units: Ints, loss: str, among: Mask) -> Mask:
-    errors = rows.row_weights @ validation_errors(loss, rows.y[:, None], scores)
-    leader = scores[:, np.argmin(np.where(among, errors, np.inf))]
-    return np.array([lead(rows, leader, column, units, loss) > CLEAR for column in scores.T])
 
 
 def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, loss: str) -> float:

@@ -220,5 +220,5 @@ def test_the_iteration_cap_is_reported():
 def test_too_many_features_are_refused_before_any_work():
     data = Dataset(np.zeros((4, 2001)), np.zeros(4), all_tasks((2, 2)), (2, 2))
 
-    with pytest.raises(InputError, match="at most 2,000 features.*Use mlmtl-nc"):
+    with pytest.raises(InputError, match=r"at most 2,000 features.*Use mlmtl-nc"):
         get_method("effects").check(data, PREPARED)
