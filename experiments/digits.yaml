@@ -6,6 +6,7 @@
 #   - an image is on the same side of the split in every task;
 #   - views are z-scored by the training images. item2 needs non-negative features, so it takes the
 #     positive and the negative part of each as two;
+#   - centred views cannot express a task's base rate, so every method has an intercept;
 #   - in the second variant an image lacks each view with a chance of 0.3, in training and testing alike;
 #   - each method walks its own penalties, by validation AUC. The rank is 20.
 name: digits
@@ -23,19 +24,42 @@ average: tasks
 methods:
   - rmtfl
   - fm
-  - tf
+  - {name: tf, intercept: true}
   - {name: item2, signed: split}
   - csl-mtmv
-  - mfm-t
-  - mfm-f
-  - mfm-f-s
+  - {name: mfm-t, intercept: true}
+  - {name: mfm-f, intercept: true}
+  - {name: mfm-f-s, intercept: true}
   # Baselines, and our method. The first three cannot tell one digit's task from another's by the image.
   - {name: mean, in_figure: false}
   - {name: task-mean, in_figure: false}
   - {name: pooled, in_figure: false}
   - {name: boosting, leaves: 15, learning_rate: 0.3, bins: 16, rounds: [25, 50, 100]}  # kept small, for speed
   - mfm-bayes
+claims:
+  - says: MFM improves on the best method compared by 6-10%. (Checked as mfm-f-s, at least 6% in F1; scores near 1 leave little room.)
+    source: Lu et al. (2017)
+    order: [mfm-f-s, [rmtfl, fm, tf, item2, csl-mtmv]]
+    margin: 0.06
+    metric: f1
+  - says: The MFMs consistently outperform the methods compared.
+    source: Lu et al. (2017)
+    order: [[mfm-t, mfm-f, mfm-f-s], [rmtfl, fm, tf, item2, csl-mtmv]]
+  - says: MFM-F-S performs best of the three MFMs.
+    source: Lu et al. (2017)
+    order: [mfm-f-s, [mfm-t, mfm-f]]
+    metric: [auc, acc, f1]
+    mostly: true
+  - says: The tasks' own linear term matters more for classification than for regression.
+    source: Lu et al. (2017)
+    gain: [mfm-f, mfm-t]
+    exceeds: movielens
+  - says: IteM² and CSL-MTMV perform worse than rMTFL.
+    source: Lu et al. (2017)
+    order: [rmtfl, [item2, csl-mtmv]]
+    variant: all views
 quick:
+  trials: 1
   sizes: [0.1]
   ranks: 2
   data: {digits: [3, 5], views: [zer, mor]}

@@ -30,9 +30,32 @@ methods:
   - mean
   - task-mean
   - pooled
-  - {name: boosting, leaves: 8}  # one size of tree, for speed
+  - boosting
   - mfm-bayes
+claims:
+  - says: MFM improves on the best method compared by 6-10%. (Checked as mfm-f, at least 6% in RMSE.)
+    source: Lu et al. (2017)
+    order: [mfm-f, [rmtfl, fm, tf, csl-mtmv]]
+    margin: 0.06
+  - says: The MFMs consistently outperform the methods compared.
+    source: Lu et al. (2017)
+    order: [[mfm-t, mfm-f, mfm-f-s], [rmtfl, fm, tf, csl-mtmv]]
+  - says: MFM-F-S performs best of the three MFMs.
+    source: Lu et al. (2017)
+    order: [mfm-f-s, [mfm-t, mfm-f]]
+    mostly: true
+  - says: CSL-MTMV performs worse than rMTFL.
+    source: Lu et al. (2017)
+    order: [rmtfl, csl-mtmv]
+  - says: The results on FOX, DBLP, Amazon and the poster's own MovieLens extract.
+    source: Lu et al. (2017)
+    untestable: those data sets are unobtainable
+  - says: At 30%, mfm-bayes beats the user + film bias model and the poster's methods, with p < 0.01.
+    order: [mfm-bayes, [pooled, rmtfl, fm, tf, csl-mtmv, mfm-t, mfm-f, mfm-f-s]]
+    sizes: 0.3
+    p: 0.01
 quick:
+  trials: 1
   sizes: [0.3]
   ranks: 3
   data: {users: 5, genres: 3}

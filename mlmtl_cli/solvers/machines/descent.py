@@ -34,7 +34,8 @@ def fit_descent(
         values.append(descent.value)
         if len(values) > WINDOW and values[-1 - WINDOW] - values[-1] <= WINDOW * tol * max(values[-1], floor):
             stop = Stop.STATIONARY
-    return Fit(machine.predictor(), stop, warm_up + len(values) - 1, descent.value)
+    del descent  # its projections make room for the predictor
+    return Fit(machine.predictor(), stop, warm_up + len(values) - 1, values[-1])
 
 
 class Descent:

@@ -16,8 +16,11 @@ import numpy as np
 
 from mlmtl_cli.arrays import Floats, Ints
 from mlmtl_cli.compiling import compiled
+from mlmtl_cli.solvers.machines.prefetch import prefetch
 
 LANES = 4  # neighbouring rows add to separate copies of a sum, so that none waits for the one before
+AHEAD = np.uint64(128)  # entries; a sparse column jumps between rows, so their sums are fetched early
+CACHED_ROWS = 2**17  # up to so many rows, the sums are in the cache anyway
 
 
 @compiled
@@ -158,11 +161,15 @@ def sweep_columns(
     curvature, pull, current = cells
     if pairs is not None:
         mass, slopes, errors, own = pairs
+    far = len(pull) > CACHED_ROWS
     for j in range(len(values)):
         start, top, length, value = starts[j], first[j], starts[j + 1] - starts[j], values[j]
         column_curvature = column_pull = 0.0
         for k in range(length):
             i, x = top + k if rows is None else rows[start + k], np.float64(entries[start + k])
+            if rows is not None and far and start + k + AHEAD < len(rows):
+                prefetch(curvature, rows[start + k + AHEAD])
+                prefetch(current, rows[start + k + AHEAD])
             if pairs is None:
                 column_curvature += x * x * curvature[i]
                 column_pull += x * pull[i]
@@ -175,6 +182,9 @@ def sweep_columns(
         values[j] = moved
         for k in range(length):
             i, x = top + k if rows is None else rows[start + k], np.float64(entries[start + k])
+            if rows is not None and far and start + k + AHEAD < len(rows):
+                prefetch(curvature, rows[start + k + AHEAD])
+                prefetch(current, rows[start + k + AHEAD])
             change = (moved - value) * x
             if pairs is None:
                 pull[i] -= change * curvature[i]
@@ -229,7 +239,10 @@ def sweep_groups(columns: Any, rows: Any, cells: Any, values: Floats, groups: In
 def project(columns: Any, rows: Any, values: Floats, out: Floats) -> None:
     """Add each column, times its value, to `out`."""
     starts, first, entries = columns
+    far = len(out) > CACHED_ROWS
     for j in range(len(values)):
         start, top, value = starts[j], first[j], values[j]
         for k in range(starts[j + 1] - start):
+            if rows is not None and far and start + k + AHEAD < len(rows):
+                prefetch(out, rows[start + k + AHEAD])
             out[top + k if rows is None else rows[start + k]] += value * entries[start + k]
