@@ -179,3 +179,16 @@ def test_a_method_that_does_not_transfer_warns(sales):
     model = MultilinearRegressor(TASKS, "rr", 1.0).fit(*sales)
     with pytest.warns(UserWarning, match="mlmtl-nc"):
         model.predict(pd.read_csv(DATA / "next_week.csv"))
+
+
+def test_a_constant_target_among_several_is_predicted_as_it_is(sales):
+    X, y = sales
+    targets = pd.DataFrame({"units": y, "rate": 0.002})
+    predictions = MultilinearRegressor(**QUICK).fit(X, targets).predict(X)
+    np.testing.assert_allclose(predictions[:, 1], 0.002)
+    assert np.corrcoef(predictions[:, 0], y)[0, 1] > 0.9
+
+
+def test_a_model_without_components_says_so(sales):
+    with pytest.warns(UserWarning, match="one constant"):
+        MultilinearRegressor(tasks=TASKS, penalty=1e6, ranks=2).fit(*sales)

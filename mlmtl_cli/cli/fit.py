@@ -101,5 +101,5 @@ def command(
     model = fit_model(chunks, roles, settings, on_read=show_reading)
     save_model(model, output)
     click.echo("\n".join(fit_lines(model)))
-    warn(model.record.warnings)
+    warn(model.fit_warnings)
     click.echo(f"Wrote {output}", err=True)

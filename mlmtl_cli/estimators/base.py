@@ -84,7 +84,7 @@ class MultilinearEstimator(BaseEstimator):
         model = fit_model([table], roles, settings, weights)
         for warning in model.encoder.warnings:
             warnings.warn(warning, stacklevel=2)
-        for warning in model.record.warnings:
+        for warning in model.fit_warnings:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
         return self._adopt(replace(model, estimator=about))
 

@@ -169,6 +169,10 @@ def flat_state(state: Any, stats: TaskStats) -> Any:
 
 def _scale_stats(search: Search) -> TaskStats:
     """Statistics to scale a grid by; a holdout's, if the search will reduce one anyway."""
+    if search.context.loss == "huber":  # an outlier pulls no harder than a residual of delta does
+        data, loss = search.data, Huber(search.params.get("delta", HUBER_DELTA))
+        centre = np.full(len(data), np.median(data.y) if search.context.intercept else 0.0)
+        return replace(data, y=loss.descent(data.y, centre) / 2).stats
     if "penalty" not in search.fixed and search.plan.holdouts:
         return search.plan.holdouts[0].train.stats
     return search.data.stats

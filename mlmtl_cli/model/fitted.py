@@ -41,12 +41,6 @@ class Record:
     validation_split: str
     extension_rows: int = 0
 
-    @property
-    def warnings(self) -> list[str]:
-        if self.converged:
-            return []
-        return [f"{self.method} stopped after {self.iterations:,} iterations. Raise its parameter max_iter."]
-
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
@@ -74,6 +68,19 @@ class Model:
     @property
     def classifies(self) -> bool:
         return self.record.loss == "logistic"
+
+    @property
+    def fit_warnings(self) -> list[str]:
+        method, warnings = self.record.method, []
+        if not self.record.converged:
+            steps = f"{self.record.iterations:,} iterations"
+            warnings.append(f"{method} stopped after {steps}. Raise its parameter max_iter.")
+        if "penalty" in self.record.params and not any(self.predictor.describe().get("ranks") or [1]):
+            warnings.append(
+                f"{method} kept no component, so it predicts one constant. Try the method auto, which also "
+                "learns each level's own effect, or a smaller penalty."
+            )
+        return warnings
 
     def check_interval(self, level: float) -> None:
         if not 0 < level < 1:

@@ -128,7 +128,7 @@ def _skipped(name: str, path: Path) -> _Section:
     if (kind := spec["data"]["kind"]) != "synthetic":
         entry = get_entry(kind)
         fetch = (
-            f"Get its data with `mlmtl data fetch {entry.name}`, or by hand: "
+            f"If you lack its data, use `mlmtl data fetch {entry.name}`, or get it by hand: "
             if entry.url
             else "Its data is not public. "
         )

@@ -23,7 +23,15 @@ def test_each_task_is_spread_evenly():
     assert np.ptp(counts, axis=1).max() == 1
 
 
-def test_equal_rows_do_not_share_a_fold():
+def test_copies_of_a_row_share_a_fold():
+    data = ragged((5, 4, 3), most=30)
+    twice = data.take(np.tile(np.arange(len(data)), 2))
+    for folds in assign_folds(twice, 0, 5), row_keys(twice, 0) % 5:
+        np.testing.assert_array_equal(*folds.reshape(2, -1))
+        assert np.bincount(folds).min() > len(twice) / 10
+
+
+def test_rows_that_are_equal_by_chance_do_not_share_a_fold():
     data = Dataset(np.ones((1000, 1)), np.arange(1000) % 2, np.zeros((1000, 1)), (1,))
     for folds in assign_folds(data, 0, 5), row_keys(data, 0) % 5:
         assert all(0.35 < data.y[folds == fold].mean() < 0.65 for fold in range(5))

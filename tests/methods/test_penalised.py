@@ -192,3 +192,10 @@ def test_a_sparse_grid_gives_no_wild_guesses_for_its_empty_tasks(seed):
     assert mse(trained.fit, test) < 0.25 * np.var(test.y)
     assert len(trained.held_out) == len(plan.holdouts)
     assert trained.validation < 0.015  # that of seen tasks, which is near the noise
+
+
+@pytest.mark.parametrize("name", ["mtl-c", "mlmtl-c", "mlmtl-nc"])
+def test_one_gross_outlier_does_not_mislead_the_search_under_huber_loss(name):
+    data, valid, test = three_samples((4, 4, 3), (2, 2, 2), 12)
+    spoiled = replace(data, y=data.y + 1e4 * (np.arange(len(data)) == 0))
+    assert mse(train(name, validated(spoiled, valid), context=Context(loss="huber")).fit, test) < 0.03

@@ -149,7 +149,8 @@ class Encoder:
         return None
 
     def _target_scaling(self, tasks: Ints) -> tuple[Floats, Floats]:
-        pairs = np.array([(code.centre, code.scale) for code in self.targets] or [(0.0, 1.0)])
+        # A constant target has no unit in which to take anything from the others.
+        pairs = np.array([(code.centre, code.scale * code.varies) for code in self.targets] or [(0.0, 1.0)])
         target = tasks[:, -1] if len(pairs) > 1 else np.zeros(len(tasks), dtype=np.intp)
         return pairs[:, 0][target], pairs[:, 1][target]
 

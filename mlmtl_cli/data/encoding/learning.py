@@ -65,7 +65,7 @@ class _NumberTargets:
 
     def codes(self, preprocess: bool) -> tuple[Numbers, ...]:
         return tuple(
-            Numbers(self.readings[name], m.mean, m.mean, m.deviation if m.varies else 1.0)
+            Numbers(self.readings[name], m.mean, m.mean, m.deviation if m.varies else 1.0, m.varies)
             if preprocess
             else Numbers(self.readings[name], m.mean)
             for name, m in self.moments.items()
