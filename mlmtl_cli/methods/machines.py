@@ -22,7 +22,7 @@ def _one_rank(value: Any) -> int:
     return whole()(ranks.pop())
 
 
-RANKS = {"ranks": Parameter(f"the number of components (default {RANK})", _one_rank)}
+RANKS = {"ranks": Parameter(f"the number of components (default {RANK})", _one_rank, per_mode=True)}
 DESCENT = {
     "penalty": Parameter("λ, on the factors", number()),
     **RANKS,

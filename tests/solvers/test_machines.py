@@ -15,6 +15,7 @@ from mlmtl_cli.solvers.machines import adagrad
 from mlmtl_cli.solvers.machines.descent import Descent, fit_descent
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.machines.gibbs import fit_gibbs
+from mlmtl_cli.solvers.machines.kernels import CACHED_ROWS
 from mlmtl_cli.solvers.machines.start import Objective, plain_constants, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
 from mlmtl_cli.solvers.result import Stop
@@ -200,6 +201,17 @@ def test_tf_on_one_identity_view_shrinks_the_singular_values():
     left, values, right = np.linalg.svd(targets - targets.mean())
     expected = targets.mean() + left[:, :2] * (values[:2] - 0.5) @ right[:2]
     np.testing.assert_allclose(fit.predictor.predict(data), expected.ravel(), atol=1e-6)
+
+
+def test_a_view_too_tall_for_the_cache_is_swept_correctly():
+    rng, rows = np.random.default_rng(0), CACHED_ROWS + 10
+    view = sparse.csr_array(
+        (np.arange(1.0, rows + 1) / 2**17, rng.integers(50, size=rows), np.arange(rows + 1))
+    )
+    data = from_views([view], view @ rng.normal(size=50) + rng.normal(size=rows), np.zeros(rows, dtype=int))
+    fit = fit_descent(data, Objective("anchored", 1, 1e15, 2.0, anchor=1e15), max_iter=2)
+    expected = view @ (view.T @ (data.y - data.y.mean()) / (view.power(2).sum(axis=0) + 2.0)) + data.y.mean()
+    np.testing.assert_allclose(fit.predictor.predict(data), expected, atol=1e-8)
 
 
 def test_fm_without_factors_is_ridge():

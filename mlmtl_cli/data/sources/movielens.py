@@ -25,7 +25,7 @@ class MovieLensSource(SharesSource):
     split: Literal["rating", "task"] = "rating"
     genres: PositiveInt = 10  # those with the most ratings
     users: PositiveInt | None = None  # only the first so many
-    views: tuple[Literal["user", "film", "tags"], ...] = Field(("user", "film", "tags"), min_length=1)
+    views: tuple[Literal["user", "film", "tags"], ...] = Field(default=("user", "film", "tags"), min_length=1)
 
     def load(self, data_dir: Path) -> "GenreRatings":
         from mlmtl_cli.data.fetching import load

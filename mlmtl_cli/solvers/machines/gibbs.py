@@ -73,6 +73,8 @@ def _start(design: Design, rank: int, logistic: bool, rng: np.random.Generator) 
         strength = machine.factors[view].strength
         strength[view : view + 1] = strength[views :: views + 1] = LOOSE * block.size
         machine.constants[view].strength[:] = CONSTANT_PRECISION
+        if logistic and block.rows is None:  # numbers often all but separate the classes, by large weights
+            machine.specific[view].strength[:] = LOOSE / 10 * block.size
     for term in *machine.factors, *machine.specific:
         term.best = term.values.copy()
     return machine
