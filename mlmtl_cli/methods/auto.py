@@ -14,8 +14,8 @@ from mlmtl_cli.losses import LOSSES, validation_errors
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
 from mlmtl_cli.methods.candidates import Contest, Entrant
-from mlmtl_cli.methods.held_out import HeldOut
-from mlmtl_cli.methods.tuning import held_out_error
+from mlmtl_cli.methods.held_out import HeldOut, validation_error
+from mlmtl_cli.methods.penalised import STOPPING
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.blend import Blend
 from mlmtl_cli.solvers.result import Fit, Stop
@@ -34,18 +34,20 @@ class Auto(Method):
     name = "auto"
     summary = "a validated blend of effects, bayes and a few others, with nothing to tune"
     family = Family.OURS
+    parameters = {"max_iter": STOPPING["max_iter"]}
     losses = LOSSES
     streams = True
     transfers = True
     extends = True
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        return self.train(cross_validation(data, context.seed), {}, {}, context).fit
+        return self.train(cross_validation(data, context.seed), params, {}, context).fit
 
     def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
         """The fit's state is the blend's HeldOut scores, if any, from which intervals are calibrated."""
         self.check(plan.final, context)
-        contest = Contest(plan, context)
+        params = {name: max(values) for name, values in grids.items()} | dict(fixed)
+        contest = Contest(plan, context, params)
         contest.run()
         entrants, held = contest.entrants, contest.held_out()
         shares = np.array([_shares(entrants, held, status, context.loss) for status in Status])
@@ -54,23 +56,23 @@ class Auto(Method):
 
         def blend(fits: Sequence[Fit], data: Sample) -> Blend:
             predictors: dict[str, Any] = {m.name: fit.predictor for m, fit in zip(members, fits, strict=True)}
-            params = {member.name: dict(member.trained.params) for member in members}
+            chosen = {member.name: dict(member.trained.params) for member in members}
             used = shares[:, shares.any(axis=0)]
-            return Blend(predictors, used, observed_tasks(data), data.shape, params, {}, contest.left_out)
+            return Blend(predictors, used, observed_tasks(data), data.shape, chosen, {}, contest.left_out)
 
         final = blend([member.trained.fit for member in members], plan.final)
         iterations = sum(member.trained.fit.iterations for member in members)
+        stop = Stop.STATIONARY if all(member.trained.fit.converged for member in members) else Stop.MAX_ITER
         if held is None:
-            return Trained(Fit(final, Stop.STATIONARY, iterations), {})
+            return Trained(Fit(final, stop, iterations), params)
         blended = replace(held, scores=np.nansum(held.scores * shares[held.status], axis=1, keepdims=True))
         final = replace(final, errors=_error_ratios(entrants, held, blended, context.loss))
-        folds, errors = [], []
-        for index, holdout in enumerate(plan.holdouts):
-            fold = blend([member.folds[index] for member in members], holdout.train)
-            folds.append(Fit(fold, Stop.STATIONARY))
-            errors.append(held_out_error(fold, holdout.valid, context))
-        error = float(np.average(errors, weights=[len(holdout.valid) for holdout in plan.holdouts]))
-        return Trained(Fit(final, Stop.STATIONARY, iterations, state=blended), {}, error, tuple(folds))
+        folds = [
+            Fit(blend([member.folds[index] for member in members], holdout.train), stop)
+            for index, holdout in enumerate(plan.holdouts)
+        ]
+        error = validation_error(folds, plan, context)
+        return Trained(Fit(final, stop, iterations, state=blended), params, error, tuple(folds))
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
         if not predictor.shares[-1].any():

@@ -10,9 +10,9 @@ from mlmtl_cli.data.status_splits import StatusSplits
 from mlmtl_cli.dataset import Dataset, Sample, Status, observed_tasks, task_status
 from mlmtl_cli.errors import FitError, InputError
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.methods.base import Context, Method, Trained
+from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
-from mlmtl_cli.methods.hierarchical import fills_its_ranks
+from mlmtl_cli.methods.hierarchical import Effects, fills_its_ranks
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.solvers.stacking import CLEAR, lead
 
@@ -55,8 +55,9 @@ class Entrant:
 
 
 class Contest:
-    def __init__(self, plan: Plan, context: Context) -> None:
-        self.plan, self.context = plan, context
+    def __init__(self, plan: Plan, context: Context, params: Params) -> None:
+        """`params` go to each candidate that has them."""
+        self.plan, self.context, self.params = plan, context, params
         self.entrants: list[Entrant] = []
         self.left_out: dict[str, str] = {}  # why, for each method that did not get to the end
 
@@ -124,7 +125,11 @@ class Contest:
             self.context if self.context.loss in method.losses else replace(self.context, loss="squared")
         )
         try:
-            trained = method.train(plan, {}, {}, context)
+            fixed = {key: value for key, value in self.params.items() if key in method.parameters}
+            # With nothing to tune, the folds can wait until they are needed.
+            trained = method.train(
+                Plan(plan.final, list) if isinstance(method, Effects) else plan, fixed, {}, context
+            )
             if rival and trained.fit is rival.trained.fit:
                 self.left_out[name] = "(found no interaction)"
                 return None

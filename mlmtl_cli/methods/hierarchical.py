@@ -1,15 +1,18 @@
 """`effects` and `bayes`: hierarchical models that learn their own variances and ranks."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mlmtl_cli.data.splits import Plan
 from mlmtl_cli.dataset import Dataset, Sample, observed_tasks
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.losses import LOSSES
-from mlmtl_cli.methods.base import Context, Family, Method, Params
+from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
+from mlmtl_cli.methods.held_out import refit, validation_error
 from mlmtl_cli.methods.penalised import STOPPING, n_features
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.hierarchical import Hierarchical
@@ -33,6 +36,7 @@ class Effects(Method):
     parameters = {"max_iter": STOPPING["max_iter"]}
     losses = LOSSES
     needs_rows = False  # given rows, it also fits the groups' intercepts
+    streams = True
     transfers = True
     extends = True
 
@@ -44,6 +48,14 @@ class Effects(Method):
                 f"{self.name} takes at most {MAX_FEATURES:,} features and {MAX_WEIGHTS:,} weights, but "
                 f"there are {tasks:,} tasks of {d:,} features. Use mlmtl-nc, or fewer features."
             )
+
+    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
+        """Nothing is tuned, so holdouts are fitted only to report an error, for which a trial has no use."""
+        trained = super().train(plan, fixed, grids, context)
+        if context.unlabelled is not None or trained.held_out or not plan.holdouts:
+            return trained
+        folds = tuple(refit(self, trained, holdout.train, context) for holdout in plan.holdouts)
+        return replace(trained, validation=validation_error(folds, plan, context), held_out=folds)
 
     def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:
         """A rough fit keeps the variances and ranks of `warm`, and takes nothing else from it."""

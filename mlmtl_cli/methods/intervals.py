@@ -70,17 +70,21 @@ def _level_scales(errors: Floats, rows: Dataset, units: Ints) -> tuple[Floats, F
     """A multiplier for each level of the last mode (a wide table's targets), and the errors without it."""
     level, size = rows.tasks[:, -1], rows.shape[-1]
     pairs, pair = distinct_rows(np.column_stack([level, units]))
-    counts, sums = np.bincount(level, minlength=size), np.bincount(level, errors, size)
+    counts = np.bincount(level, minlength=size)
+    # Each level's largest tenth is capped, or one outlier would set its width.
+    ninetieth = np.cumsum(counts) - 1 - counts // 10
+    capped = np.minimum(errors, errors[np.lexsort((errors, level))][ninetieth[level]])
+    sums = np.bincount(level, capped, size)
     own = (counts >= OWN_SCALE[0]) & (np.bincount(pairs[:, 0], minlength=size) >= OWN_SCALE[1]) & (sums > 0)
     if not own.any():
         return np.ones(size + 1), errors
-    scales = np.where(own, sums / np.maximum(counts, 1) / errors.mean(), 1.0)
+    scales = np.where(own, sums / np.maximum(counts, 1) / capped.mean(), 1.0)
     # Each error is judged by a scale that its own unit had no part in, as a future error will be.
-    others = (sums[level] - np.bincount(pair, errors)[pair]) / np.maximum(
+    others = (sums[level] - np.bincount(pair, capped)[pair]) / np.maximum(
         counts[level] - np.bincount(pair)[pair], 1
     )
     return np.append(scales, 1.0), errors / np.where(
-        own[level], np.maximum(others / errors.mean(), 1e-6), 1.0
+        own[level], np.maximum(others / capped.mean(), 1e-6), 1.0
     )
 
 

@@ -25,6 +25,7 @@ STILL = 1e-3  # the interaction has settled once a round moves the scores by thi
 ROUNDS_A_REWEIGHTING = 6
 START_PENALTY = 0.3
 FARTHEST = 3.0  # residuals, in units of Huber's delta
+UNTAMED = 3  # reweightings, in which levels that are truly far from the median can be reached
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,32 +47,40 @@ def fit_hierarchical(data: Sample, settings: Settings, start: Hierarchical | Non
     if settings.loss == "squared":
         return _fit_squared(data, settings, None, settings.max_iter)
     assert isinstance(data, Dataset)
-    scores = None if start is None else start.predict(data)
+    ranks = settings.ranks
+    scores, untamed = None if start is None else start.predict(data), 0
+    if scores is None and settings.loss == "huber":
+        scores, untamed = np.full(len(data), np.median(data.y)), UNTAMED
     for iteration in range(1, settings.max_iter + 1):
-        working = working_rows(data, scores, settings.loss)
+        working = working_rows(data, scores, settings.loss, tame=iteration > untamed)
         fit = _fit_squared(working, settings, start.interaction if start else None, ROUNDS_A_REWEIGHTING)
         assert isinstance(fit.predictor, Hierarchical)
         start, settings, before, scores = fit.predictor, fit.state, scores, fit.predictor.predict(data)
-        if before is not None:
+        if iteration <= untamed:  # an outlier may still pass for noise, and have pruned the interaction
+            start, settings = replace(start, interaction=None), replace(settings, ranks=ranks)
+        elif before is not None:
             moved = np.mean(working.row_weights * (scores - before) ** 2) / settings.basis.y_scale**2
             if moved <= 2 * STILL * start.noise:
                 return replace(fit, stop=Stop.STATIONARY, iterations=iteration)
     return replace(fit, stop=Stop.MAX_ITER, iterations=settings.max_iter)
 
 
-def working_rows(data: Dataset, scores: Floats | None, loss: str) -> Dataset:
-    """The weighted least-squares problem that matches the loss around `scores`."""
+def working_rows(data: Dataset, scores: Floats | None, loss: str, tame: bool = False) -> Dataset:
+    """The weighted least-squares problem that matches the loss around `scores`.
+
+    `tame` moves gross outliers closer. Under Huber loss they pull as before, but inflate no variance.
+    """
     if loss == "logistic":
         scores = np.zeros(len(data)) if scores is None else np.clip(scores, -12, 12)
         curvature = Logistic().curvature(data.y, scores)
-        y = scores + Logistic().descent(data.y, scores) / curvature
-        return replace(data, y=y, weights=data.row_weights * curvature)
+        working = scores + Logistic().descent(data.y, scores) / curvature
+        return replace(data, y=working, weights=data.row_weights * curvature)
     if loss == "squared" or scores is None or not (spread := 1.4826 * np.median(np.abs(data.y - scores))):
         return data
-    # A gross outlier pulls no harder than a mild one, so moving it closer changes only the noise variance.
-    delta = 1.345 * spread
-    nearer = scores + np.clip(data.y - scores, -FARTHEST * delta, FARTHEST * delta)
-    return replace(data, y=nearer, weights=data.row_weights * Huber(delta).bound(nearer, scores) / 2)
+    delta, y = 1.345 * spread, data.y
+    if tame:
+        y = scores + np.clip(y - scores, -FARTHEST * delta, FARTHEST * delta)
+    return replace(data, y=y, weights=data.row_weights * Huber(delta).bound(y, scores) / 2)
 
 
 def _fit_squared(data: Sample, settings: Settings, start: Tucker | None, max_rounds: int) -> Fit:

@@ -204,3 +204,12 @@ def test_a_handful_of_rows_gives_a_finite_model(count):
 
     assert np.isfinite(trained.fit.predictor.predict(data)).all()
     assert (trained.validation is None) == (count == 1)
+
+
+def test_a_member_that_did_not_converge_is_reported():
+    rng = np.random.default_rng(12)
+    train, valid = (draw(rng, np.ones((4, 3, 2)), 10) for _ in range(2))
+
+    trained = AUTO.train(validated(train, valid), {"max_iter": 1}, {}, Context(unlabelled=valid))
+
+    assert not trained.fit.converged and trial(train, valid).fit.converged

@@ -222,3 +222,13 @@ def test_too_many_features_are_refused_before_any_work():
 
     with pytest.raises(InputError, match=r"at most 2,000 features.*Use mlmtl-nc"):
         get_method("effects").check(data, PREPARED)
+
+
+def test_huber_loss_tells_one_typo_from_a_level_that_is_far_out():
+    rng = np.random.default_rng(14)
+    truth = additive(rng, (12, 8), 3)
+    truth[0, :, -1] += 300
+    train, test = rows(rng, truth, 500), rows(rng, truth, 1000, noise=0.0)
+    typo = replace(train, y=train.y + 5000 * (np.arange(500) == 5))
+
+    assert mse(fit("effects", typo, Context(loss="huber")), test) < 1.5 * mse(fit("effects", train), test)

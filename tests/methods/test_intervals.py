@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from mlmtl_cli.data.splits import cross_validation
-from mlmtl_cli.dataset import UNSEEN, Status, task_status
+from mlmtl_cli.dataset import UNSEEN, Dataset, Status, task_status
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
-from mlmtl_cli.methods.intervals import calibrate
+from mlmtl_cli.methods.intervals import _level_scales, calibrate
+from mlmtl_cli.predictors.intervals import Intervals
 from tests.problems import draw
 
 
@@ -67,3 +68,26 @@ def test_a_noisy_level_of_the_last_mode_gets_its_own_width():
 
     inside = (lower <= test.y) & (test.y <= upper)
     np.testing.assert_allclose([inside[test.tasks[:, 1] == level].mean() for level in (0, 1)], 0.9, atol=0.03)
+
+
+def test_one_outlier_does_not_widen_its_level():
+    data = draw(np.random.default_rng(2), np.zeros((20, 4, 2)), 10, noise=1.0)
+    data.y[0] = 3000
+    errors = np.abs(data.y)
+
+    scales, _ = _level_scales(errors, data, data.task_index[1])
+
+    np.testing.assert_allclose(scales, 1.0, atol=0.15)
+
+
+def test_an_added_level_narrows_from_the_width_of_a_new_one_as_its_rows_grow():
+    calibrated = Intervals(
+        np.array([0.0, 7.0]), np.array([[1.0], [2.0], [5.0]]) * [1, 1], np.ones((3, 3)), (np.ones(2, bool),)
+    )
+    added = Dataset(np.empty((80, 0)), np.zeros(80), np.repeat([[2], [3], [4]], [1, 19, 60], axis=0), (5,))
+
+    _, upper = calibrated.extended(added, 100).bounds(
+        np.zeros(5), np.zeros(5, int), np.arange(5)[:, None], 0.9
+    )
+
+    assert upper[0] == upper[1] == upper[4] == 1 < upper[3] < 4.9 < upper[2] < 5
