@@ -92,7 +92,7 @@ def assign_folds(data: Dataset, seed: int, folds: int) -> Ints:
 
 
 def row_keys(data: Dataset, seed: int) -> Ints:
-    """A pseudo-random key for each row, shared by a group or by copies. A stream's folds are these mod FOLDS."""
+    """A pseudo-random key for each row, shared by a group or by copies. Modulo FOLDS, a stream's folds."""
     if data.groups is not None:
         return _seeded(data.groups, seed)
     return _seeded(content_keys([data.x, data.y[:, None], *data.views.values()], data.tasks), seed)
