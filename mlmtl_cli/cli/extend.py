@@ -22,7 +22,7 @@ from mlmtl_cli.cli.options import (
 def command(model_path: Path, table: Path, encoding: str | None, output: Path) -> None:
     """Teach MODEL the new levels in TABLE, such as a new shop.
 
-    A few rows are enough, and no prediction for any other level changes.
+    A few rows give a first estimate, and no prediction for any other level changes.
     """
     check_outputs([output], [model_path, table])
 

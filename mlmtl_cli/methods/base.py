@@ -105,7 +105,7 @@ class Method:
     parameters: Mapping[str, Parameter] = {}
     losses: tuple[str, ...] = ("squared",)
     needs_rows: bool = True  # if not, under squared loss `fit` accepts TaskStats and reads only `data.stats`
-    streams: bool = False  # though it needs rows, statistics and a sample of validation rows will do
+    streams: bool = False  # statistics and a sample of rows will do, unless groups or times relate the rows
     takes_views: bool = False
     transfers: bool = False  # predicts a task without rows from what its levels learned elsewhere
     extends: bool = False

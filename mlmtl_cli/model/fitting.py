@@ -127,8 +127,9 @@ def extend_model(model: Model, table: Table) -> tuple[Model, Counter[str]]:
         if not np.isfinite(predictor.predict(data)).all():
             raise FitError(f"{method.name} diverged on the new rows, so there is no model.")
     seen = distinct_rows(np.concatenate([model.seen, observed_tasks(data)]))[0]
+    intervals = model.intervals and model.intervals.extended(data, record.rows + record.extension_rows)
     record = replace(record, extension_rows=record.extension_rows + len(data))
-    return replace(model, encoder=encoder, predictor=predictor, seen=seen, record=record), notes
+    return Model(encoder, predictor, seen, intervals, record, model.estimator), notes
 
 
 def as_json(value: Any) -> Any:
@@ -139,7 +140,7 @@ def as_json(value: Any) -> Any:
 def _streams(method: Method, encoder: Encoder) -> bool:
     roles = encoder.roles
     related_rows = roles.group or roles.time or encoder.is_wide
-    return not roles.views and (not method.needs_rows or (method.streams and not related_rows))
+    return not roles.views and (not related_rows if method.streams else not method.needs_rows)
 
 
 def _pieces(table: Table, encoder: Encoder) -> list[Table]:

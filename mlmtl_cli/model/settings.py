@@ -42,8 +42,6 @@ def choose_method(settings: Settings, roles: Roles) -> Method:
         method = get_method("mlmtl-nc")
     else:
         method = get_method("auto")
-        if settings.loss not in (None, *method.losses):
-            method = get_method("mlmtl-nc")
     if method.name == "item2":
         raise InputError(
             "item2 is transductive: it needs the rows to predict while it fits, so it leaves no model. "
