@@ -46,7 +46,13 @@ class TaskStats:
 
     @cached_property
     def total_eigen(self) -> tuple[Floats, Floats]:
-        """The ascending eigenvalues of `total_gram`, and its eigenvectors."""
+        """Eigenvalues of `total_gram`, and their vectors. With few rows, the null space is left out."""
+        rows = [block.x.reshape(block.y.size, -1) for block in self.blocks if isinstance(block, RowBlock)]
+        if len(rows) == len(self.blocks) and 2 * len(self) < self.n_features:
+            stacked = np.concatenate(rows)
+            vectors, values, _ = np.linalg.svd(stacked[stacked.any(axis=1)].T, full_matrices=False)
+            if len(values):
+                return values**2, vectors
         return np.linalg.eigh(self.total_gram)
 
     @cached_property

@@ -187,4 +187,6 @@ def _mean_residual(stats: TaskStats, fit: Fit) -> float:
     weights, _ = predictor.coefficients(stats.tasks)
     # The last feature is constant, so its entry of Xᵀr is the residuals' sum.
     total = (stats.moment - stats.apply(weights))[:, -1].sum()
-    return float(total / stats.total_gram[-1, -1]) if math.isfinite(total) else 0.0
+    constant = np.zeros_like(weights)
+    constant[:, -1] = 1.0
+    return float(total / stats.apply(constant)[:, -1].sum()) if math.isfinite(total) else 0.0

@@ -65,9 +65,16 @@ def _kronecker_inverse(tasks: Quadratics, loadings: Floats, penalty: float) -> C
     else:
         sizes, basis = np.linalg.eigh((loadings.T * shares) @ loadings)
     gains = 1 / (np.outer(np.maximum(sizes, 0), np.maximum(values, 0)) + penalty)
-    if basis is None:
-        return lambda matrix: (gains * (matrix @ vectors)) @ vectors.T
-    return lambda matrix: basis @ (gains * (basis.T @ matrix @ vectors)) @ vectors.T
+    # Where `vectors` do not reach, the penalty alone acts.
+    elsewhere = 1 / penalty if vectors.shape[1] < len(vectors) else 0.0
+    gains -= elsewhere
+
+    def solve(matrix: Floats) -> Floats:
+        if basis is None:
+            return (gains * (matrix @ vectors)) @ vectors.T + elsewhere * matrix
+        return basis @ (gains * (basis.T @ matrix @ vectors)) @ vectors.T + elsewhere * matrix
+
+    return solve
 
 
 def _conjugate_gradients(

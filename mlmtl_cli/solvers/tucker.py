@@ -151,8 +151,8 @@ def _start(
         core = None if isinstance(ranks, int) else np.zeros([matrix.shape[1] for matrix in matrices])
         factors = grown(stats, Factors(core, matrices, free_axes), wanted)
         # The first solve only sets the scale, so its ridge is light and does not depend on the penalty.
-        basis = factors.matrices[-1]
-        curvature = np.vdot(basis, stats.total_gram @ basis) / basis.shape[1] / math.prod(stats.shape)
+        values, vectors = stats.total_eigen
+        curvature = np.mean(values @ (vectors.T @ factors.matrices[-1]) ** 2) / math.prod(stats.shape)
         factors, _ = _improve_tasks(stats, factors, 1e-2 * curvature or 1.0, core_first=True)
         stats.cache[key] = factors.balanced()
     return stats.cache[key], wanted

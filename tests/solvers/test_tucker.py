@@ -45,6 +45,7 @@ def largest_slope(data, factors, penalty, **loss):
         ((7, 6, 32), (3, 3, 3)),
         ((4, 5, 6), 3),
         ((20, 6), 3),
+        ((2, 3, 70), (2, 2, 2)),  # far more features than rows
     ],
 )
 @pytest.mark.parametrize("penalty", [0.05, 1.0])
