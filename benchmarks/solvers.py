@@ -1,6 +1,7 @@
 """Each solver beside its peers on P × P × P tensors of rank 3 with 20 rows a task, on one thread.
 
-Every time of ours starts from the raw rows.
+Every time of ours starts from the raw rows. For one fit, our solvers are timed twice: stopped as the peers
+are, and by their own rule.
 """
 
 from collections.abc import Iterator
@@ -57,18 +58,20 @@ def one_fit(data: Dataset) -> Iterator[tuple[str, str, Lap, float]]:
     stopped = races.just_enough(lambda **stop: fit("mlmtl-c", data, penalty=GAMMA, **stop), best)
     yield "mlmtl-c", "plain ADMM", plain, best_seconds(lambda: fit("mlmtl-c", data, penalty=GAMMA, **stopped))
     certified = best_seconds(lambda: fit("mlmtl-c", data, penalty=GAMMA))
-    yield "mlmtl-c, proving its gap", "plain ADMM", plain, certified
+    yield "mlmtl-c, own stop", "plain ADMM", plain, certified
     if data.shape[0] <= LARGEST_FOR_SCS:
         found = []
         seconds = best_seconds(lambda: found.append(peers.cvxpy_scs(data, GAMMA)))
         arrived = peers.convex_objective(data, found[0], GAMMA) <= best * (1 + CLOSE)
-        yield "mlmtl-c, proving its gap", "CVXPY, SCS", Lap(seconds, 1, arrived), certified
+        yield "mlmtl-c, own stop", "CVXPY, SCS", Lap(seconds, 1, arrived), certified
 
     params = {"penalty": ALPHA, "ranks": RANK}
     best = optimum("mlmtl-nc", data, **params)
     check(fit("mlmtl-nc", data, **params).objective, best)
     lbfgs = races.quickest(lambda: races.lbfgs_lap(data, ALPHA, [RANK] * 3, best, PEER_LIMIT))
-    yield "mlmtl-nc", "L-BFGS", lbfgs, best_seconds(lambda: fit("mlmtl-nc", data, **params))
+    stopped = races.just_enough(lambda **stop: fit("mlmtl-nc", data, **params, **stop), best)
+    yield "mlmtl-nc", "L-BFGS", lbfgs, best_seconds(lambda: fit("mlmtl-nc", data, **params, **stopped))
+    yield "mlmtl-nc, own stop", "L-BFGS", lbfgs, best_seconds(lambda: fit("mlmtl-nc", data, **params))
 
 
 def tuned(name: str, data: Dataset, valid: Dataset, **fixed: Any) -> float:
