@@ -77,6 +77,7 @@ def test_weights_count_as_repeated_rows(sales):
     np.testing.assert_allclose(model.fit(X, y, counts).predict(X), repeated.predict(X), atol=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:.*kept no component")
 def test_pipeline_grid_search_and_pickle(sales):
     X, y = sales
     scale = make_column_transformer((StandardScaler(), ["price"]), remainder="passthrough")
@@ -192,3 +193,13 @@ def test_a_constant_target_among_several_is_predicted_as_it_is(sales):
 def test_a_model_without_components_says_so(sales):
     with pytest.warns(UserWarning, match="one constant"):
         MultilinearRegressor(tasks=TASKS, penalty=1e6, ranks=2).fit(*sales)
+
+
+def test_a_large_frame_is_predicted_in_pieces_to_the_same_result(sales, monkeypatch):
+    X, y = sales
+    model = MultilinearRegressor(**QUICK, intervals=True).fit(X, y)
+    whole = model.predict(X), *model.predict_interval(X)
+    monkeypatch.setattr("mlmtl_cli.estimators.base.chunk_rows", lambda *_: 100)
+    np.testing.assert_allclose((model.predict(X), *model.predict_interval(X)), whole)
+    with pytest.raises(InputError, match="row 251"):
+        model.predict(X.assign(price=X.price.astype(object).mask(X.index == 250, "cheap")))

@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mlmtl_cli.data.columns import Roles
+from mlmtl_cli.data.tables.reader import chunk_rows
 from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Status
 from mlmtl_cli.errors import InputError
@@ -199,7 +200,8 @@ class MultilinearEstimator(BaseEstimator):
 
     def _predict(self, X: Any, interval: float | None = None, warn: bool = True) -> Predictions:
         table = Table.from_frame(self._frame(X))
-        predictions = self.model_.predict(table, interval)
+        pieces = table.pieces(chunk_rows(len(self.model_.encoder.feature_names), 0.25))
+        predictions = Predictions.join([self.model_.predict(piece, interval) for piece in pieces])
         for warning in self.model_.transfer_warnings(predictions.status_counts) if warn else ():
             warnings.warn(warning, stacklevel=3)
         return predictions

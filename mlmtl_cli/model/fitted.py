@@ -1,7 +1,8 @@
 """A fitted model of a user's table: how to read it, what predicts, and what the fit found."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +51,20 @@ class Predictions:
     status: Ints
     bounds: tuple[Floats, Floats] | None
     notes: Mapping[str, int]  # what reading the table had to make up for
+
+    @classmethod
+    def join(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        bounds = (
+            np.concatenate([part.bounds for part in parts if part.bounds], axis=1)
+            if parts[0].bounds
+            else None
+        )
+        return cls(
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.status for part in parts]),
+            None if bounds is None else (bounds[0], bounds[1]),
+            sum((Counter(part.notes) for part in parts), Counter()),
+        )
 
     @property
     def status_counts(self) -> Ints:

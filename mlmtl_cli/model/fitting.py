@@ -149,7 +149,7 @@ def _pieces(table: Table, encoder: Encoder) -> list[Table]:
     step = chunk_rows(width, 0.5)
     if len(table) <= 2 * step or math.prod(encoder.shape) * width > 2 * step:
         return [table]
-    return [table.take(slice(start, start + step)) for start in range(0, len(table), step)]
+    return table.pieces(step)
 
 
 def _load_rows(

@@ -52,6 +52,9 @@ class Table:
         place = replace(self.place, numbers=self.place.numbers[rows])
         return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), place=place)
 
+    def pieces(self, rows: int) -> list["Table"]:
+        return [self.take(slice(start, start + rows)) for start in range(0, len(self), rows)] or [self]
+
     def column(self, name: str) -> Column:
         """Always the same object, so that its cells are parsed once."""
         name = self.header.find(name)
