@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-PARTS = ("solvers", "estimators", "modes", "multiview", "commands", "large", "workers")
+PARTS = ("solvers", "estimators", "modes", "multiview", "commands", "methods", "large", "workers")
 ON_REQUEST = ("accuracy",)
 
 

@@ -23,7 +23,7 @@ from mlmtl_cli.dataset import Status
 from mlmtl_cli.experiment.trial import Rules, Trial
 from mlmtl_cli.methods import get_method
 
-SEED = 0
+SEED = 101  # no default was developed on this one
 TRIALS = 10
 LINEAR = (
     *("task-mean", "last", "pooled", "rr", "mtl-c", "mtl-nc", "grr", "gmtl-c", "gmtl-nc"),

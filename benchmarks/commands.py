@@ -31,7 +31,7 @@ methods: [{METHODS}]
 Costs = dict[str, Cost]
 
 
-def _write_tables(shape: Shape, folder: Path) -> None:
+def write_tables(shape: Shape, folder: Path) -> None:
     """table.csv, and new.csv, in which a tenth of its rows return under new levels of the first mode."""
     (data,) = shape.draw(seed=1)
     frame = as_frame(data)[0].assign(y=data.y).round(4)
@@ -41,7 +41,7 @@ def _write_tables(shape: Shape, folder: Path) -> None:
 
 
 def _model_costs(shape: Shape, work: Workspace) -> Costs:
-    _write_tables(shape, work.folder)
+    write_tables(shape, work.folder)
     costs = {
         "fit, `mlmtl-nc` tuned": work.mlmtl("fit", "table.csv", *COLUMNS, "--method", "mlmtl-nc", "-o", "m"),
         "fit, `auto`": work.mlmtl("fit", "table.csv", *COLUMNS, "-o", "auto"),
@@ -68,7 +68,7 @@ def time_call(step: str) -> None:
 
 
 def _experiment_costs(shape: Shape, work: Workspace, out: str) -> Costs:
-    _write_tables(shape, work.folder)
+    write_tables(shape, work.folder)
     (work.folder / "spec.yaml").write_text(SPEC)
     run = "run", "spec.yaml", "--jobs", 1, "--out", f"{out}/run"
     compare = "compare", "table.csv", *COLUMNS, "--methods", METHODS, "--jobs", 1, "--out", f"{out}/compare"
@@ -80,7 +80,7 @@ def _experiment_costs(shape: Shape, work: Workspace, out: str) -> Costs:
     }
 
 
-def _print_growth(title: str, by_size: Sequence[Costs]) -> None:
+def print_growth(title: str, by_size: Sequence[Costs], subject: str = "command") -> None:
     def rows() -> Iterator[list[object]]:
         for name, usual in by_size[0].items():
             row: list[object] = [name, usual.seconds, usual.megabytes]
@@ -89,7 +89,7 @@ def _print_growth(title: str, by_size: Sequence[Costs]) -> None:
                 row.append(f"{cost.megabytes:,.0f} ({cost.megabytes / usual.megabytes:.1f}×)")
             yield row
 
-    print_table(title, ["command", *(f"{size}, {unit}" for size in SIZES for unit in ("s", "MB"))], rows())
+    print_table(title, [subject, *(f"{size}, {unit}" for size in SIZES for unit in ("s", "MB"))], rows())
 
 
 def _small_table_rows(work: Workspace) -> Iterator[list[object]]:
@@ -123,11 +123,11 @@ def _small_table_rows(work: Workspace) -> Iterator[list[object]]:
 def main() -> None:
     with workspace() as work:
         print_table("Small tables", ["command", "s", "MB", "× importing pandas"], _small_table_rows(work))
-        _print_growth(
+        print_growth(
             "Models, usually of 100,000 rows × 20 features × 1,000 tasks in CSV",
             [_model_costs(shape, work) for shape in MODEL_SHAPES],
         )
-        _print_growth(
+        print_growth(
             f"Experiments with one job, usually of 10,000 rows × 10 features × 100 tasks ({METHODS})",
             [_experiment_costs(shape, work, f"size{at}") for at, shape in enumerate(EXPERIMENT_SHAPES)],
         )

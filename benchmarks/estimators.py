@@ -20,7 +20,7 @@ from mlmtl_cli.data.splits import cross_validation
 from mlmtl_cli.dataset import Dataset
 
 ONE_FIT, TUNED_FIT = 12, 15  # a peer is stopped once it has taken this many times our seconds
-LONGEST = 20.0  # seconds, or else after this many
+LONGEST = {"mlmtl-nc": 70.0, "mlmtl-c": 20.0}  # or after this many; the search for β repeats each lap
 
 
 def race(shape: Shape, method: str) -> list[object]:
@@ -50,8 +50,8 @@ def race(shape: Shape, method: str) -> list[object]:
             rows, penalty, [RANK] * len(shape.dims), target, limit, logistic=shape.two_classes
         )
 
-    laps = [peer(data, chosen, best, min(ONE_FIT * one_seconds, LONGEST))]
-    limit = min(TUNED_FIT * tuned_seconds, LONGEST)
+    laps = [peer(data, chosen, best, min(ONE_FIT * one_seconds, LONGEST[method]))]
+    limit = min(TUNED_FIT * tuned_seconds, LONGEST[method])
     for holdout in cross_validation(data, 0).holdouts:
         assert isinstance(holdout.train, Dataset)
         for penalty in GRID:

@@ -51,6 +51,7 @@ claims:
     source: Lu et al. (2017)
     untestable: those data sets are unobtainable
   - says: At 30%, mfm-bayes beats the user + film bias model and the poster's methods, with p < 0.01.
+    source: our aim
     order: [mfm-bayes, [pooled, rmtfl, fm, tf, csl-mtmv, mfm-t, mfm-f, mfm-f-s]]
     sizes: 0.3
     p: 0.01

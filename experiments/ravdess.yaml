@@ -16,6 +16,7 @@ name: ravdess
 title: RAVDESS faces (a stand-in for shoulder pain), tasks without training rows
 note: >-
   In this stand-in the faces are actors', and the intensities are OpenFace's estimates, not human FACS codes.
+  Each size draws its own hidden tasks, which differ greatly in difficulty, so compare methods within a size.
 seed: 0
 trials: 30
 sizes: [20, 50, 100]
