@@ -66,15 +66,19 @@ class Dataset:
         }
         return replace(self, **columns, views={name: view[rows] for name, view in self.views.items()})
 
-    def stats_without(self, held: Mask) -> TaskStats:
-        """The statistics of the rows that are not `held`. The same pass gives `stats`."""
-        both = reduce_rows(
+    def stats_by_side(self, held: Mask) -> TaskStats:
+        """With `held` as one more task mode, so that one pass over the rows serves both sides."""
+        return reduce_rows(
             self.x, self.y, np.column_stack([self.tasks, held]), (*self.shape, 2), self.weights
         )
-        sides = [both.at_last_level(side) for side in (0, 1)]
+
+    def stats_without(self, held: Mask) -> TaskStats:
+        """The statistics of the rows that are not `held`. The same pass gives `stats`."""
+        both = self.stats_by_side(held)
+        kept = both.at_last_level(0)
         if "stats" not in vars(self):
-            vars(self)["stats"] = merge(sides)
-        return sides[0]
+            vars(self)["stats"] = merge([kept, both.at_last_level(1)])
+        return kept
 
     def _columns(self) -> dict[str, Any]:
         names = "x", "y", "tasks", "weights", "groups", "time"

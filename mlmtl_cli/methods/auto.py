@@ -14,8 +14,9 @@ from mlmtl_cli.losses import LOSSES, validation_errors
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
 from mlmtl_cli.methods.candidates import Contest, Entrant
-from mlmtl_cli.methods.held_out import HeldOut, validation_error
+from mlmtl_cli.methods.held_out import HeldOut
 from mlmtl_cli.methods.penalised import STOPPING
+from mlmtl_cli.methods.tuning import validation_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.blend import Blend
 from mlmtl_cli.solvers.result import Fit, Stop

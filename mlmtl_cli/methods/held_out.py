@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlmtl_cli.arrays import Floats, Ints, Mask, distinct_rows
-from mlmtl_cli.data.splits import Holdout, Plan
+from mlmtl_cli.data.splits import Holdout
 from mlmtl_cli.data.status_splits import ENOUGH_UNITS, StatusSplits
 from mlmtl_cli.dataset import UNSEEN, Dataset, Sample, Status, concatenate, observed_tasks, task_status
 from mlmtl_cli.methods.base import Context, Method, Trained
-from mlmtl_cli.methods.tuning import held_out_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.hierarchical import Settings
 from mlmtl_cli.solvers.result import Fit
@@ -71,13 +70,6 @@ def refit(method: Method, trained: Trained, data: Sample, context: Context) -> F
     `data` leaves out; only learned variances are handed on."""
     warm = trained.fit if isinstance(trained.fit.state, Settings) else None
     return method.fit(data, trained.params, replace(context, rough=True), warm)
-
-
-def validation_error(folds: Sequence[Fit], plan: Plan, context: Context) -> float:
-    """The mean error of one fit for each of the plan's holdouts."""
-    valid = [holdout.valid for holdout in plan.holdouts]
-    errors = [held_out_error(fit.predictor, rows, context) for fit, rows in zip(folds, valid, strict=True)]
-    return float(np.average(errors, weights=list(map(len, valid))))
 
 
 def trains_on_stats(methods: Sequence[Method], data: Sample, context: Context) -> bool:

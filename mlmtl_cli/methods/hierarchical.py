@@ -12,8 +12,9 @@ from mlmtl_cli.dataset import Dataset, Sample, observed_tasks
 from mlmtl_cli.errors import InputError
 from mlmtl_cli.losses import LOSSES
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
-from mlmtl_cli.methods.held_out import refit, validation_error
+from mlmtl_cli.methods.held_out import refit
 from mlmtl_cli.methods.penalised import STOPPING, n_features
+from mlmtl_cli.methods.tuning import validation_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.hierarchical import Hierarchical
 from mlmtl_cli.solvers.basis import choose_basis

@@ -51,6 +51,7 @@ def fit_model(
         encoder = fit_encoder(first_pass, roles, preprocess=settings.preprocess, classify=classify)
         loss = settings.loss or ("logistic" if encoder.classes else "squared")
         context = Context(loss, settings.seed, intercept=settings.preprocess)
+        takes_stats = loss == "squared" and not method.needs_rows
         streams = loss == "squared" and weights is None and _streams(method, encoder)
         if streams and counted.chunks == 1:
             chunks = _pieces(next(iter(chunks)), encoder)
@@ -63,8 +64,7 @@ def fit_model(
                 plan = Plan(plan.final, lambda: holdouts)
         else:
             data, notes = _load_rows(chunks, encoder, weights, overlap=counted.chunks > 1)
-            by_stats = loss == "squared" and not method.needs_rows and data.groups is None
-            plan, sample = cross_validation(data, settings.seed, by_stats), None
+            plan, sample = cross_validation(data, settings.seed, takes_stats and data.groups is None), None
         encoder = with_leak_warnings(encoder, data)
     if on_read is not None:
         on_read(encoder, notes)
@@ -74,8 +74,7 @@ def fit_model(
     with blas_threads(None if is_large else 1):
         trained = method.train(plan, fixed, grids, context)
         predictor = trained.fit.predictor.storable()
-        reduced_already = not method.needs_rows and loss == "squared"
-        training_error = _training_error(predictor, plan.final, encoder, loss, reduced_already)
+        training_error = _training_error(predictor, plan.final, encoder, loss, takes_stats)
         if not math.isfinite(training_error):
             raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
         calibrates = settings.intervals and loss != "logistic" and plan.holdouts

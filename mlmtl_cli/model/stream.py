@@ -13,7 +13,7 @@ from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.dataset import Dataset, concatenate
 from mlmtl_cli.model.fitted import reading_notes
 from mlmtl_cli.model.threads import blas_threads, overlapped
-from mlmtl_cli.stats import TaskStats, merge, reduce_rows
+from mlmtl_cli.stats import TaskStats, merge
 
 SAMPLE_ROWS = 200_000  # validation rows kept for what statistics cannot tell, such as quantiles of errors
 SAMPLE_CELLS = 5_000_000
@@ -38,10 +38,8 @@ def reduce_chunks(chunks: Iterable[Table], encoder: Encoder, seed: int, n_rows: 
         data = encoded.data
         keys = row_keys(data, seed)
         held = keys % FOLDS == 0 if latest is None else latest[index]
-        # With the side as one more task mode, one pass over the rows serves both sides.
-        stats = reduce_rows(data.x, data.y, np.column_stack([data.tasks, held]), (*data.shape, 2))
         sampled = held & (_sample_keys(data, keys, seed) < sample_share * 2.0**63)
-        return stats, data.take(sampled), reading_notes(encoded)
+        return data.stats_by_side(held), data.take(sampled), reading_notes(encoded)
 
     parts: list[TaskStats] = []
     samples, notes = [], Counter[str]()
