@@ -14,12 +14,12 @@ import pandas as pd
 from benchmarks import accuracy_tables as tables
 from benchmarks.harness import print_table
 from mlmtl_cli import MultilinearRegressor
-from mlmtl_cli.data import fetching
-from mlmtl_cli.data.catalog import default_data_dir
-from mlmtl_cli.data.loaders.restaurant import ASPECTS
-from mlmtl_cli.data.sources.base import MissingDataError, Split
-from mlmtl_cli.data.sources.table import LoadedTable, TableSource
-from mlmtl_cli.dataset import Status
+from mlmtl_cli.core.dataset import Status
+from mlmtl_cli.experiment.datasets import fetching
+from mlmtl_cli.experiment.datasets.catalog import default_data_dir
+from mlmtl_cli.experiment.datasets.loaders.restaurant import ASPECTS
+from mlmtl_cli.experiment.datasets.sources.base import MissingDataError, Split
+from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource
 from mlmtl_cli.experiment.trial import Rules, Trial
 from mlmtl_cli.methods import get_method
 

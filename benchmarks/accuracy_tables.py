@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.synthetic import tucker_weights
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.experiment.datasets.synthetic import tucker_weights
 
 NOISE = 0.5  # a standard deviation; the signal's variance is about 1
 FEATURES = 10

@@ -16,8 +16,8 @@ from benchmarks.races import CLOSE, Lap, against
 from benchmarks.shapes import LOGISTIC, SHAPES, Shape, as_frame
 from benchmarks.solvers import GRID, RANK, optimum
 from mlmtl_cli import MultilinearClassifier, MultilinearRegressor
-from mlmtl_cli.data.splits import cross_validation
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.validation.splits import cross_validation
 
 ONE_FIT, TUNED_FIT = 12, 15  # a peer is stopped once it has taken this many times our seconds
 LONGEST = {"mlmtl-nc": 70.0, "mlmtl-c": 20.0}  # or after this many; the search for β repeats each lap

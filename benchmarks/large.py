@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 from benchmarks.harness import print_table
 from benchmarks.processes import workspace
-from mlmtl_cli.data.synthetic import draw_rows, tucker_weights
+from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 
 DIMS = 20, 125, 80  # features, then 10,000 tasks
 ROWS, GROUP_ROWS = 10_000_000, 500_000

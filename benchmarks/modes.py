@@ -8,10 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import best_seconds, print_table
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.data.synthetic import draw_rows, tucker_weights
+from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
+from mlmtl_cli.validation.splits import Holdout, Plan
 
 DIMS, ROWS, TRIALS = (12, 15, 10), 6, 10
 LOW_RANK = {"features": (2, 15, 10), "a task mode": (12, 2, 10)}

@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
 
 
 def by_task(data: Dataset) -> list[tuple[int, Floats, Floats]]:

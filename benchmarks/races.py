@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks import peers
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.solvers.result import Fit
 
 CLOSE = 1e-4

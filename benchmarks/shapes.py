@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.data.synthetic import draw_rows, tucker_weights
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 
 
 @dataclass(frozen=True)

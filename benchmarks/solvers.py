@@ -15,11 +15,11 @@ from benchmarks import peers, races
 from benchmarks.harness import best_seconds, print_table
 from benchmarks.races import CLOSE, Lap, against
 from benchmarks.shapes import Shape
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Trained
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.splits import Holdout, Plan
 
 DIMS = 10, 20, 40
 LARGEST_FOR_SCS = 20  # it takes minutes beyond

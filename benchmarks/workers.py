@@ -2,7 +2,7 @@
 
 from benchmarks.harness import print_table
 from benchmarks.processes import Workspace, workspace
-from mlmtl_cli.data.catalog import default_data_dir
+from mlmtl_cli.experiment.datasets.catalog import default_data_dir
 
 
 def row(space: Workspace, spec: str) -> list[object]:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mlmtl_cli.errors import FitError, InputError
+    from mlmtl_cli.core.errors import FitError, InputError
     from mlmtl_cli.estimators import MultilinearClassifier, MultilinearRegressor, load
 
 __version__ = "0.1.0"
@@ -15,4 +15,6 @@ def __getattr__(name: str) -> Any:
     # On demand, so that the command line does not pay for importing scikit-learn.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{'errors' if name.endswith('Error') else 'estimators'}"), name)
+    return getattr(
+        import_module(f"{__name__}.{'core.errors' if name.endswith('Error') else 'estimators'}"), name
+    )

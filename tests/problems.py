@@ -5,8 +5,8 @@ import itertools
 import cvxpy as cp
 import numpy as np
 
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.validation.splits import Holdout, Plan
 
 
 def all_tasks(shape):

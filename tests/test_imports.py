@@ -1,4 +1,4 @@
-"""Data moves one way, so a module imports only from the layers before its own."""
+"""Data moves one way, so a module imports only from the layers before its own, and never in a circle."""
 
 import ast
 import subprocess
@@ -11,47 +11,65 @@ import mlmtl_cli
 
 PACKAGE = Path(mlmtl_cli.__file__).parent
 LAYERS = [
-    {"__version__", "arrays", "compiling", "errors", "escaping"},
-    {"files", "losses", "small_cholesky", "tensor"},
-    {"blocks"},
-    {"stats"},
-    {"dataset"},
-    {"data", "predictors"},
-    {"solvers"},
-    {"methods"},
-    {"experiment", "model"},
-    {"report"},
-    {"estimators"},
-    {"cli"},
-    {"__init__", "__main__"},
+    "core",
+    "tables",
+    "predictors",
+    "solvers",
+    "validation",
+    "methods",
+    "model",
+    "estimators",
+    "experiment",
+    "cli",
+    "__main__",
 ]
-LAYER = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
-NUMERICAL = {"solvers", "predictors", "stats", "blocks", "dataset"}
-ONLY_IN = {"click": {"cli"}, "matplotlib": {"report"}}
+NUMERICAL = "core", "predictors", "solvers", "validation"
+ONLY_IN = {
+    "click": ("cli",),
+    "matplotlib": ("core.figures", "model.explain", "experiment.report"),
+    "lightgbm": ("solvers.trees",),
+}
 NOT_IN = dict.fromkeys(["pandas", "pyarrow", "yaml", "pydantic", "rich"], NUMERICAL)
+MODULES = {
+    ".".join(file.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in PACKAGE.rglob("*.py")
+    if file != PACKAGE / "__init__.py"
+}
 
 
 def imports():
-    """(file, its part of the package, a dotted name that it imports), imports inside functions included."""
-    for file in PACKAGE.rglob("*.py"):
-        part = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    """(module, a dotted name that it imports), imports inside functions included."""
+    for module, file in MODULES.items():
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((file.name, part, (prefix + alias.name).split(".")) for alias in node.names)
+                yield from ((module, prefix + alias.name) for alias in node.names)
+
+
+def own_imports():
+    """(module, a module of the package that it imports)."""
+    for module, name in imports():
+        inner = name.removeprefix("mlmtl_cli.")
+        if inner != name and inner != "__version__":
+            yield module, inner if inner in MODULES else inner.rpartition(".")[0]
+
+
+def layer(module):
+    return LAYERS.index(module.partition(".")[0])
 
 
 def test_imports_go_one_way():
-    inside = [(file, part, name[1]) for file, part, name in imports() if name[0] == "mlmtl_cli"]
+    inside = list(own_imports())
     assert len(inside) > 100
-    assert not [each for each in inside if each[1] != each[2] and LAYER[each[2]] >= LAYER[each[1]]]
+    assert not [(module, other) for module, other in inside if layer(other) > layer(module)]
 
 
 def test_libraries_stay_in_their_layers():
+    libraries = [(module, name.partition(".")[0]) for module, name in imports()]
     assert not [
-        (file, name[0])
-        for file, part, name in imports()
-        if part in NOT_IN.get(name[0], ()) or part not in ONLY_IN.get(name[0], [part])
+        (module, library)
+        for module, library in libraries
+        if module.startswith(NOT_IN.get(library, ())) or not module.startswith(ONLY_IN.get(library, ""))
     ]
 
 

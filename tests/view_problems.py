@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
 
 
 def dense(view):

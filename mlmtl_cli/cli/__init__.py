@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from mlmtl_cli import __version__
-from mlmtl_cli.errors import FitError, InputError
+from mlmtl_cli.core.errors import FitError, InputError
 
 COMMANDS = (
     "fit",

@@ -60,7 +60,7 @@ def command(
         raise click.UsageError(f"--split {split} needs --{split} to name a column.")
 
     from mlmtl_cli.experiment.comparison import plan_comparison
-    from mlmtl_cli.report.layout import printable
+    from mlmtl_cli.experiment.report.layout import printable
 
     with _as_file(table) as path:
         data = {

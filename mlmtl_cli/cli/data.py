@@ -18,8 +18,8 @@ def command() -> None:
 @data_dir_option
 def list_sets(data_dir: Path | None) -> None:
     """Show each data set's state, source, citation and licence."""
-    from mlmtl_cli.data.catalog import CATALOG, default_data_dir
-    from mlmtl_cli.data.fetching import state
+    from mlmtl_cli.experiment.datasets.catalog import CATALOG, default_data_dir
+    from mlmtl_cli.experiment.datasets.fetching import state
 
     data_dir = data_dir or default_data_dir()
     click.echo(f"Data sets in {data_dir}")
@@ -43,7 +43,7 @@ def list_sets(data_dir: Path | None) -> None:
 )
 def fetch(name: str, data_dir: Path | None, archive: Path | None) -> None:
     """Download the data set NAME, check it, and print its folder."""
-    from mlmtl_cli.data import catalog, fetching
+    from mlmtl_cli.experiment.datasets import catalog, fetching
 
     entry, data_dir = catalog.get_entry(name), data_dir or catalog.default_data_dir()
     if fetching.state(entry, data_dir) not in ("ready", "present"):

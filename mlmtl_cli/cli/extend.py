@@ -26,10 +26,10 @@ def command(model_path: Path, table: Path, encoding: str | None, output: Path) -
     """
     check_outputs([output], [model_path, table])
 
-    from mlmtl_cli.data.tables.reader import read_table
+    from mlmtl_cli.model.explain.inspection import extension_lines, note_lines
     from mlmtl_cli.model.file import load_model, save_model
     from mlmtl_cli.model.fitting import extend_model
-    from mlmtl_cli.report.inspection import extension_lines, note_lines
+    from mlmtl_cli.tables.reading.reader import read_table
 
     model = load_model(model_path)
     rows = read_table(table, encoding=encoding, expect=model.encoder.roles.named)

@@ -82,13 +82,13 @@ def command(
     """
     check_outputs([output], [table])
 
-    from mlmtl_cli.data.columns import Roles
-    from mlmtl_cli.data.encoding.encoder import Encoder
-    from mlmtl_cli.data.tables.reader import Chunks
+    from mlmtl_cli.model.explain.inspection import fit_lines, note_lines
     from mlmtl_cli.model.file import save_model
     from mlmtl_cli.model.fitting import fit_model
     from mlmtl_cli.model.settings import Settings, gather_params
-    from mlmtl_cli.report.inspection import fit_lines, note_lines
+    from mlmtl_cli.tables.encoding.encoder import Encoder
+    from mlmtl_cli.tables.reading.reader import Chunks
+    from mlmtl_cli.tables.roles import Roles
 
     def show_reading(encoder: Encoder, notes: Mapping[str, int]) -> None:
         click.echo("\n".join([*encoder.describe(), *note_lines(notes), ""]))

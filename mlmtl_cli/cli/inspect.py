@@ -20,14 +20,14 @@ def command(model_path: Path, as_json: bool, weights: Path | None, plot: Path | 
     """Show MODEL's columns, settings, errors and weights."""
     check_outputs([weights, plot], [model_path])
 
+    from mlmtl_cli.model.explain.inspection import facts, inspection_lines, weight_columns
     from mlmtl_cli.model.file import load_model
-    from mlmtl_cli.model.output import output_to
-    from mlmtl_cli.report.inspection import facts, inspection_lines, weight_columns
+    from mlmtl_cli.tables.writing import output_to
 
     model = load_model(model_path)
     table = None if weights is None else (output_to(weights, raw), weight_columns(model))
     if plot is not None:
-        from mlmtl_cli.report.inspection_plot import plot_levels
+        from mlmtl_cli.model.explain.level_map import plot_levels
 
         plot_levels(model, plot)
     if table is not None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)

@@ -11,7 +11,7 @@ from mlmtl_cli.cli.options import (
     raw_option,
     warn,
 )
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
 
 
 def _range(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, float] | None:
@@ -62,12 +62,12 @@ def command(
     output = None if str(output) == "-" else output
     check_outputs([output], [model_path, table])
 
-    from mlmtl_cli.data.tables.reader import Chunks
-    from mlmtl_cli.dataset import Status
+    from mlmtl_cli.core.dataset import Status
+    from mlmtl_cli.model.explain.inspection import note_lines
     from mlmtl_cli.model.file import load_model
-    from mlmtl_cli.model.output import output_to
     from mlmtl_cli.model.predicting import CHUNK_SHARE, write_predictions
-    from mlmtl_cli.report.inspection import note_lines
+    from mlmtl_cli.tables.reading.reader import Chunks
+    from mlmtl_cli.tables.writing import output_to
 
     destination = output_to(output, raw)
     model = load_model(model_path)

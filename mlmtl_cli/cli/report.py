@@ -11,6 +11,6 @@ def command(results_dir: Path) -> None:
     Writes README.md and figures/ in RESULTS_DIR (default: results) from the runs in it. RESULTS_DIR may also
     be the folder of one run. Quick runs never enter a report of full ones.
     """
-    from mlmtl_cli.report.page import write_report
+    from mlmtl_cli.experiment.report.page import write_report
 
     click.echo(write_report(results_dir))

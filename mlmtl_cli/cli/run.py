@@ -70,7 +70,7 @@ def command(spec: str, skip_missing: bool, **options: Any) -> None:
     SPEC is a YAML file, or the name of a shipped spec; `mlmtl spec` lists those. Results are stored as they
     arrive, so the same command resumes a run that was stopped.
     """
-    from mlmtl_cli.data.sources.base import MissingDataError
+    from mlmtl_cli.experiment.datasets.sources.base import MissingDataError
     from mlmtl_cli.experiment.shipped import find_spec
 
     path = find_spec(spec)
@@ -83,7 +83,7 @@ def command(spec: str, skip_missing: bool, **options: Any) -> None:
 
 
 def run_file(path: Path, out: Path | None, overrides: tuple[str, ...], quick: bool, **options: Any) -> None:
-    from mlmtl_cli.escaping import file_name
+    from mlmtl_cli.core.escaping import file_name
     from mlmtl_cli.experiment.loading import load_spec
 
     spec = load_spec(path, overrides=overrides, quick=quick, plugins=options["plugins"])
@@ -117,6 +117,6 @@ def _show(out: Path) -> None:
 
 
 def _write_outputs(out: Path) -> str:
-    from mlmtl_cli.report.outputs import write_outputs
+    from mlmtl_cli.experiment.report.outputs import write_outputs
 
     return write_outputs(out)

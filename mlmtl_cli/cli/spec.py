@@ -15,9 +15,9 @@ def command(name: str | None, output: Path | None) -> None:
     """List the shipped specs, or copy the spec NAME to edit it."""
     import yaml
 
-    from mlmtl_cli.errors import InputError
+    from mlmtl_cli.core.errors import InputError
+    from mlmtl_cli.core.files import write_text
     from mlmtl_cli.experiment.shipped import shipped_spec, shipped_specs
-    from mlmtl_cli.files import write_text
 
     if name is None:
         if output is not None:

@@ -14,17 +14,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.data.tables.reader import chunk_rows
-from mlmtl_cli.data.tables.table import Table
-from mlmtl_cli.dataset import Status
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.dataset import Status
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.estimators import inputs
+from mlmtl_cli.model.explain.inspection import weight_columns
 from mlmtl_cli.model.file import save_model
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
 from mlmtl_cli.model.settings import Settings, gather_params
-from mlmtl_cli.report.inspection import weight_columns
+from mlmtl_cli.tables.reading.reader import chunk_rows
+from mlmtl_cli.tables.roles import Roles
+from mlmtl_cli.tables.table import Table
 
 
 class MultilinearEstimator(BaseEstimator):

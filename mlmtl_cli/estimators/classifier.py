@@ -10,12 +10,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.cells.labels import Labels
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.losses import probability
 from mlmtl_cli.estimators.base import MultilinearEstimator
-from mlmtl_cli.losses import probability
 from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.tables.cells.labels import Labels
 
 
 class MultilinearClassifier(ClassifierMixin, MultilinearEstimator):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
 
 ONLY_TASK = "(all rows)"  # the task column of an estimator without one
 

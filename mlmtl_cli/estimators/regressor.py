@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
-from mlmtl_cli.arrays import Floats
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.estimators.base import MultilinearEstimator
 
 

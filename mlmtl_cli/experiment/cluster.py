@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from itertools import islice
 from typing import Any
 
-from mlmtl_cli.errors import FitError, InputError
+from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.experiment.environment import code_versions, limit_threads
 from mlmtl_cli.experiment.trial import Job, Result, Workload
 from mlmtl_cli.experiment.workers import Finished, balanced

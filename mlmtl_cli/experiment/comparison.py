@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mlmtl_cli.data.sources.table import LoadedTable, TableSource
-from mlmtl_cli.data.splits import FOLDS
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.escaping import file_name
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.escaping import file_name
+from mlmtl_cli.core.keys import FOLDS
+from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource
 from mlmtl_cli.experiment.loading import spec_from_mapping
 from mlmtl_cli.experiment.spec import Spec
 from mlmtl_cli.methods import get_method

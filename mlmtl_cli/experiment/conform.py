@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from mlmtl_cli.errors import InputError, nearest
+from mlmtl_cli.core.errors import InputError, nearest
 from mlmtl_cli.experiment.nodes import Node, Text, fold, given_twice
 
 Model = TypeVar("Model", bound=BaseModel)

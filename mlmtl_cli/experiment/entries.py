@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.conform import conform, known_keys, list_hint
 from mlmtl_cli.experiment.nodes import Node, fold
 from mlmtl_cli.experiment.spec import INHERITED, MAX_GRID, TUNE, MethodEntry, Spec

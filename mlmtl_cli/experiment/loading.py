@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mlmtl_cli.data.sources import KINDS, source_class
-from mlmtl_cli.data.sources.base import Source
-from mlmtl_cli.errors import InputError, nearest
+from mlmtl_cli.core.errors import InputError, nearest
 from mlmtl_cli.experiment.conform import conform, is_blank, known_keys, validate
+from mlmtl_cli.experiment.datasets.sources import KINDS, source_class
+from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.entries import as_mapping, blame, read_entries
 from mlmtl_cli.experiment.metrics import CLASS_METRICS
 from mlmtl_cli.experiment.nodes import MAX_DEPTH, Node, fold, from_python, read_file, read_option

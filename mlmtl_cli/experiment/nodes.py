@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mlmtl_cli.escaping import spreadsheet
+from mlmtl_cli.core.escaping import spreadsheet
+from mlmtl_cli.core.files import atomic_path, write_text
 from mlmtl_cli.experiment.environment import hardware, versions
 from mlmtl_cli.experiment.spec import Spec
 from mlmtl_cli.experiment.store import FORMAT, LOG, digest
 from mlmtl_cli.experiment.trial import Result, TrialId
-from mlmtl_cli.files import atomic_path, write_text
 from mlmtl_cli.methods.foreign import Plugin, find_method
 
 TRIALS, TIMING, MANIFEST = "trials.csv", "timing.csv", "manifest.json"

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 
-from mlmtl_cli.data.sources.base import Source
 from mlmtl_cli.experiment import environment, records, workers
+from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.progress import progress
 from mlmtl_cli.experiment.spec import Spec
 from mlmtl_cli.experiment.store import Store, check_ours, digest, open_store
@@ -67,7 +67,7 @@ def run_experiment(
 
 def _workload(spec: Spec, data_dir: Path | None, plugins: tuple[Plugin, ...]) -> Workload:
     if data_dir is None:
-        from mlmtl_cli.data.catalog import default_data_dir
+        from mlmtl_cli.experiment.datasets.catalog import default_data_dir
 
         data_dir = default_data_dir()
     return Workload(

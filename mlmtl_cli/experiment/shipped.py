@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mlmtl_cli.errors import InputError, nearest
+from mlmtl_cli.core.errors import InputError, nearest
 
 
 def shipped_specs() -> dict[str, Path]:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, SerializeAsAny
 
-from mlmtl_cli.data.sources.base import Source
 from mlmtl_cli.experiment.claims import Claim, FigureOptions
+from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.metrics import Metric
 from mlmtl_cli.methods.base import Method, Params
 

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.files import write_text
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.files import write_text
 
 FORMAT = 1
 LOG, LOCK = "store.jsonl", ".mlmtl.lock"

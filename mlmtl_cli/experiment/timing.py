@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.data.sources.synthetic import SyntheticSource
-from mlmtl_cli.data.splits import Plan
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.experiment.datasets.sources.synthetic import SyntheticSource
 from mlmtl_cli.experiment.environment import one_thread
 from mlmtl_cli.experiment.progress import progress
 from mlmtl_cli.experiment.spec import MethodEntry, Spec
 from mlmtl_cli.experiment.trial import trial_seeds
 from mlmtl_cli.methods.base import Context, Method
 from mlmtl_cli.methods.foreign import Plugin, find_method
+from mlmtl_cli.validation.splits import Plan
 
 
 def timed_sources(spec: Spec) -> dict[int, SyntheticSource]:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Mask
-from mlmtl_cli.data.sources.base import DrawsTrials, Loaded, Split
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.dataset import Dataset, Status, concatenate, observed_tasks, task_status
-from mlmtl_cli.errors import FitError, InputError
+from mlmtl_cli.core.arrays import Floats, Mask
+from mlmtl_cli.core.dataset import Dataset, Status, concatenate, observed_tasks, task_status
+from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.experiment.datasets.sources.base import DrawsTrials, Loaded, Split
 from mlmtl_cli.experiment.metrics import CLASS_METRICS, Scorer
 from mlmtl_cli.methods.base import Context, Method, Params
 from mlmtl_cli.methods.foreign import Plugin, find_method
+from mlmtl_cli.validation.splits import Holdout, Plan
 
 Result = dict[str, Any]  # JSON: scores, params, seconds, converged, iterations; or else an error
 

@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import redirect_stdout
 from itertools import islice
 
-from mlmtl_cli.errors import FitError
+from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.experiment.environment import ONE_THREAD, one_thread
 from mlmtl_cli.experiment.trial import Job, Result, Workload
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib import import_module
 
-from mlmtl_cli.errors import InputError, nearest
+from mlmtl_cli.core.errors import InputError, nearest
 from mlmtl_cli.methods.base import Method
 
 # Modules load on demand, since some import scikit-learn or numba.

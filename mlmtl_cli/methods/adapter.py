@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, stable_order
-from mlmtl_cli.dataset import Dataset
-from mlmtl_cli.errors import FitError, InputError
-from mlmtl_cli.losses import LOSSES
+from mlmtl_cli.core.arrays import Floats, Ints, stable_order
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.losses import LOSSES
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.result import Fit, Stop

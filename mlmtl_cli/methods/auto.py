@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.splits import Plan, cross_validation
-from mlmtl_cli.dataset import Dataset, Sample, Status, observed_tasks
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.losses import LOSSES, validation_errors
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_tasks
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.losses import LOSSES, validation_errors
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
 from mlmtl_cli.methods.candidates import Contest, Entrant
@@ -20,7 +19,8 @@ from mlmtl_cli.methods.tuning import validation_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.blend import Blend
 from mlmtl_cli.solvers.result import Fit, Stop
-from mlmtl_cli.solvers.stacking import FEWEST_UNITS, stack
+from mlmtl_cli.validation.splits import Plan, cross_validation
+from mlmtl_cli.validation.stacking import FEWEST_UNITS, stack
 
 # The proportions until held-out rows say otherwise. What effects learns from a level's other tasks may not
 # hold for a task without rows, so there it is pulled towards one model for all.

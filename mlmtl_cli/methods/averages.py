@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.dataset import Dataset, Sample
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.dataset import Dataset, Sample
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number
 from mlmtl_cli.methods.pooled import START, search_penalties, tolerance
 from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.predictors.pooled import Offsets
-from mlmtl_cli.solvers.pooled import constant, fit_pooled
+from mlmtl_cli.solvers.additive.pooled import constant, fit_pooled
 from mlmtl_cli.solvers.result import Fit, Stop
 
 LEVEL_PENALTY = Parameter("shrinks each level's mean to the overall mean, as that many rows would", number())

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.splits import Plan
-from mlmtl_cli.dataset import Dataset, Sample
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset, Sample
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.splits import Plan
 
 if TYPE_CHECKING:
     from mlmtl_cli.methods.tuning import Search

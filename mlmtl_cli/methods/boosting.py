@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.splits import Holdout
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number, whole
 from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.validation.splits import Holdout
 
 DEFAULTS = {"leaves": 8, "learning_rate": 0.1, "bins": 255}
 LEAVES = {8: 0, 31: 0, 127: 20_000}  # tried in turn while they gain, each from this many rows on
@@ -88,8 +88,8 @@ class Boosting(Method):
         return self._grow(data, params, context)
 
     def _grow(self, data: Dataset, params: Params, context: Context, valid: Dataset | None = None) -> Fit:
-        from mlmtl_cli.solvers.boosting import fit_boosting
-        from mlmtl_cli.solvers.pooled import constant
+        from mlmtl_cli.solvers.additive.pooled import constant
+        from mlmtl_cli.solvers.trees import fit_boosting
 
         if np.ptp(data.y) == 0:
             return Fit(constant(data, context.loss), Stop.EXACT)

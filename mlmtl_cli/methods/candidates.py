@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.data.status_splits import StatusSplits
-from mlmtl_cli.dataset import Dataset, Sample, Status, observed_tasks, task_status
-from mlmtl_cli.errors import FitError, InputError
+from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_tasks, task_status
+from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
 from mlmtl_cli.methods.hierarchical import Effects, fills_its_ranks
 from mlmtl_cli.solvers.result import Fit
-from mlmtl_cli.solvers.stacking import CLEAR, lead
+from mlmtl_cli.validation.splits import Holdout, Plan
+from mlmtl_cli.validation.stacking import CLEAR, lead
+from mlmtl_cli.validation.status_splits import StatusSplits
 
 # The hardest status that each candidate is blended for. To a new level, an interaction has little to add.
 REACH = {

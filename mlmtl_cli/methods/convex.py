@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mlmtl_cli.dataset import Sample, observed_tasks
+from mlmtl_cli.core.dataset import Sample, observed_tasks
+from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.methods.base import Context, Family, Params
 from mlmtl_cli.methods.penalised import (
     MODE_WEIGHTS,
@@ -18,9 +19,8 @@ from mlmtl_cli.methods.penalised import (
 )
 from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.solvers.result import Fit
-from mlmtl_cli.solvers.ridge import fit_ridge
-from mlmtl_cli.solvers.trace_norm import fit_trace_norm, vanishing_penalty
-from mlmtl_cli.stats import TaskStats
+from mlmtl_cli.solvers.tensor.ridge import fit_ridge
+from mlmtl_cli.solvers.tensor.trace_norm import fit_trace_norm, vanishing_penalty
 
 COPIES_A_NORM = 20  # the solver's working arrays, and the states that a search keeps
 MAX_ITER = {True: 300, False: 5000}  # in a search, and for the final fit

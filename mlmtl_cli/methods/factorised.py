@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from mlmtl_cli.dataset import Dataset, observed_share
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.losses import Huber, Logistic
+from mlmtl_cli.core.dataset import Dataset, observed_share
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.losses import Huber, Logistic
+from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.methods.base import Context, Family, Parameter, Params, for_each_mode, whole
 from mlmtl_cli.methods.penalised import (
     HUBER_DELTA,
@@ -20,10 +21,9 @@ from mlmtl_cli.methods.penalised import (
 )
 from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
 from mlmtl_cli.predictors import Predictor
-from mlmtl_cli.solvers.extension import extend_tucker
 from mlmtl_cli.solvers.result import Fit
-from mlmtl_cli.solvers.tucker import SPARSE_GRID, fit_tucker, usable_ranks
-from mlmtl_cli.stats import TaskStats
+from mlmtl_cli.solvers.tensor.extension import extend_tucker
+from mlmtl_cli.solvers.tensor.tucker import SPARSE_GRID, fit_tucker, usable_ranks
 
 RANK_STEPS = (1, 2, 3, 4, 6, 9, 13, 20, 30)
 FIRST_RANK, AMPLE_RANK = 3, 9

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from mlmtl_cli.errors import InputError, nearest
+from mlmtl_cli.core.errors import InputError, nearest
 from mlmtl_cli.methods import NAMES, get_method
 from mlmtl_cli.methods.adapter import ForeignMethod, describe_error
 from mlmtl_cli.methods.base import Method

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.dataset import Dataset, Sample
+from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, Trained, whole
 from mlmtl_cli.predictors.task_table import Grouped
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.splits import Holdout, Plan
 
 
 class GroupedMethod(Method):

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, Mask, distinct_rows
-from mlmtl_cli.data.splits import Holdout
-from mlmtl_cli.data.status_splits import ENOUGH_UNITS, StatusSplits
-from mlmtl_cli.dataset import UNSEEN, Dataset, Sample, Status, concatenate, observed_tasks, task_status
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows
+from mlmtl_cli.core.dataset import UNSEEN, Dataset, Sample, Status, concatenate, observed_tasks, task_status
 from mlmtl_cli.methods.base import Context, Method, Trained
 from mlmtl_cli.predictors import Predictor
-from mlmtl_cli.solvers.hierarchical import Settings
+from mlmtl_cli.solvers.additive.hierarchical import Settings
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.splits import Holdout
+from mlmtl_cli.validation.status_splits import ENOUGH_UNITS, StatusSplits
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.data.splits import Plan
-from mlmtl_cli.dataset import Dataset, Sample, observed_tasks
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.losses import LOSSES
+from mlmtl_cli.core.dataset import Dataset, Sample, observed_tasks
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.losses import LOSSES
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
 from mlmtl_cli.methods.held_out import refit
 from mlmtl_cli.methods.penalised import STOPPING, n_features
 from mlmtl_cli.methods.tuning import validation_error
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.hierarchical import Hierarchical
-from mlmtl_cli.solvers.basis import choose_basis
-from mlmtl_cli.solvers.hierarchical import MAX_ROUNDS, Settings, fit_hierarchical
-from mlmtl_cli.solvers.new_levels import extend_hierarchical
+from mlmtl_cli.solvers.additive.basis import choose_basis
+from mlmtl_cli.solvers.additive.hierarchical import MAX_ROUNDS, Settings, fit_hierarchical
+from mlmtl_cli.solvers.additive.new_levels import extend_hierarchical
 from mlmtl_cli.solvers.result import Fit
-from mlmtl_cli.solvers.tucker import usable_ranks
+from mlmtl_cli.solvers.tensor.tucker import usable_ranks
+from mlmtl_cli.validation.splits import Plan
 
 MAX_FEATURES = 2000
 MAX_WEIGHTS = 5 * 10**7  # tasks × features; the solver holds about 15 arrays of this size

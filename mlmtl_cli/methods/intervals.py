@@ -4,14 +4,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, distinct_rows
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.data.status_splits import StatusSplits
-from mlmtl_cli.dataset import Dataset, Status, observed_tasks
-from mlmtl_cli.errors import FitError, InputError
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.dataset import Dataset, Status, observed_tasks
+from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.methods.base import Context, Method, Trained
 from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
 from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.validation.splits import Holdout, Plan
+from mlmtl_cli.validation.status_splits import StatusSplits
 
 TAILS = np.linspace(0.0, 7.0, 141)  # −log(1 − level), up to a level of 99.9%
 FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one

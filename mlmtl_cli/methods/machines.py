@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice, number, whole
 from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.solvers.result import Fit

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.data.splits import Plan
-from mlmtl_cli.dataset import Dataset, Sample, concatenate
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.losses import Logistic
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset, Sample, concatenate
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.losses import Logistic
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, Trained, choice, number, whole
 from mlmtl_cli.methods.tuning import Search, tune
 from mlmtl_cli.predictors.views import ViewLinear, varying_columns, views_of
-from mlmtl_cli.solvers.graph_labels import fit_graph_labels
+from mlmtl_cli.solvers.multiview.graph_labels import fit_graph_labels
+from mlmtl_cli.solvers.multiview.robust_features import fit_robust_features, largest_penalties
+from mlmtl_cli.solvers.multiview.shared_subspace import fit_shared_subspace, natural_penalty
 from mlmtl_cli.solvers.result import Fit
-from mlmtl_cli.solvers.robust_features import fit_robust_features, largest_penalties
-from mlmtl_cli.solvers.shared_subspace import fit_shared_subspace, natural_penalty
+from mlmtl_cli.validation.splits import Plan
 
 MAX_WEIGHTS = 5 * 10**7  # tasks × features; the solvers hold about ten such arrays
 POSITIVE = number(1e-12)

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.data.splits import Holdout, Plan
-from mlmtl_cli.data.status_splits import StatusSplits
-from mlmtl_cli.dataset import Dataset, Sample, observed_share, observed_tasks
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.losses import LOSSES, Huber, Logistic
+from mlmtl_cli.core.dataset import Dataset, Sample, observed_share, observed_tasks
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.losses import LOSSES, Huber, Logistic
+from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.methods.base import (
     Context,
     Family,
@@ -29,7 +28,8 @@ from mlmtl_cli.methods.tuning import Search, validation_error
 from mlmtl_cli.predictors.task_table import TaskTable
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.solvers.reweighting import fit_reweighted
-from mlmtl_cli.stats import TaskStats
+from mlmtl_cli.validation.splits import Holdout, Plan
+from mlmtl_cli.validation.status_splits import StatusSplits
 
 HUBER_DELTA = 1.345
 MOSTLY_OBSERVED = 0.7  # of the grid of tasks

@@ -1,6 +1,6 @@
 """The baseline in which all tasks share their weights."""
 
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number
 from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.solvers.result import Fit
@@ -38,7 +38,7 @@ class Pooled(Method):
             search_penalties(search, "level_penalty", "penalty")
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        from mlmtl_cli.solvers.pooled import fit_pooled
+        from mlmtl_cli.solvers.additive.pooled import fit_pooled
 
         penalties = {"features": params["penalty"], "levels": params["level_penalty"]}
         return fit_pooled(data, context.loss, penalties, tol=tolerance(context), warm=warm)

@@ -1,11 +1,11 @@
 from typing import Any
 
+from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.methods.base import Params
 from mlmtl_cli.methods.penalised import PENALTY, Penalised
 from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.solvers.result import Fit
-from mlmtl_cli.solvers.ridge import fit_ridge
-from mlmtl_cli.stats import TaskStats
+from mlmtl_cli.solvers.tensor.ridge import fit_ridge
 
 
 class Ridge(Penalised):

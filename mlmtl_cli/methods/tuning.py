@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.data.splits import ENOUGH_HELD_OUT, Plan
-from mlmtl_cli.dataset import Dataset, Sample
-from mlmtl_cli.errors import FitError
-from mlmtl_cli.losses import validation_errors
+from mlmtl_cli.core.dataset import Dataset, Sample
+from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.losses import validation_errors
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.task_table import TaskTable
 from mlmtl_cli.predictors.tensors import DenseTensor, Tucker
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.splits import ENOUGH_HELD_OUT, Plan
 
 MAX_RUNGS = 16  # steps of a ladder in one direction
 WORTHWHILE = 1e-3  # for a smaller relative gain, a search of its own values does not move

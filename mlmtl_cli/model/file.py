@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli import __version__
-from mlmtl_cli.data.encoding.encoder import Encoder
-from mlmtl_cli.errors import FitError, InputError
-from mlmtl_cli.files import atomic_path
+from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.files import atomic_path
 from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.predictors import LinearPredictor, Predictor, predictor_kinds
 from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.tables.encoding.encoder import Encoder
 
 FORMAT = 1
 HEADER = "model.json"

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.data.encoding.encoder import Encoded, Encoder
-from mlmtl_cli.data.tables.table import Table
-from mlmtl_cli.dataset import Status, task_status
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Status, task_status
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
+from mlmtl_cli.tables.table import Table
 
 # Named here because asking the table of methods would import every solver into `predict`.
 SOME_THAT_TRANSFER = ("auto", "mlmtl-nc", "mlmtl-c")

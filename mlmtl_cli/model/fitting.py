@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, distinct_rows
-from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.data.encoding.encoder import Encoder
-from mlmtl_cli.data.encoding.learning import fit_encoder, with_leak_warnings
-from mlmtl_cli.data.splits import Holdout, Plan, cross_validation
-from mlmtl_cli.data.tables.reader import chunk_rows
-from mlmtl_cli.data.tables.table import Table
-from mlmtl_cli.dataset import Dataset, Sample, concatenate, observed_tasks
-from mlmtl_cli.errors import FitError, InputError
-from mlmtl_cli.losses import validation_errors
+from mlmtl_cli.core.arrays import Floats, distinct_rows
+from mlmtl_cli.core.dataset import Dataset, Sample, concatenate, observed_tasks
+from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.losses import validation_errors
+from mlmtl_cli.core.threads import blas_threads, overlapped, read_ahead
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Trained
 from mlmtl_cli.methods.intervals import calibrate
 from mlmtl_cli.model.fitted import Model, Record, reading_notes
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
-from mlmtl_cli.model.threads import blas_threads, overlapped, read_ahead
 from mlmtl_cli.predictors import LinearPredictor, Predictor
+from mlmtl_cli.tables.encoding.encoder import Encoder
+from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
+from mlmtl_cli.tables.reading.reader import chunk_rows
+from mlmtl_cli.tables.roles import Roles
+from mlmtl_cli.tables.table import Table
+from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 
 # Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²

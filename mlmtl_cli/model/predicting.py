@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Ints
-from mlmtl_cli.data.tables.table import Table
-from mlmtl_cli.dataset import Status
-from mlmtl_cli.errors import InputError
-from mlmtl_cli.losses import probability
+from mlmtl_cli.core.arrays import Ints
+from mlmtl_cli.core.dataset import Status
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.losses import probability
+from mlmtl_cli.core.threads import blas_threads, overlapped
 from mlmtl_cli.model.fitted import Model, Predictions
-from mlmtl_cli.model.output import Columns, Output, labels, status_labels
-from mlmtl_cli.model.threads import blas_threads, overlapped
+from mlmtl_cli.tables.table import Table
+from mlmtl_cli.tables.writing import Columns, Output, labels, status_labels
 
 CHUNK_SHARE = 0.2  # of the usual chunk: rows are predicted apart, and their text takes much memory
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.errors import InputError, nearest
-from mlmtl_cli.losses import LOSSES
+from mlmtl_cli.core.errors import InputError, nearest
+from mlmtl_cli.core.losses import LOSSES
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Method
+from mlmtl_cli.tables.roles import Roles
 
 
 @dataclass(frozen=True)

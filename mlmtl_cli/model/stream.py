@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlmtl_cli.arrays import Ints, Mask
-from mlmtl_cli.data.encoding.encoder import Encoder
-from mlmtl_cli.data.splits import FOLDS, Holdout, Plan, latest_rows, row_keys
-from mlmtl_cli.data.tables.table import Table
-from mlmtl_cli.dataset import Dataset, concatenate
+from mlmtl_cli.core.arrays import Ints, Mask
+from mlmtl_cli.core.dataset import Dataset, concatenate
+from mlmtl_cli.core.keys import FOLDS, row_keys
+from mlmtl_cli.core.stats import TaskStats, merge
+from mlmtl_cli.core.threads import blas_threads, overlapped
 from mlmtl_cli.model.fitted import reading_notes
-from mlmtl_cli.model.threads import blas_threads, overlapped
-from mlmtl_cli.stats import TaskStats, merge
+from mlmtl_cli.tables.encoding.encoder import Encoder
+from mlmtl_cli.tables.table import Table
+from mlmtl_cli.validation.splits import Holdout, Plan, latest_rows
 
 SAMPLE_ROWS = 200_000  # validation rows kept for what statistics cannot tell, such as quantiles of errors
 SAMPLE_CELLS = 5_000_000

@@ -2,8 +2,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Dataset
 
 PIECE_ROWS = 2**13  # bounds the temporary (rows, d) weights
 

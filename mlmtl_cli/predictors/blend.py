@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.dataset import Dataset, Status, task_status
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Dataset, Status, task_status
 from mlmtl_cli.predictors.base import LinearPredictor
 from mlmtl_cli.predictors.hierarchical import Hierarchical
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, find_rows
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats, Ints, find_rows
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import LinearPredictor
 from mlmtl_cli.predictors.tensors import Tucker
 

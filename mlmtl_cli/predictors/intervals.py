@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, Mask
-from mlmtl_cli.dataset import Dataset, Status
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
+from mlmtl_cli.core.dataset import Dataset, Status
 from mlmtl_cli.predictors.pooled import look_up
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, find_rows
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats, Ints, find_rows
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import LinearPredictor, Predictor
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, find_rows, sum_by
-from mlmtl_cli.dataset import UNSEEN
+from mlmtl_cli.core.arrays import Floats, Ints, find_rows, sum_by
+from mlmtl_cli.core.dataset import UNSEEN
 from mlmtl_cli.predictors.base import LinearPredictor
 
 

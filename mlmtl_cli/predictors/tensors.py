@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.tensor import row_products, unfold
 from mlmtl_cli.predictors.base import LinearPredictor
-from mlmtl_cli.tensor import row_products, unfold
 
 PIECE_CELLS = 2**22  # bounds the temporary products of factor rows
 

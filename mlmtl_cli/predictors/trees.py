@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, Mask
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import Predictor
 from mlmtl_cli.predictors.pooled import look_up
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints, Mask, find_rows, sum_by
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, find_rows, sum_by
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import Predictor
 
 PIECE_CELLS = 2**18  # temporaries of this many numbers stay in the cache

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.dataset import Dataset
-from mlmtl_cli.losses import Huber, Logistic
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.losses import Huber, Logistic
+from mlmtl_cli.core.stats import TaskStats, reduce_rows
 from mlmtl_cli.solvers.result import Fit, Stop
-from mlmtl_cli.stats import TaskStats, reduce_rows
 
 MAX_ROUNDS = 300
 SquaredSolver = Callable[[TaskStats, Any, float], Fit]  # (statistics, warm state, tolerance)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli.experiment.comparison import plan_comparison
+from mlmtl_cli.experiment.report import outputs
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.report import outputs
 
 COLUMNS = "--target", "units", "--tasks", "shop,item", "--jobs", 1, "--trials", 3
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.loading import load_spec, spec_from_mapping
 from mlmtl_cli.experiment.shipped import shipped_specs
 from mlmtl_cli.methods import get_method

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn import metrics
 
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.experiment.metrics import Scorer
 
 ORACLES = {

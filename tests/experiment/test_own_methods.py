@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mlmtl_cli.dataset import Dataset
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.methods.foreign import find_method
 

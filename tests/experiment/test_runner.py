@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from mlmtl_cli.data.sources.synthetic import SyntheticSource
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.experiment.datasets.sources.synthetic import SyntheticSource
 from mlmtl_cli.experiment.records import once_for_records
 from mlmtl_cli.experiment.trial import trial_seeds
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.errors import InputError
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 

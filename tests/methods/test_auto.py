@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli import MultilinearClassifier, MultilinearRegressor, load
-from mlmtl_cli.data.splits import Holdout, Plan, cross_validation
-from mlmtl_cli.dataset import UNSEEN
+from mlmtl_cli.core.dataset import UNSEEN
 from mlmtl_cli.methods import get_method, hierarchical
 from mlmtl_cli.methods.base import Context
+from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 from tests.problems import all_tasks, draw, low_rank, mse, validated
 
 AUTO = get_method("auto")

@@ -9,11 +9,11 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from mlmtl_cli import MultilinearRegressor
-from mlmtl_cli.data.splits import Holdout, Plan, cross_validation
-from mlmtl_cli.dataset import UNSEEN, Dataset
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.dataset import UNSEEN, Dataset
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
+from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 
 BASELINES = ["mean", "task-mean", "last", "pooled", "boosting"]
 LOSSES = ["squared", "logistic"]

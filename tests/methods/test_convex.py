@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mlmtl_cli.dataset import Dataset
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.solvers.result import Stop

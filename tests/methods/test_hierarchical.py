@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from mlmtl_cli.dataset import UNSEEN, Dataset
-from mlmtl_cli.errors import InputError
+from mlmtl_cli.core.dataset import UNSEEN, Dataset
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from tests.problems import all_tasks, low_rank, mse

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mlmtl_cli.data.splits import cross_validation
-from mlmtl_cli.dataset import UNSEEN, Dataset
-from mlmtl_cli.errors import FitError
+from mlmtl_cli.core.dataset import UNSEEN, Dataset
+from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.methods.ridge import Ridge
+from mlmtl_cli.validation.splits import cross_validation
 from tests.problems import all_tasks, draw, low_rank, mse, ragged, validated
 
 NAMES = [

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlmtl_cli.data.columns import Roles
-from mlmtl_cli.data.encoding.learning import fit_encoder
-from mlmtl_cli.data.tables import reader
-from mlmtl_cli.data.tables.table import Table
 from mlmtl_cli.model.fitting import fit_model
-from mlmtl_cli.model.output import output_to
 from mlmtl_cli.model.predicting import write_predictions
 from mlmtl_cli.model.settings import Settings
 from mlmtl_cli.model.stream import reduce_chunks
+from mlmtl_cli.tables.encoding.learning import fit_encoder
+from mlmtl_cli.tables.reading import reader
+from mlmtl_cli.tables.roles import Roles
+from mlmtl_cli.tables.table import Table
+from mlmtl_cli.tables.writing import output_to
 
 ROLES = Roles(targets=("y",), tasks=("a", "b"), features=("u", "v"))
 

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy import sparse
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.dataset import Dataset
-from mlmtl_cli.losses import Logistic
-from mlmtl_cli.solvers.distinct_rows import one_hot
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.losses import Logistic
 from mlmtl_cli.solvers.machines.descent import objective_value
 from mlmtl_cli.solvers.machines.design import Block, design_of
 from mlmtl_cli.solvers.machines.model import Machine, Term, group_norms
 from mlmtl_cli.solvers.machines.start import Objective, start
+from mlmtl_cli.solvers.multiview.distinct_rows import one_hot
 from mlmtl_cli.solvers.result import Fit, Stop
 
 STEP = 0.1

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.dataset import Dataset
-from mlmtl_cli.errors import FitError
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.predictors.views import is_dense, varying_columns, views_of
-from mlmtl_cli.solvers.distinct_rows import DistinctRows, number_rows, one_hot, split_by_task
 from mlmtl_cli.solvers.machines import kernels
-from mlmtl_cli.solvers.view_products import once
+from mlmtl_cli.solvers.multiview.distinct_rows import DistinctRows, number_rows, one_hot, split_by_task
+from mlmtl_cli.solvers.multiview.view_products import once
 
 SHARE_LAYOUT = 1.5  # if splitting by task multiplies the distinct rows by less, one copy serves both uses
 

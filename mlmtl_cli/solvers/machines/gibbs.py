@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.solvers.machines.design import Design, design_of
 from mlmtl_cli.solvers.machines.model import Machine, Term, diverged
 from mlmtl_cli.solvers.machines.start import Objective, start

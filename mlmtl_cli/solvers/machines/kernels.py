@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats, Ints
-from mlmtl_cli.compiling import compiled
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.compiling import compiled
 from mlmtl_cli.solvers.machines.prefetch import prefetch
 
 LANES = 4  # neighbouring rows add to separate copies of a sum, so that none waits for the one before

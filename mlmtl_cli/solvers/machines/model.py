@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
-from mlmtl_cli.errors import FitError
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.predictors.machines import FactorMachine
 from mlmtl_cli.predictors.views import TaskWeights
 from mlmtl_cli.solvers.machines.design import Block, Design

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.arrays import Floats
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.solvers.machines import kernels
 from mlmtl_cli.solvers.machines.design import Block
 from mlmtl_cli.solvers.machines.model import Machine, Term

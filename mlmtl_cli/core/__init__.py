@@ -1,0 +1,1 @@
+"""Arrays, tensors, rows indexed by task, their statistics, likelihoods, errors and files."""

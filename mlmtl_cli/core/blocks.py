@@ -1,0 +1,159 @@
+"""Batches of tasks, each held in its smaller dimension: as its rows, or as XᵀX.
+
+Both kinds offer the same products with the tasks' Gram matrices G_t = X_tᵀX_t.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Mask
+
+Solve = Callable[[Floats], Floats]
+
+
+def times(matrices: Floats, vectors: Floats) -> Floats:
+    """(T, a, b) and (T, b) → (T, a)."""
+    return (matrices @ vectors[:, :, None])[:, :, 0]
+
+
+def transposed_times(matrices: Floats, vectors: Floats) -> Floats:
+    """(T, a, b) and (T, a) → (T, b)."""
+    return (vectors[:, None, :] @ matrices)[:, 0, :]
+
+
+class ShiftedSystems:
+    """Solves (S_t + shift·I) v_t = b_t for a batch of positive semi-definite S_t.
+
+    A large batch is factorised for each shift. A small one is inverted for the first few shifts, and after
+    that one eigendecomposition serves all.
+    """
+
+    LARGE = 400_000  # entries; below, the faster code would not repay its import
+    INTERLEAVED = 80  # the largest size at which the compiled loops beat LAPACK
+    INVERTED_SHIFTS = 2
+
+    def __init__(self, matrices: Floats) -> None:
+        self.matrices = matrices
+        self.shifts_seen = 0
+
+    @cached_property
+    def eigen(self) -> tuple[Floats, Floats]:
+        values, vectors = np.linalg.eigh(self.matrices)
+        return np.maximum(values, 0.0), vectors
+
+    @cached_property
+    def _largest_trace(self) -> float:
+        return float(np.einsum("tii->t", self.matrices).max())
+
+    def solver(self, shift: float) -> Solve:
+        self.shifts_seen += 1
+        if self.matrices.size >= self.LARGE and shift > 1e-10 * self._largest_trace:
+            return self._cholesky_solver(shift)
+        if self.shifts_seen <= self.INVERTED_SHIFTS and shift > 1e-6 * self._largest_trace:
+            return partial(times, np.linalg.inv(self.matrices + shift * np.eye(self.matrices.shape[1])))
+        values, vectors = self.eigen
+        shifted = values + shift
+        # Directions lost in rounding get no weight, which at shift 0 is the minimum-norm solution.
+        gains = np.divide(1.0, shifted, out=np.zeros_like(values), where=shifted > 1e-14 * values[:, -1:])
+        return lambda right: times(vectors, gains * transposed_times(vectors, right))
+
+    def _cholesky_solver(self, shift: float) -> Solve:
+        if (size := self.matrices.shape[1]) <= self.INTERLEAVED:
+            from mlmtl_cli.core import small_cholesky
+
+            return partial(small_cholesky.solve, small_cholesky.factorise(self.matrices, shift))
+        from scipy.linalg import cho_factor
+        from scipy.linalg.blas import dtrsv
+
+        ridge = shift * np.eye(size)
+        uppers = [
+            cho_factor((each + ridge).T, overwrite_a=True, check_finite=False)[0] for each in self.matrices
+        ]
+        return lambda right: np.array(
+            [dtrsv(upper, dtrsv(upper, b, trans=1)) for upper, b in zip(uppers, right, strict=True)]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class RowBlock:
+    x: Floats  # (T, r, d), padded with zero rows, and scaled by the roots of the row weights
+    y: Floats  # (T, r), likewise
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @cached_property
+    def systems(self) -> ShiftedSystems:
+        return ShiftedSystems(self.x @ self.x.mT)
+
+    def select(self, keep: Mask) -> "RowBlock":
+        return RowBlock(self.x[keep], self.y[keep])
+
+    def moment(self) -> Floats:
+        return transposed_times(self.x, self.y)
+
+    def apply(self, weights: Floats) -> Floats:
+        return transposed_times(self.x, times(self.x, weights))
+
+    def project(self, basis: Floats) -> Floats:
+        projected = (self.x.reshape(-1, len(basis)) @ basis).reshape(*self.y.shape, -1)
+        return projected.mT.copy() @ projected
+
+    def grams(self) -> Floats:
+        return self.x.mT @ self.x
+
+    def total_gram(self) -> Floats:
+        rows = self.x.reshape(self.y.size, -1)
+        return rows.T @ rows
+
+    def traces(self) -> Floats:
+        return np.einsum("trd,trd->t", self.x, self.x)
+
+    def proximal(self, shift: float) -> Solve:
+        solve = self.systems.solver(shift)
+        return lambda centre: centre + transposed_times(self.x, solve(self.y - times(self.x, centre)))
+
+
+@dataclass(frozen=True, eq=False)
+class GramBlock:
+    gram: Floats  # (T, d, d) XᵀX
+    xy: Floats  # (T, d) Xᵀy
+
+    def __len__(self) -> int:
+        return len(self.gram)
+
+    @cached_property
+    def systems(self) -> ShiftedSystems:
+        return ShiftedSystems(self.gram)
+
+    def select(self, keep: Mask) -> "GramBlock":
+        return GramBlock(self.gram[keep], self.xy[keep])
+
+    def moment(self) -> Floats:
+        return self.xy
+
+    def apply(self, weights: Floats) -> Floats:
+        return times(self.gram, weights)
+
+    def project(self, basis: Floats) -> Floats:
+        half = (self.gram.reshape(-1, len(basis)) @ basis).reshape(len(self), *basis.shape)
+        return np.ascontiguousarray(basis.T) @ half
+
+    def grams(self) -> Floats:
+        return self.gram
+
+    def total_gram(self) -> Floats:
+        return self.gram.sum(axis=0)
+
+    def traces(self) -> Floats:
+        return np.einsum("tii->t", self.gram)
+
+    def proximal(self, shift: float) -> Solve:
+        solve = self.systems.solver(shift)
+        return lambda centre: solve(self.xy + shift * centre)
+
+
+Block = RowBlock | GramBlock

@@ -1,0 +1,126 @@
+"""Rows indexed by task: what every method learns from and predicts for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, find_rows
+from mlmtl_cli.core.stats import TaskStats, merge, reduce_rows
+
+UNSEEN = -1  # the code of a level that the model does not know
+
+
+class Status(IntEnum):
+    """What the training rows say about a task."""
+
+    SEEN = 0
+    NEW_COMBINATION = 1
+    NEW_LEVEL = 2
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    x: Floats  # (n, d); d may be 0
+    y: Floats  # (n,); ±1 for two classes, zeros when only predicting
+    tasks: Ints  # (n, modes) level codes, or UNSEEN
+    shape: tuple[int, ...]  # levels in each task mode, those without rows included
+    weights: Floats | None = None  # (n,) multiplies each row's loss; about 1
+    groups: Ints | None = None  # (n,) non-negative ids, the same in every table; a group stays on one side
+    time: Floats | None = None  # (n,) larger is later
+    views: Mapping[str, Any] = field(default_factory=dict)  # (n, width) dense or CSR; a zero row is missing
+
+    def __post_init__(self) -> None:
+        # Narrow types would overflow in products.
+        for name, dtype in ("x", np.float64), ("y", np.float64), ("tasks", np.int64):
+            object.__setattr__(self, name, np.asarray(getattr(self, name), dtype=dtype))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def stats(self) -> TaskStats:
+        return reduce_rows(self.x, self.y, self.tasks, self.shape, self.weights)
+
+    @cached_property
+    def task_index(self) -> tuple[Ints, Ints]:
+        """The observed tasks (T, modes), and the position (n,) of each row's task among them."""
+        return distinct_rows(self.tasks)
+
+    @property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def take(self, rows: Ints | Mask) -> "Dataset":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        columns: dict[str, Any] = {
+            name: column.take(rows, axis=0) for name, column in self._columns().items()
+        }
+        return replace(self, **columns, views={name: view[rows] for name, view in self.views.items()})
+
+    def stats_by_side(self, held: Mask) -> TaskStats:
+        """With `held` as one more task mode, so that one pass over the rows serves both sides."""
+        return reduce_rows(
+            self.x, self.y, np.column_stack([self.tasks, held]), (*self.shape, 2), self.weights
+        )
+
+    def stats_without(self, held: Mask) -> TaskStats:
+        """The statistics of the rows that are not `held`. The same pass gives `stats`."""
+        both = self.stats_by_side(held)
+        kept = both.at_last_level(0)
+        if "stats" not in vars(self):
+            vars(self)["stats"] = merge([kept, both.at_last_level(1)])
+        return kept
+
+    def _columns(self) -> dict[str, Any]:
+        names = "x", "y", "tasks", "weights", "groups", "time"
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+Sample = Dataset | TaskStats  # both have `shape`, `stats`, and a length in rows
+
+
+def concatenate(parts: Sequence[Dataset]) -> Dataset:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in first._columns()
+    }
+    views = {name: _stack([part.views[name] for part in parts]) for name in first.views}
+    return replace(first, **columns, views=views)
+
+
+def _stack(blocks: Sequence[Any]) -> Any:
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    from scipy import sparse
+
+    return sparse.vstack(blocks, format="csr")
+
+
+def observed_tasks(sample: Sample) -> Ints:
+    """The tasks (T, modes) that have rows."""
+    return sample.task_index[0] if isinstance(sample, Dataset) else sample.tasks
+
+
+def observed_share(tasks: Ints) -> float:
+    """The share of `tasks` (T, modes) among all combinations of their levels."""
+    levels = (np.count_nonzero(np.bincount(codes)) for codes in tasks.T)
+    return len(tasks) / math.prod(map(float, levels))
+
+
+def task_status(seen: Ints, tasks: Ints) -> Ints:
+    """The Status of each row of `tasks` for a model trained on the tasks `seen`."""
+    status = np.where(find_rows(seen, tasks) >= 0, Status.SEEN, Status.NEW_COMBINATION)
+    for known, levels in zip(seen.T, tasks.T, strict=True):
+        status[~np.isin(levels, known)] = Status.NEW_LEVEL
+    return status

@@ -1,0 +1,75 @@
+"""Pseudo-random keys and folds that follow a row's content, and never its position."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, scramble
+from mlmtl_cli.core.dataset import Dataset
+
+FOLDS = 5
+RARELY_EQUAL = 0.002
+
+
+def assign_folds(data: Dataset, seed: int, folds: int) -> Ints:
+    """Deal groups, or else rows, into equal folds, spreading those of each task evenly."""
+    task, keys, unit = data.task_index[1], row_keys(data, seed), None
+    if data.groups is not None or _has_repeats(keys):
+        keys, unit = np.unique(keys, return_inverse=True)
+        first_task = np.full(len(keys), task.max())
+        np.minimum.at(first_task, unit, task)
+        task = first_task
+    task_bits = int(task.max()).bit_length()
+    # Tasks are shuffled too: in grid order, tasks of one row would put a whole level into one fold.
+    task_rank = np.argsort(np.argsort(_seeded(np.arange(task.max() + 1), seed)))
+    fold = np.empty(len(keys), dtype=np.int64)
+    fold[np.argsort((task_rank[task] << (63 - task_bits)) | (keys >> task_bits))] = (
+        np.arange(len(keys)) % folds
+    )
+    return fold if unit is None else fold[unit]
+
+
+def row_keys(data: Dataset, seed: int) -> Ints:
+    """A pseudo-random key for each row, shared by a group or by copies. Modulo FOLDS, a stream's folds."""
+    if data.groups is not None:
+        return _seeded(data.groups, seed)
+    return _seeded(content_keys([data.x, data.y[:, None], *data.views.values()], data.tasks), seed)
+
+
+def content_keys(blocks: Sequence[Floats], tasks: Ints) -> Ints:
+    """Keys for rows of standardised (n, width) blocks; rounding and column order move none.
+
+    Equal rows are copies, and share a key, unless the values are so coarse that rows agree by chance.
+    """
+    keys: Ints = np.zeros(len(tasks), dtype=np.int64)
+    for column in tasks.T:
+        keys = scramble(keys ^ column)
+    for block in blocks:
+        total = np.asarray(block @ np.ones(block.shape[1])).ravel()
+        keys = scramble(keys ^ np.floor(np.arcsinh(total) * 31415.9265 + 0.37).astype(np.int64))
+    if not _has_repeats(keys):
+        return scramble(keys)
+    tie_breaks = [np.asarray(block @ np.arange(1.0, block.shape[1] + 1)).ravel().round(6) for block in blocks]
+    order = np.lexsort([*tie_breaks, keys])
+    ranked = keys[order]
+    differs = np.any([np.diff(column[order]) != 0 for column in (keys, *tie_breaks)], axis=0)
+    is_first = np.append(True, differs)
+    are_copies = _chance_of_equal(np.column_stack(tie_breaks)[order[is_first]]) < RARELY_EQUAL
+    position = np.cumsum(is_first) if are_copies else np.arange(len(keys))
+    repeat = np.empty_like(keys)
+    repeat[order] = position - position[np.searchsorted(ranked, ranked)]
+    return scramble(keys ^ repeat)
+
+
+def _has_repeats(keys: Ints) -> bool:
+    return bool((np.diff(np.sort(keys)) == 0).any())
+
+
+def _chance_of_equal(rows: Floats) -> float:
+    """That two of `rows` agree, counting one pair more than was seen, so that a few rows prove nothing."""
+    counts = np.unique(rows, axis=0, return_counts=True)[1].astype(float)
+    return float(counts @ (counts - 1) + 2) / max(len(rows) * (len(rows) - 1), 2)
+
+
+def _seeded(keys: Ints, seed: int) -> Ints:
+    return scramble(keys ^ scramble(np.array([seed % 2**63])))

@@ -1,0 +1,75 @@
+"""Cholesky solves for many small matrices. LAPACK spends most of such a solve on overhead.
+
+Tasks are interleaved in groups of LANES, so that every inner loop runs across tasks and vectorises.
+"""
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.compiling import compiled
+
+LANES = 32
+
+
+@compiled
+def factorise(matrices: Floats, shift: float) -> Floats:
+    """(T, n, n) → (groups, n(n + 1)/2, LANES): L of S + shift·I, row by row, with its diagonal inverted."""
+    count, size, _ = matrices.shape
+    packed = np.empty((-(-count // LANES), size * (size + 1) // 2, LANES))
+    total = np.empty(LANES)
+    for group in range(len(packed)):
+        lower = packed[group]
+        for lane in range(LANES):
+            matrix, at = matrices[min(group * LANES + lane, count - 1)], 0
+            for i in range(size):
+                for j in range(i + 1):
+                    lower[at + j, lane] = matrix[i, j]
+                at += i + 1
+        for i in range(size):
+            row = i * (i + 1) // 2
+            for j in range(i + 1):
+                other = j * (j + 1) // 2
+                for lane in range(len(total)):
+                    total[lane] = lower[row + j, lane]
+                for k in range(j):
+                    for lane in range(len(total)):
+                        total[lane] -= lower[row + k, lane] * lower[other + k, lane]
+                if i == j:
+                    for lane in range(len(total)):
+                        lower[row + j, lane] = 1 / np.sqrt(total[lane] + shift)
+                else:
+                    for lane in range(len(total)):
+                        lower[row + j, lane] = total[lane] * lower[other + j, lane]
+    return packed
+
+
+@compiled
+def solve(packed: Floats, right: Floats) -> Floats:
+    """(T, n) → (T, n)."""
+    count, size = right.shape
+    width = packed.shape[2]
+    solutions, work = np.empty((count, size)), np.zeros((size, width))
+    for group in range(len(packed)):
+        lower, first = packed[group], group * width
+        lanes = min(width, count - first)
+        for lane in range(lanes):
+            for i in range(size):
+                work[i, lane] = right[first + lane, i]
+        for i in range(size):
+            row = i * (i + 1) // 2
+            for k in range(i):
+                for lane in range(width):
+                    work[i, lane] -= lower[row + k, lane] * work[k, lane]
+            for lane in range(width):
+                work[i, lane] *= lower[row + i, lane]
+        for i in range(size - 1, -1, -1):
+            row = i * (i + 1) // 2
+            for lane in range(width):
+                work[i, lane] *= lower[row + i, lane]
+            for k in range(i):
+                for lane in range(width):
+                    work[k, lane] -= lower[row + k, lane] * work[i, lane]
+        for lane in range(lanes):
+            for i in range(size):
+                solutions[first + lane, i] = work[i, lane]
+    return solutions

@@ -1,0 +1,229 @@
+"""All that squared loss needs from the rows, for observed tasks only, in O(min(rows·d, tasks·d²)) memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, stable_order
+from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock, Solve
+
+BUCKET_RATIO = 1.3  # tasks this close in size share a batch, which bounds the padding
+GATHER_CELLS = 2**18  # rows are gathered in pieces that stay in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class TaskStats:
+    tasks: Ints  # (T, modes), in the order of the blocks
+    shape: tuple[int, ...]
+    counts: Ints  # (T,) rows
+    energy: Floats  # (T,) yᵀy
+    blocks: tuple[Block, ...]
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)  # work that solvers share along a path
+
+    def __len__(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def stats(self) -> "TaskStats":
+        return self
+
+    @property
+    def n_features(self) -> int:
+        return self.moment.shape[1]
+
+    @cached_property
+    def moment(self) -> Floats:
+        """(T, d) Xᵀy."""
+        return _join([block.moment() for block in self.blocks])
+
+    @cached_property
+    def total_gram(self) -> Floats:
+        """(d, d) XᵀX over all tasks."""
+        return np.sum([block.total_gram() for block in self.blocks], axis=0)
+
+    @cached_property
+    def total_eigen(self) -> tuple[Floats, Floats]:
+        """Eigenvalues of `total_gram`, and their vectors. With few rows, the null space is left out."""
+        rows = [block.x.reshape(block.y.size, -1) for block in self.blocks if isinstance(block, RowBlock)]
+        if len(rows) == len(self.blocks) and 2 * len(self) < self.n_features:
+            stacked = np.concatenate(rows)
+            vectors, values, _ = np.linalg.svd(stacked[stacked.any(axis=1)].T, full_matrices=False)
+            if len(values):
+                return values**2, vectors
+        return np.linalg.eigh(self.total_gram)
+
+    @cached_property
+    def traces(self) -> Floats:
+        """(T,) the trace of XᵀX."""
+        return _join([block.traces() for block in self.blocks])
+
+    def spans(self) -> Iterator[tuple[Block, slice]]:
+        """Each block, with the positions of its tasks."""
+        start = 0
+        for block in self.blocks:
+            yield block, slice(start, start + len(block))
+            start += len(block)
+
+    def apply(self, weights: Floats) -> Floats:
+        """(T, d) → (T, d): XᵀX w for each task."""
+        return _join([block.apply(weights[span]) for block, span in self.spans()])
+
+    def project(self, basis: Floats) -> Floats:
+        """(d, k) → (T, k, k): AᵀXᵀXA for each task."""
+        return _join([block.project(basis) for block in self.blocks])
+
+    def grams(self) -> Floats:
+        """(T, d, d) XᵀX. For tasks with few rows this is larger than the rows."""
+        return _join([block.grams() for block in self.blocks])
+
+    def proximal(self, shift: float) -> Solve:
+        """The map from centres c (T, d) to each task's argmin |y − Xw|² + shift·|w − c|²."""
+        solves = [(block.proximal(shift), span) for block, span in self.spans()]
+        return lambda centres: _join([solve(centres[span]) for solve, span in solves])
+
+    def squared_error(self, weights: Floats) -> float:
+        explained = np.vdot(weights, 2 * self.moment - self.apply(weights))
+        return max(float(self.energy.sum() - explained), 0.0)
+
+    def select(self, keep: Mask) -> "TaskStats":
+        """The tasks where `keep` (T,) holds."""
+        blocks = tuple(block.select(keep[span]) for block, span in self.spans() if keep[span].any())
+        return TaskStats(self.tasks[keep], self.shape, self.counts[keep], self.energy[keep], blocks)
+
+    def at_last_level(self, level: int) -> "TaskStats":
+        """The tasks at `level` of the last mode, without that mode."""
+        part = self.select(self.tasks[:, -1] == level)
+        return replace(part, tasks=part.tasks[:, :-1], shape=part.shape[:-1])
+
+    def flattened(self) -> "TaskStats":
+        """One task mode, with a level for each observed task."""
+        if "flattened" not in self.cache:
+            tasks = np.arange(len(self.tasks))[:, None]
+            self.cache["flattened"] = replace(self, tasks=tasks, shape=(len(tasks),))
+        return self.cache["flattened"]
+
+    def pooled(self, mode: int) -> "TaskStats":
+        """Task mode `mode` dropped, and its rows pooled."""
+        if ("pooled", mode) not in self.cache:
+            shape = self.shape[:mode] + self.shape[mode + 1 :]
+            self.cache["pooled", mode] = merge(
+                [replace(self, tasks=np.delete(self.tasks, mode, 1), shape=shape)]
+            )
+        return self.cache["pooled", mode]
+
+
+def _join(parts: Sequence[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def reduce_rows(
+    x: Floats, y: Floats, tasks: Ints, shape: tuple[int, ...], weights: Floats | None = None
+) -> TaskStats:
+    observed, task_of_row = distinct_rows(tasks)
+    counts = np.bincount(task_of_row)
+    roots = None if weights is None else np.sqrt(weights)
+    y = y if roots is None else y * roots
+    order, blocks = _build_blocks(x, y, task_of_row, counts, _prefers_gram(counts, x.shape[1]), roots)
+    energy = np.bincount(task_of_row, y * y).astype(float, copy=False)
+    return TaskStats(observed[order], shape, counts[order], energy[order], blocks)
+
+
+def _prefers_gram(counts: Ints, n_features: int) -> Mask:
+    # One batch is quicker than many, and up to twice the rows' memory is a fair price for it.
+    if len(counts) * n_features <= 1.5 * counts.sum() or len(counts) * n_features**2 <= 2**15:
+        return np.ones(len(counts), dtype=bool)
+    return counts >= n_features
+
+
+def _build_blocks(
+    x: Floats, y: Floats, task_of_row: Ints, counts: Ints, as_gram: Mask, roots: Floats | None = None
+) -> tuple[Ints, tuple[Block, ...]]:
+    """The order of the tasks, and their blocks: buckets of rows, then one block of Gram matrices.
+
+    Rows of `x` are multiplied by `roots` as they are gathered, which saves a copy of all of them.
+    """
+    in_order = bool((task_of_row[1:] >= task_of_row[:-1]).all())
+    rows = np.arange(len(y)) if in_order else stable_order(task_of_row, len(counts))
+    starts = np.cumsum(counts) - counts
+
+    def gather(members: Ints) -> RowBlock:
+        steps = np.arange(counts[members].max())
+        padding = steps >= counts[members, None]
+        first, size = starts[members[0]], padding.size
+        if in_order and roots is None and not padding.any() and members[-1] - members[0] == len(members) - 1:
+            picked_x, picked_y = np.ascontiguousarray(x[first : first + size]), y[first : first + size]
+            return RowBlock(picked_x.reshape(*padding.shape, x.shape[1]), picked_y.reshape(padding.shape))
+        picked = rows.take(starts[members, None] + steps, mode="clip")
+        block = RowBlock(x.take(picked, axis=0), y.take(picked))
+        if roots is not None:
+            np.multiply(block.x, roots.take(picked)[:, :, None], out=block.x)
+        block.x[padding], block.y[padding] = 0.0, 0.0
+        return block
+
+    order = _buckets(counts, np.flatnonzero(~as_gram))
+    blocks: list[Block] = [gather(members) for members in order]
+    if (large := np.flatnonzero(as_gram)).size:
+        d = x.shape[1]
+        gram, xy = np.empty((len(large), d, d)), np.empty((len(large), d))
+        for bucket in _buckets(counts, large):
+            pieces = min(len(bucket), 1 + counts[bucket].sum() * d // GATHER_CELLS)
+            for members in np.array_split(bucket, pieces):
+                block, position = gather(members), np.searchsorted(large, members)
+                gram[position], xy[position] = block.grams(), block.moment()
+        order.append(large)
+        blocks.append(GramBlock(gram, xy))
+    return np.concatenate(order) if order else large, tuple(blocks)
+
+
+def _buckets(counts: Ints, members: Ints) -> list[Ints]:
+    size_class = (np.log(np.maximum(counts[members], 1)) / np.log(BUCKET_RATIO)).astype(int)
+    return [members[size_class == value] for value in np.unique(size_class)]
+
+
+def merge(parts: Sequence[TaskStats]) -> TaskStats:
+    """The statistics of all the parts' rows together."""
+    parts = [part for part in parts if part.blocks]
+    observed, position = distinct_rows(np.concatenate([part.tasks for part in parts]))
+    counts = np.bincount(position, np.concatenate([part.counts for part in parts])).astype(np.int64)
+    energy = np.bincount(position, np.concatenate([part.energy for part in parts])).astype(float)
+    d = parts[0].n_features
+    as_gram = _prefers_gram(counts, d)
+
+    located = []  # each block, with its tasks' positions in `observed` and their rows
+    for part, positions in zip(
+        parts, np.split(position, np.cumsum([len(p.tasks) for p in parts])), strict=False
+    ):
+        located += [(block, positions[span], part.counts[span]) for block, span in part.spans()]
+    xs: list[Floats] = [np.empty((0, d))]
+    ys: list[Floats] = [np.empty(0)]
+    owners = [np.empty(0, dtype=np.intp)]
+    for block, positions, rows in located:
+        if isinstance(block, GramBlock):
+            as_gram[positions] = True
+        else:
+            real = np.arange(block.y.shape[1]) < rows[:, None]
+            xs.append(block.x[real])
+            ys.append(block.y[real])
+            owners.append(np.repeat(positions, rows))
+    owner = np.concatenate(owners)
+    kept_rows = np.bincount(owner, minlength=len(observed))
+    order, blocks = _build_blocks(np.concatenate(xs), np.concatenate(ys), owner, kept_rows, as_gram)
+
+    slot = np.cumsum(as_gram) - 1
+    for block, positions, _ in located:
+        if isinstance(block, GramBlock) and isinstance(total := blocks[-1], GramBlock):
+            _add_at(total.gram, slot[positions], block.gram)
+            _add_at(total.xy, slot[positions], block.xy)
+    return TaskStats(observed[order], parts[0].shape, counts[order], energy[order], blocks)
+
+
+def _add_at(total: Floats, positions: Ints, values: Floats) -> None:
+    if np.array_equal(positions, np.arange(len(total))):
+        total += values
+    elif np.bincount(positions).max() == 1:
+        total[positions] += values
+    else:
+        np.add.at(total, positions, values)

@@ -1,0 +1,37 @@
+"""Unfoldings and mode products, in NumPy's row-major order."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats
+
+
+def unfold(tensor: Floats, mode: int) -> Floats:
+    """(p₀, …, p_N) → (p_mode, product of the other sizes)."""
+    others = [axis for axis in range(tensor.ndim) if axis != mode]
+    return tensor.transpose(mode, *others).reshape(tensor.shape[mode], -1)
+
+
+def mode_product(tensor: Floats, matrix: Floats, mode: int) -> Floats:
+    """Multiply each fibre along `mode` by `matrix` (q, p_mode)."""
+    before, size, after = tensor.shape[:mode], tensor.shape[mode], tensor.shape[mode + 1 :]
+    if not after:
+        return (tensor.reshape(-1, size) @ matrix.T).reshape(*before, len(matrix))
+    slabs = tensor.reshape(math.prod(before), size, -1)
+    return (matrix @ slabs).reshape(*before, len(matrix), *after)
+
+
+def fold(matrix: Floats, mode: int, shape: tuple[int, ...]) -> Floats:
+    """The inverse of `unfold`."""
+    axes = [*range(1, mode + 1), 0, *range(mode + 1, len(shape))]
+    return matrix.reshape(len(matrix), *shape[:mode], *shape[mode + 1 :]).transpose(axes)
+
+
+def row_products(rows: Sequence[Floats], count: int) -> Floats:
+    """The Kronecker product of each of `count` rows: (count, k₁), (count, k₂), … → (count, k₁·k₂·…)."""
+    product = rows[0] if rows else np.ones((count, 1))
+    for matrix in rows[1:]:
+        product = np.einsum("ti,tj->tij", product, matrix).reshape(count, product.shape[1] * matrix.shape[1])
+    return product

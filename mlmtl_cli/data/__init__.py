@@ -1,1 +1,0 @@
-"""From files and generators to rows indexed by task."""

@@ -1,0 +1,1 @@
+"""Penalised fits of the weight tensor, from task statistics."""

@@ -1,0 +1,225 @@
+"""Tucker and CP factorisations of the weight tensor, by alternating least squares. It is never formed."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.blocks import GramBlock, times
+from mlmtl_cli.core.dataset import observed_share
+from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.stats import TaskStats
+from mlmtl_cli.core.tensor import row_products
+from mlmtl_cli.predictors.tensors import Tucker, loadings, with_mean_level
+from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.tensor.factor_start import grown
+from mlmtl_cli.solvers.tensor.factors import Factors
+from mlmtl_cli.solvers.tensor.shared_matrix import Quadratics, improve_shared
+
+SPARSE_GRID = 0.35  # with a smaller share of the tasks observed, a direct start ends in poor local minima
+SPARE_RANK, SPARE_CORE = 3, 1300  # more in each mode, while the core stays this small
+ANNEAL_RATIO, ANNEAL_STEPS, ANNEAL_SWEEPS = 3.0, 7, 50
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    factors: Factors
+    penalty: float
+    ranks: tuple[int, ...]  # as asked for; `factors` may have lost some
+
+
+def usable_ranks(sizes: Sequence[int], ranks: Sequence[int]) -> tuple[int, ...]:
+    """No rank can exceed its mode's size, nor the product of the other ranks."""
+    clipped = [min(size, rank) for size, rank in zip(sizes, ranks, strict=True)]
+    return tuple(min(rank, math.prod(clipped) // rank) for rank in clipped)
+
+
+def fit_tucker(
+    stats: TaskStats,
+    penalty: float,
+    ranks: Sequence[int] | int,
+    *,
+    free: Collection[int] = (),
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    warm: State | None = None,
+    watch: Callable[[float], None] | None = None,
+) -> Fit:
+    """Minimise F(G ×ₙ Aₙ) + penalty·(|G|² + Σₙ|Aₙ|²), for a positive penalty.
+
+    `ranks` and `free` count the feature mode first. The Aₙ of a `free` mode is held at the identity and not
+    penalised. One number for `ranks` holds G at the identity instead, which is CP. The fit stops when a
+    sweep gains at most `tol` of the objective; `watch` sees the objective after each sweep.
+    """
+    if (warm is None or not warm.factors.matrices[-1].any()) and observed_share(stats.tasks) < SPARSE_GRID:
+        warm = _annealed(stats, penalty, ranks, free)
+    return _descend(stats, penalty, ranks, free, tol, max_iter, warm, watch)
+
+
+def _annealed(
+    stats: TaskStats, penalty: float, ranks: Sequence[int] | int, free: Collection[int]
+) -> State | None:
+    """A start reached with ranks to spare, from a penalty so high that components enter one by one."""
+    most = int(SPARE_CORE ** (1 / (len(stats.shape) + 1)))
+    spare = (
+        ranks + SPARE_RANK
+        if isinstance(ranks, int)
+        else [max(rank, min(rank + SPARE_RANK, most)) for rank in ranks]
+    )
+    # About where a component with half of yᵀy stops paying for its factors' norms.
+    energy, parts = float(stats.energy.sum()), len(stats.shape) + 2 - isinstance(ranks, int)
+    squared_weights = (
+        energy / (stats.traces.sum() or math.inf) * stats.n_features * math.prod(map(float, stats.shape))
+    )
+    state, highest = None, 0.3 * energy / (parts * squared_weights ** (1 / parts) or math.inf)
+    for step in range(ANNEAL_STEPS if highest else 0):
+        current = max(highest / ANNEAL_RATIO**step, penalty)
+        state = _descend(stats, current, spare, free, 1e-3, ANNEAL_SWEEPS, state).state
+        if current == penalty:
+            break
+    return state
+
+
+def _descend(
+    stats: TaskStats,
+    penalty: float,
+    ranks: Sequence[int] | int,
+    free: Collection[int],
+    tol: float,
+    max_iter: int,
+    warm: State | None,
+    watch: Callable[[float], None] | None = None,
+) -> Fit:
+    factors, wanted = _start(stats, penalty, ranks, free, warm)
+    features = Quadratics.of_stats(stats)
+    energy, objective, stop, iteration = float(stats.energy.sum()), math.inf, Stop.MAX_ITER, 0
+    while iteration < max_iter:
+        iteration += 1
+        if len(factors.matrices) - 1 not in factors.free:
+            basis = improve_shared(features, factors.loadings(stats.tasks), factors.matrices[-1].T, penalty)
+            factors = factors.with_matrix(len(stats.shape), np.ascontiguousarray(basis.T))
+        factors, explained = _improve_tasks(stats, factors, penalty)
+        unpruned, factors = factors.ranks, factors.balanced()
+        if factors.ranks != unpruned:
+            explained = energy - stats.squared_error(factors.loadings(stats.tasks) @ factors.matrices[-1].T)
+        penalty_term = penalty * factors.squared_norm()
+        previous, objective = objective, max(energy - explained, 0.0) + penalty_term
+        if not math.isfinite(objective):
+            raise FitError("the objective is not finite. Check the data for extreme values.")
+        if watch:
+            watch(objective)
+        if previous - objective <= tol * objective + 1e-15 * energy:
+            stop = Stop.STATIONARY
+            break
+    if penalty_term <= 1e-9 * objective and explained <= 1e-9 * objective:  # all components are dying
+        factors = Factors(factors.core, (*factors.matrices[:-1], 0 * factors.matrices[-1]), factors.free)
+    *levels, basis = factors.matrices
+    predictor = Tucker(factors.core, tuple(map(with_mean_level, levels, stats.tasks.T)), basis)
+    return Fit(predictor, stop, iteration, objective, None, State(factors, penalty, wanted), penalty_term)
+
+
+def _start(
+    stats: TaskStats, penalty: float, ranks: Sequence[int] | int, free: Collection[int], warm: State | None
+) -> tuple[Factors, tuple[int, ...]]:
+    """The first factors, and the ranks wanted, features last."""
+    sizes = (*stats.shape, stats.n_features)
+    free_axes = frozenset((mode - 1) % len(sizes) for mode in free)
+    if isinstance(ranks, int):
+        wanted = (min(ranks, math.prod(sizes) // max(sizes)),) * len(sizes)
+    else:
+        asked = [
+            sizes[axis] if axis in free_axes else ranks[(axis + 1) % len(sizes)] for axis in range(len(sizes))
+        ]
+        wanted = tuple(
+            asked[axis] if axis in free_axes else rank for axis, rank in enumerate(usable_ranks(sizes, asked))
+        )
+
+    if warm and warm.factors.free == free_axes and tuple(map(len, warm.factors.matrices)) == sizes:
+        factors = warm.factors.truncated(wanted)
+        # A dead component never returns by itself, and only a lower penalty or higher rank can support one.
+        revive = factors.ranks != wanted and (penalty < warm.penalty or wanted != warm.ranks)
+        if factors.matrices[-1].any():
+            if revive:
+                factors = _improve_tasks(stats, grown(stats, factors, wanted), penalty, core_first=True)[0]
+            return factors, wanted
+
+    if (key := ("start", isinstance(ranks, int), wanted, free_axes)) not in stats.cache:
+        matrices = tuple(np.eye(size, size if axis in free_axes else 0) for axis, size in enumerate(sizes))
+        core = None if isinstance(ranks, int) else np.zeros([matrix.shape[1] for matrix in matrices])
+        factors = grown(stats, Factors(core, matrices, free_axes), wanted)
+        # The first solve only sets the scale, so its ridge is light and does not depend on the penalty.
+        values, vectors = stats.total_eigen
+        curvature = np.mean(values @ (vectors.T @ factors.matrices[-1]) ** 2) / math.prod(stats.shape)
+        factors, _ = _improve_tasks(stats, factors, 1e-2 * curvature or 1.0, core_first=True)
+        stats.cache[key] = factors.balanced()
+    return stats.cache[key], wanted
+
+
+def _improve_tasks(
+    stats: TaskStats, factors: Factors, penalty: float, core_first: bool = False
+) -> tuple[Factors, float]:
+    """Solve for each task mode's factor and for the core; also return how much of yᵀy is then explained."""
+    basis = factors.matrices[-1]
+    projected = GramBlock(stats.project(basis), stats.moment @ basis)
+    if core_first and factors.core is not None:
+        factors, _ = _improve_core(stats, projected, factors, penalty)
+        return factors, math.nan
+    for mode in range(len(stats.shape)):
+        if mode not in factors.free:
+            normal, right = level_equations(factors.core, factors.rows(stats.tasks), mode, projected)
+            sums = _level_sums(stats, mode)
+            normal = (sums @ normal.reshape(len(normal), -1)).reshape(-1, *normal.shape[1:])
+            normal += penalty * np.eye(normal.shape[1])
+            factors = factors.with_matrix(mode, np.linalg.solve(normal, (sums @ right)[:, :, None])[:, :, 0])
+    if factors.core is None:
+        weights = factors.loadings(stats.tasks)
+    else:
+        factors, weights = _improve_core(stats, projected, factors, penalty)
+    return factors, float(np.vdot(weights, 2 * projected.xy - projected.apply(weights)))
+
+
+def _improve_core(
+    stats: TaskStats, projected: GramBlock, factors: Factors, penalty: float
+) -> tuple[Factors, Floats]:
+    assert factors.core is not None
+    products = row_products(factors.rows(stats.tasks), len(stats.tasks))
+    start = factors.core.reshape(products.shape[1], -1)
+    core = improve_shared(Quadratics.of_block(projected), products, start, penalty)
+    return replace(factors, core=core.reshape(factors.core.shape)), products @ core
+
+
+def level_equations(
+    core: Floats | None, rows: Sequence[Floats], mode: int, projected: GramBlock
+) -> tuple[Floats, Floats]:
+    """Each task's share, (T, k, k) and (T, k), of the normal equations for its level's row in `mode`."""
+    others, count = [*rows[:mode], *rows[mode + 1 :]], len(projected)
+    if core is None:
+        if not others:
+            return projected.gram, projected.xy
+        slopes = loadings(None, others, count)
+        return projected.gram * slopes[:, :, None] * slopes[:, None, :], slopes * projected.xy
+    axes = [axis for axis in range(len(rows)) if axis != mode]
+    products = row_products(others, count)
+    slopes, transposed = (
+        (products @ core.transpose(*axes, *last).reshape(products.shape[1], -1)).reshape(
+            count, core.shape[last[0]], -1
+        )
+        for last in ((mode, len(rows)), (len(rows), mode))
+    )
+    return slopes @ projected.gram @ transposed, times(slopes, projected.xy)
+
+
+def _level_sums(stats: TaskStats, mode: int) -> sparse.csc_array:
+    """(levels, T): adds up the tasks of each level."""
+    if (key := ("level sums", mode)) not in stats.cache:
+        stats.cache[key] = _indicator(stats.tasks[:, mode], stats.shape[mode])
+    return stats.cache[key]
+
+
+def _indicator(levels: Ints, size: int) -> sparse.csc_array:
+    return sparse.csc_array(
+        (np.ones(len(levels)), levels.copy(), np.arange(len(levels) + 1)), (size, len(levels))
+    )

@@ -1,0 +1,1 @@
+"""From files and frames to encoded rows, and from predictions back to files."""

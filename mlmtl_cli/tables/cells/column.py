@@ -1,0 +1,151 @@
+"""One column's cells as an Arrow array, and what readers of numbers, dates and labels share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.tables.roles import quoted
+
+TEXT = pa.large_string()
+MISSING_WORDS = (
+    *("", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "\\n", "none", "nil", "missing", "unknown"),
+    *("?", ".", "..", "...", "-", "--", "---", "–", "—"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
+
+
+class Parsed(NamedTuple):
+    """A column read as numbers or dates."""
+
+    values: Floats  # NaN where missing or stray
+    stray: Mask | None = None  # cells that are neither a value nor missing
+    style: str = ""  # the decimal mark, or the order of day and month, if the cells show it
+    unit: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    cells: pa.Array
+    place: Callable[[int], str]
+    decimal: str = ""  # the table's decimal mark; "?" where either is likely, "" where nothing is known
+    day_order: Callable[[str], str] | None = None  # what a column's dates show in the table's other chunks
+    parsed: dict[Any, Parsed | None] = field(default_factory=dict, init=False, repr=False)  # by their readers
+
+    @property
+    def is_text(self) -> bool:
+        return pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
+
+    @cached_property
+    def distinct(self) -> tuple[pa.Array, Ints]:
+        """The distinct cells as trimmed text ("" if blank), and the position of each cell among them."""
+        coded = self.cells if pa.types.is_dictionary(self.cells.type) else self.cells.dictionary_encode()
+        text, position = pc.utf8_trim_whitespace(as_text(coded.dictionary)), coded.indices
+        if position.null_count:
+            position = position.cast(pa.int32()).fill_null(len(text))
+            text = pa.concat_arrays([text, pa.array([""], TEXT)])
+        return text, position.to_numpy()
+
+    @cached_property
+    def plain(self) -> pa.Array:
+        """The distinct cells in lower case, without typographic variants of digits, spaces and signs."""
+        return pc.replace_substring(plain_text(self.distinct[0]), "−", "-")
+
+    def error(self, row: Any, problem: str) -> InputError:
+        text, position = self.distinct
+        cell = text[int(position[row])].as_py()
+        holds = f"holds {quoted(cell)}" if cell else "is blank"
+        return InputError(f"{self.place(int(row))}: column {self.name!r} {holds}, {problem}")
+
+
+def to_arrow(series: pd.Series) -> pa.Array:
+    """The cells of a pandas column, without a copy where their type allows."""
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
+        values = np.asarray(series.array)
+        return pa.array(values.astype(np.float64) if values.dtype.char in "eg" else values)
+    if isinstance(series.dtype, pd.SparseDtype):
+        return to_arrow(series.sparse.to_dense())
+    if series.dtype.kind == "c":
+        raise InputError(f"column {series.name!r}: Complex data not supported. Keep the real part.")
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return to_arrow(series.dt.to_timestamp())
+    try:
+        cells = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # cells of several types
+        return _stringify(series.astype(object).where(series.notna(), None))
+    cells = cells.chunk(0) if isinstance(cells, pa.ChunkedArray) and cells.num_chunks == 1 else cells
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
+        return _stringify(series.astype(object).where(series.notna(), None))
+    return cells.cast(TEXT) if cells.type in (pa.null(), pa.string_view()) else cells
+
+
+def cell_text(cell: Any) -> str:
+    """A Python value as a CSV file would hold it."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return "" if cell is None else str(cell)
+
+
+def _stringify(cells: Any) -> pa.Array:
+    return pa.array([cell_text(cell) for cell in cells], TEXT)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Typed values as the text that means the same level: 7.0 is "7", and midnight is its date."""
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy(zero_copy_only=False).astype(np.float64)
+        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
+        text = pc.if_else(
+            whole, pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT), values.cast(TEXT)
+        )
+        return pc.if_else(np.isnan(numbers), pa.scalar("", TEXT), text)
+    if pa.types.is_boolean(values.type):
+        return pc.utf8_capitalize(values.cast(TEXT)).fill_null("")
+    try:
+        text = values.cast(TEXT).fill_null("")
+    except pa.ArrowException:  # such as bytes that are not text
+        return _stringify(values.to_pylist())
+    if pa.types.is_timestamp(values.type):
+        return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
+    return text
+
+
+def plain_text(text: pa.Array) -> pa.Array:
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return pc.ascii_lower(text)
+    return pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
+
+
+def mask(flags: pa.Array) -> Mask:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(text: pa.Array, pattern: str) -> Mask:
+    return mask(pc.match_substring_regex(text, pattern))
+
+
+def among(text: pa.Array, words: tuple[str, ...]) -> Mask:
+    return mask(pc.is_in(text, pa.array(words, text.type)))
+
+
+def groups_of(text: pa.Array, pattern: str) -> tuple[Mask, dict[str, pa.Array]]:
+    """Which texts match, and each named group of the pattern ("" where it took no part)."""
+    found = pc.extract_regex(text, pattern)
+    parts = {part.name: cells.fill_null("") for part, cells in zip(found.type, found.flatten(), strict=True)}
+    return mask(found.is_valid()), parts
+
+
+def floats(cells: pa.Array, where: Mask | None = None) -> Floats:
+    """Cells as float64: NaN where they are null, or outside `where`."""
+    if where is not None:
+        cells = pc.if_else(where, cells, pa.scalar(None, cells.type))
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

@@ -1,0 +1,136 @@
+"""Numbers and booleans in the spellings of people and spreadsheets."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlmtl_cli.core.arrays import Mask
+from mlmtl_cli.tables.cells.column import (
+    MISSING_WORDS,
+    Column,
+    Parsed,
+    among,
+    floats,
+    groups_of,
+    mask,
+    matches,
+)
+
+TRUE_WORDS = "true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "ja", "oui"
+FALSE_WORDS = "false", "f", "no", "n", "off", "falsch", "faux", "falso", "nein", "non"
+
+_CURRENCY = r"(?:us|r|a|c)?\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|kr\.?|zł"
+_UNIT = r"%|°[cf]?|[km]g|lbs?|oz|[kcm]m|m[ls2]|kwh|pcs| (?:[ghlms]|min|units?|days?|years?)"
+UNIT_WORD = f"{_CURRENCY}|{_UNIT.replace(' ', '')}"
+_NUMBER = (
+    rf"^(?P<open>\()?(?P<sign>[+-])? ?(?P<before>{_CURRENCY})? *(?P<inner>[-(])?"
+    r"(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?)(?P<exponent>e[+-]?\d+)?(?P<trailing>-)?"
+    rf" *?(?P<after>{_CURRENCY}|{_UNIT})?(?P<close>\))?$"
+)
+# The digits of a number under each decimal mark, with thousands in threes or in the Indian way.
+_DIGITS = {
+    ".": r"^(\d*|[1-9]\d{0,2}([,'’ ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$",
+    ",": r"^(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d*)?$",
+}
+_USUAL_BLANKS = "", "NA", "N/A", "?", "NULL", "null"
+
+
+def decimal_marks(text: pa.Array) -> set[str]:
+    """The decimal marks that some of these cells cannot be read without."""
+    digits = pc.replace_substring_regex(
+        text.filter(matches(text, r"\d[.,]\d")), r"^[-+(\p{Sc}\s]+|[)%\p{Sc}\s]+$", ""
+    )
+    return _needed_marks({mark: matches(digits, pattern) for mark, pattern in _DIGITS.items()})
+
+
+def _needed_marks(fits: dict[str, Mask]) -> set[str]:
+    return {mark for mark, other in (".,", ",.") if (fits[mark] & ~fits[other]).any()}
+
+
+def parse_numbers(column: Column, style: str = "", unit: str = "", *, booleans: bool = False) -> Parsed:
+    """Read numbers; `style` and `unit` are the decimal mark and unit that the column had before."""
+    kind = column.cells.type
+    if pa.types.is_duration(kind):
+        return Parsed(column.cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    if any(
+        test(kind)
+        for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    ):
+        return Parsed(floats(column.cells))
+    if column.is_text:
+        may_be_comma = column.decimal in (",", "?") or (style == "," and not column.decimal)
+        if (key := ("bare numbers", may_be_comma)) not in column.parsed:
+            column.parsed[key] = _bare_numbers(column, may_be_comma)
+        if bare := column.parsed[key]:
+            return bare
+    return _spelled_numbers(column, style, unit, booleans)
+
+
+def _bare_numbers(column: Column, may_be_comma: bool) -> Parsed | None:
+    """The usual column, which Arrow converts by itself."""
+    cells, mark = column.cells, "."
+    if may_be_comma:
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        mark = ""
+        if column.decimal == ",":
+            cells, mark = pc.replace_substring(cells, ",", "."), ","
+    try:
+        head = cells[:64]  # a failing conversion is slow, so text is found out on a few cells
+        floats(head, ~among(head, _USUAL_BLANKS))
+        blank = among(cells, _USUAL_BLANKS)
+        return Parsed(floats(cells, ~blank if blank.any() else None), style=mark)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _spelled_numbers(column: Column, style: str, unit: str, booleans: bool) -> Parsed:
+    text, position = column.plain, column.distinct[1]
+    valid, part = groups_of(text, _NUMBER)
+    bracketed = among(part["open"], ("(",)) | among(part["inner"], ("(",))
+    valid &= bracketed == among(part["close"], (")",))
+    minuses = sum(among(part[name], ("-",)).astype(int) for name in ("sign", "inner", "trailing")) + bracketed
+    fits = {mark: valid & (minuses < 2) & matches(part["digits"], form) for mark, form in _DIGITS.items()}
+    valid = fits["."] | fits[","]
+
+    needed = _needed_marks(fits)
+    mark = min(needed) if len(needed) == 1 else "" if needed else column.decimal.strip("?")
+    doubtful = fits["."] & fits[","] & matches(part["digits"], "[.,]")  # such as 1,234
+    comma = fits[","] & ~fits["."]
+    if mark:
+        comma |= doubtful & (mark == ",")
+    else:
+        usual = style or ("" if column.decimal == "?" or needed else ".")
+        unsettled = doubtful & ~mask(pc.match_substring(part["digits"], usual or "?"))
+        if unsettled[position].any():
+            raise column.error(
+                unsettled[position].argmax(),
+                "whose mark may be a decimal mark or a thousands separator. "
+                "Write it without a thousands separator, or with one more decimal.",
+            )
+        comma |= doubtful & (usual == ",")
+
+    digits = pc.if_else(
+        comma,
+        pc.replace_substring(pc.replace_substring_regex(part["digits"], r"[^\d,]", ""), ",", "."),
+        pc.replace_substring_regex(part["digits"], r"[^\d.]", ""),
+    )
+    values = floats(_join(digits, part["exponent"]), valid) * np.where(minuses, -1, 1)
+    units = pc.utf8_trim_whitespace(_join(part["before"], part["after"]))
+    percent = among(units, ("%",))
+    values[percent] /= 100
+    if (with_unit := valid & ~among(units, ("",))).any():
+        unit = unit or units[int(with_unit.argmax())].as_py()
+        valid &= among(units, (unit, "") if unit != "%" else (unit,)) | (values == 0)
+
+    words = {np.inf: ("inf", "+inf", "infinity", "+infinity", "∞"), -np.inf: ("-inf", "-infinity", "-∞")}
+    for value, spellings in (words | ({1: TRUE_WORDS, 0: FALSE_WORDS} if booleans else {})).items():
+        spelled = among(text, spellings)
+        values[spelled], valid[spelled] = value, True
+    values[~valid] = np.nan
+    stray = (~valid & ~among(text, MISSING_WORDS))[position]
+    return Parsed(values[position], stray if stray.any() else None, mark, unit)
+
+
+def _join(left: pa.Array, right: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(left, right, pa.scalar("", left.type))

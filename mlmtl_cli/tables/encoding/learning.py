@@ -1,0 +1,237 @@
+"""Learn an Encoder from training rows, in one pass."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mlmtl_cli.core.arrays import Mask
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among
+from mlmtl_cli.tables.cells.labels import Labels, Tally, label_keys
+from mlmtl_cli.tables.encoding.codes import Numbers
+from mlmtl_cli.tables.encoding.encoder import Encoder, required
+from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading, guess_values
+from mlmtl_cli.tables.encoding.survey import Moments, Survey, check_levels, tallied_labels
+from mlmtl_cli.tables.roles import Roles, listed
+from mlmtl_cli.tables.table import Table
+
+MAX_FEATURES = 20_000  # after encoding
+TELLING_CORRELATION = 0.9
+_SAMPLE_ROWS = 2_000  # enough to see such a correlation
+
+
+def fit_encoder(
+    chunks: Iterable[Table],
+    roles: Roles,
+    *,
+    preprocess: bool = True,
+    classify: bool | None = False,
+    like: Encoder | None = None,
+) -> Encoder:
+    """Learn levels, categories, fill values and scaling from the rows that have a target.
+
+    `like` fixes the roles, each column's kind, the classes and the task levels. With `classify=None`,
+    the targets are classes if they are booleans or two labels that are not numbers.
+    """
+    learner = None
+    for table in chunks:
+        learner = learner or _Learner(table, roles, classify, like)
+        learner.add(table)
+    assert learner is not None, "a table has at least one chunk"
+    return learner.encoder(preprocess)
+
+
+class _NumberTargets:
+    def __init__(self, names: tuple[str, ...], like: Encoder | None) -> None:
+        self.readings = {code.reading.name: code.reading for code in like.targets} if like else {}
+        self.moments = {name: Moments() for name in names}
+
+    def add(self, name: str, column: Column) -> Mask:
+        """Take in a column; which of its cells are targets."""
+        fix = f"{CORRECT_IT} For two classes, use --loss logistic."
+        if name in self.readings:
+            values, self.readings[name] = self.readings[name].read(column, fix)
+        elif (guess := guess_values(column)) and guess[0] != "date":
+            values, self.readings[name] = Reading(name, guess[0]).accept(column, guess[1], fix)
+        else:
+            values, self.readings[name] = Reading(name, "number").read(column, fix)
+        self.moments[name].add(values)
+        return ~np.isnan(values)
+
+    def codes(self, preprocess: bool) -> tuple[Numbers, ...]:
+        return tuple(
+            Numbers(self.readings[name], m.mean, m.mean, m.deviation if m.varies else 1.0, m.varies)
+            if preprocess
+            else Numbers(self.readings[name], m.mean)
+            for name, m in self.moments.items()
+        )
+
+
+class _ClassTargets:
+    def __init__(self, like: Encoder | None) -> None:
+        self.known, self.tally = like.class_labels if like else None, Tally()
+
+    def add(self, name: str, column: Column) -> Mask:
+        text, position = column.distinct
+        if self.known is not None:
+            return self.known.codes(column) >= 0
+        counts = np.bincount(position, minlength=len(text))
+        blank = among(column.plain, MISSING_WORDS)
+        if len(label_keys(text.filter(~blank & (counts > 0))).unique()) < 2:
+            blank = among(text, ("",))  # a class may be called "none"
+        self.tally.add(text, counts * ~blank)
+        return ~blank[position]
+
+    def labels(self, table: str, names: tuple[str, ...]) -> Labels:
+        if self.known is not None:
+            return self.known
+        labels = self.tally.labels(keep_case=len(label_keys(self.tally.text).unique()) < 2)[0]
+        classes = list(labels.names)
+        if len(classes) > 2:
+            classes = [label for label in classes if label.lower() not in MISSING_WORDS]
+        if len(classes) != 2:
+            raise InputError(
+                f"{table}: the target {listed(names)} has {len(classes):,} class{'es' * (len(classes) != 1)} "
+                f"({listed(classes, 4)}), but the logistic loss needs two. "
+                "Correct the cells, or use --loss squared for numbers."
+            )
+        try:
+            return replace(labels, names=tuple(sorted(classes, key=float)))
+        except ValueError:
+            return replace(labels, names=tuple(classes))
+
+
+class _Learner:
+    def __init__(self, first: Table, roles: Roles, classify: bool | None, like: Encoder | None) -> None:
+        self.table, self.like, self.warnings = first.name, like, list[str]()
+        self.roles = roles = like.roles if like else roles.resolve(first.header)
+        if classify is None:
+            columns = (first.column(name) for name in roles.targets)
+            classify = bool(like.classes) if like else all(map(_holds_classes, columns))
+        self.targets = _ClassTargets(like) if classify else _NumberTargets(roles.targets, like)
+        self.has_target = dict.fromkeys(roles.targets, False)
+        self.levels = {} if like else {name: Tally() for name in roles.tasks}
+        self.time = like.time if like else None
+        if like:
+            self.features = [self._survey(code.reading.name, 0, code.reading) for code in like.features]
+            self.views = {
+                view: [self._survey(code.reading.name, len(codes), code.reading) for code in codes]
+                for view, codes in like.views.items()
+            }
+        else:
+            self.features = [self._survey(name, 0) for name in roles.features or ()]
+            self.views = {
+                view: [self._survey(name, len(names)) for name in names]
+                for view, names in roles.views.items()
+            }
+
+    def _survey(self, name: str, view_width: int, reading: Reading | None = None) -> Survey:
+        return Survey(
+            name, categorical=name in self.roles.categorical, view_width=view_width, reading=reading
+        )
+
+    def add(self, table: Table) -> None:
+        self.warnings += table.notes
+        kept = np.zeros(len(table), dtype=bool)
+        for name in self.roles.targets:
+            observed = self.targets.add(name, table.column(name))
+            self.has_target[name] |= bool(observed.any())
+            kept |= observed
+        if not kept.any():
+            return
+        table = table if kept.all() else table.take(kept)
+        for name, tally in self.levels.items():
+            tally.add_column(required(table.column(name), "a task"))
+            check_levels(tally, self.table, name)
+        for survey in chain(self.features, *self.views.values()):
+            survey.add(table.column(survey.name), self.table)
+        if self.roles.time is not None and self.time is None:
+            self.time = _time_reading(table.column(self.roles.time))
+
+    def encoder(self, preprocess: bool) -> Encoder:
+        roles, like, warnings = self.roles, self.like, self.warnings
+        empty = [name for name, seen in self.has_target.items() if not seen]
+        if len(empty) == len(roles.targets) or (empty and not like):
+            raise InputError(
+                f"{self.table}: no row has a value in the target {empty[0]!r}. Add rows that do."
+            )
+        left_out = dict(like.left_out) if like else {}
+
+        def codes(surveys: list[Survey]) -> Any:
+            found = {survey.name: survey.code(preprocess, warnings) for survey in surveys}
+            left_out.update({name: why for name, why in found.items() if isinstance(why, str)})
+            return tuple(code for code in found.values() if not isinstance(code, str))
+
+        levels = tuple(
+            tallied_labels(tally, name, name in roles.categorical, warnings)[0]
+            for name, tally in self.levels.items()
+        )
+        targets = self.targets
+        encoder = Encoder(
+            roles=roles,
+            preprocess=preprocess,
+            task_labels=like.task_labels if like else levels,
+            targets=targets.codes(preprocess) if isinstance(targets, _NumberTargets) else (),
+            class_labels=targets.labels(self.table, roles.targets)
+            if isinstance(targets, _ClassTargets)
+            else None,
+            features=codes(self.features),
+            views={view: codes(surveys) for view, surveys in self.views.items()},
+            time=self.time,
+            left_out=left_out,
+        )
+        self._check_width(encoder)
+        return replace(encoder, warnings=tuple(warnings))
+
+    def _check_width(self, encoder: Encoder) -> None:
+        width = len(encoder.feature_names)
+        if width > MAX_FEATURES + encoder.preprocess:
+            raise InputError(
+                f"{self.table}: the columns encode to {width:,} features, more than the limit of "
+                f"{MAX_FEATURES:,}. Move columns of many categories to a --view, or leave them out."
+            )
+        if not width and not encoder.views:
+            raise InputError(
+                f"{self.table}: there are no features, and so nothing to fit. Drop --no-preprocess."
+            )
+
+
+def _holds_classes(column: Column) -> bool:
+    if pa.types.is_boolean(column.cells.type):
+        return True
+    guess = guess_values(column)
+    if guess is not None:
+        return guess[0] == "boolean" or (guess[1].stray is not None and len(column.distinct[0]) == 2)
+    return len(label_keys(column.plain.filter(~among(column.plain, MISSING_WORDS))).unique()) <= 2
+
+
+def _time_reading(column: Column) -> Reading:
+    fix = "Write times as numbers or dates."
+    if guess := guess_values(column):
+        return Reading(column.name, guess[0]).accept(column, guess[1], fix)[1]
+    return Reading(column.name, "date").read(column, fix)[1]
+
+
+def with_leak_warnings(encoder: Encoder, data: Dataset) -> Encoder:
+    """`encoder`, warning of features that nearly determine a target, as one measured after it would."""
+    warnings = []
+    for at, target in enumerate(encoder.roles.targets):
+        rows = np.flatnonzero(data.tasks[:, -1] == at) if encoder.is_wide else np.arange(len(data))
+        rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
+        x, y = data.x[rows], data.y[rows]
+        if len(y) < 20:
+            continue
+        x, y = x - x.mean(axis=0), y - y.mean()
+        norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y)
+        correlations = np.divide(y @ x, norms, out=np.zeros_like(norms), where=norms > 0)
+        warnings += [
+            f"{encoder.feature_names[feature]!r} nearly determines the target {target!r} (correlation "
+            f"{correlations[feature]:.2f}). If it is not known when you predict, leave it out with --ignore."
+            for feature in np.flatnonzero(np.abs(correlations) > TELLING_CORRELATION)[:3]
+        ]
+    return replace(encoder, warnings=(*encoder.warnings, *warnings))

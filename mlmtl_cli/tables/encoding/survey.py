@@ -1,0 +1,171 @@
+"""What one pass over the training rows learns about a column."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.tables.cells.column import TEXT, Column, among
+from mlmtl_cli.tables.cells.labels import Labels, Tally, split_words
+from mlmtl_cli.tables.encoding.codes import Categories, Code, Numbers, Tokens
+from mlmtl_cli.tables.encoding.readings import CORRECT_IT, FEW_LABELS, Reading, guess_feature, holds_words
+from mlmtl_cli.tables.roles import quoted
+
+MAX_CATEGORIES = 1_000
+MAX_LEVELS = 10_000_000  # of a task mode, and ids or words of a view's column
+
+
+@dataclass
+class Moments:
+    count: int = 0
+    mean: float = 0.0
+    squares: float = 0.0  # about the mean
+    low: float = math.inf
+    high: float = -math.inf
+
+    def add(self, values: Floats) -> None:
+        total = values.sum()
+        if np.isnan(total):
+            values = values[~np.isnan(values)]
+            total = values.sum()
+        if not len(values):
+            return
+        mean, count = float(total) / len(values), self.count + len(values)
+        deviations, shift = values - mean, mean - self.mean
+        self.squares += float(deviations @ deviations) + shift**2 * self.count * len(values) / count
+        self.mean += shift * (len(values) / count)
+        self.count = count
+        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.squares / max(self.count, 1))
+
+    @property
+    def varies(self) -> bool:
+        """Whether the values differ by more than rounding."""
+        return self.high - self.low > 1e-14 * max(abs(self.low), abs(self.high)) and self.deviation > 0
+
+    @property
+    def two_valued(self) -> bool:
+        # Only values at the two ends reach the largest variance for their mean (Bhatia and Davis, 2000).
+        return self.deviation**2 >= (self.high - self.mean) * (self.mean - self.low) * (1 - 1e-6)
+
+
+def tallied_labels(tally: Tally, name: str, keep_case: bool, warnings: list[str]) -> tuple[Labels, Ints]:
+    labels, counts, merged = tally.labels(keep_case)
+    if merged:
+        other, label = merged[0]
+        more = f" ({len(merged):,} such spellings)" if len(merged) > 1 else ""
+        warnings.append(
+            f"column {name!r}: {quoted(other)} is read as {quoted(label)}{more}. "
+            "If letter case tells labels apart, name the column in --categorical."
+        )
+    return labels, counts
+
+
+def check_levels(tally: Tally, table: str, name: str) -> None:
+    if len(tally) > MAX_LEVELS:
+        raise InputError(
+            f"{table}: column {name!r} has more distinct values than the limit of {MAX_LEVELS:,}. "
+            "Merge rare ones."
+        )
+
+
+class Survey:
+    """A feature or a view's column. The first chunk with a value in it decides its kind."""
+
+    def __init__(
+        self, name: str, *, categorical: bool, view_width: int = 0, reading: Reading | None = None
+    ) -> None:
+        self.name, self.categorical, self.view_width = name, categorical, view_width
+        self.given = reading is not None or categorical
+        self.reading = reading or (Reading(name, "labels") if categorical else None)
+        self.moments, self.tally, self.rows = Moments(), Tally(), 0
+        self.nearly_unique = False
+
+    def add(self, column: Column, table: str) -> None:
+        fix = f"{CORRECT_IT} If the column holds labels, name it in --categorical."
+        earlier, self.rows = self.rows, self.rows + len(column.cells)
+        if self.reading is None:
+            guess = guess_feature(column, alone_in_view=self.view_width == 1)
+            if guess is not None:
+                values, reading = Reading(self.name, guess[0]).accept(column, guess[1], fix)
+                self.moments.add(values)
+                self.reading = reading if self.moments.count else None
+                return
+            self.reading = Reading(
+                self.name, "words" if self.view_width and holds_words(column) else "labels"
+            )
+            self.tally.add(pa.array([""], TEXT), np.array([earlier]))
+        if self.reading.kind == "words":
+            words = split_words(column.distinct[0])[0].unique()
+            self.tally.add(words, np.ones(len(words), dtype=np.int64))
+        elif self.reading.kind != "labels":
+            values, self.reading = self.reading.read(column, fix)
+            self.moments.add(values)
+        elif not self.nearly_unique:
+            self.tally.add_column(column)
+            if not self.view_width and len(self.tally) > MAX_CATEGORIES:
+                self._check_categories(table)
+        check_levels(self.tally, table, self.name)
+
+    def _is_nearly_unique(self) -> bool:
+        filled = self.tally.counts[~among(self.tally.text, ("",))]
+        return not self.given and len(filled) > max(FEW_LABELS, filled.sum() / 2)
+
+    def _check_categories(self, table: str) -> None:
+        self.nearly_unique = self._is_nearly_unique()
+        if not self.nearly_unique:
+            raise InputError(
+                f"{table}: column {self.name!r} has {len(self.tally):,} categories, more than the limit of "
+                f"{MAX_CATEGORIES:,}. Move it to --tasks or a --view, or leave it out with --ignore."
+            )
+
+    def code(self, preprocess: bool, warnings: list[str]) -> Code | str:
+        """The column's encoding, or why it is left out."""
+        if self.reading is None:
+            return "empty"
+        if self.reading.kind not in ("labels", "words"):
+            return self._numbers(self.reading, preprocess)
+        if not self.view_width and (self.nearly_unique or self._is_nearly_unique()):
+            warnings.append(
+                f"column {self.name!r} is left out, since nearly every row has a label of its own. "
+                "Name it in --categorical or a --view to use it, or in --ignore."
+            )
+            return "nearly unique labels"
+        labels, counts = tallied_labels(self.tally, self.name, self.categorical, warnings)
+        if self.view_width:
+            labels = replace(labels, names=tuple(filter(None, labels.names)))
+            return Tokens(self.reading, labels, unit_length=preprocess)
+        if not preprocess:
+            return Categories(self.reading, labels, (0.0,) * len(labels))
+        shares = (counts / counts.sum()).tolist()
+        return (
+            Categories(self.reading, labels, tuple(shares[len(labels) == 2 :]))
+            if len(labels) > 1
+            else "constant"
+        )
+
+    def _numbers(self, reading: Reading, preprocess: bool) -> Numbers | str:
+        moments = self.moments
+        if not moments.count:
+            return "empty"
+        if (moments.low, moments.high) == (0, 1) and moments.two_valued and reading.kind == "number":
+            reading = replace(reading, kind="boolean")
+        missing = 1 - moments.count / self.rows
+        indicator = None if self.view_width or not missing else missing * preprocess
+        if not preprocess:
+            return Numbers(reading, 0.0 if self.view_width else moments.mean, missing_centre=indicator)
+        if not moments.varies:
+            return (
+                "constant"
+                if indicator is None
+                else Numbers(reading, moments.mean, moments.mean, 1.0, False, indicator)
+            )
+        # Two deviations put a continuous column on the scale of an indicator (Gelman, 2008).
+        scale = moments.high - moments.low if moments.two_valued else 2 * moments.deviation
+        return Numbers(reading, moments.mean, moments.mean, scale, True, indicator)

@@ -1,0 +1,64 @@
+"""A table in memory: its cells as read, and where each row came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from mlmtl_cli.core.arrays import Ints, Mask
+from mlmtl_cli.tables.cells.column import Column, to_arrow
+from mlmtl_cli.tables.reading.layout import column_names
+from mlmtl_cli.tables.roles import Header
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Names a row in a message."""
+
+    prefix: str  # such as "sales.csv:" or "X, row "
+    numbers: Ints
+
+    def __call__(self, row: int) -> str:
+        return f"{self.prefix}{self.numbers[row]}"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    frame: pd.DataFrame  # cells as read: all text if the file is text, with "" for a blank
+    name: str
+    place: Places
+    decimal: str = ""  # as in Column
+    notes: tuple[str, ...] = ()  # what the reader passed over
+    day_order: Callable[[str], str] | None = None  # as in Column
+    _columns: dict[str, Column] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, name: str = "X", first_row: int = 1) -> "Table":
+        names = column_names([str(label) for label in frame.columns], name)
+        if names != list(frame.columns):
+            frame = frame.set_axis(names, axis=1)
+        return cls(frame, name, Places(f"{name}, row ", np.arange(first_row, first_row + len(frame))))
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @cached_property
+    def header(self) -> Header:
+        return Header(self.frame.columns, self.name)
+
+    def take(self, rows: Ints | Mask | slice) -> "Table":
+        place = replace(self.place, numbers=self.place.numbers[rows])
+        return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), place=place)
+
+    def pieces(self, rows: int) -> list["Table"]:
+        return [self.take(slice(start, start + rows)) for start in range(0, len(self), rows)] or [self]
+
+    def column(self, name: str) -> Column:
+        """Always the same object, so that its cells are parsed once."""
+        name = self.header.find(name)
+        if name not in self._columns:
+            cells = to_arrow(self.frame[name])
+            self._columns[name] = Column(name, cells, self.place, self.decimal, self.day_order)
+        return self._columns[name]

@@ -1,0 +1,67 @@
+"""Blend weights from held-out scores: non-negative, summing to one, and no bolder than the evidence."""
+
+from itertools import product
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.losses import validation_errors
+from mlmtl_cli.solvers.additive.hierarchical import working_rows
+
+SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
+FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
+HOPELESS = 4.0  # times the least error; such a column would earn a share only by cancelling a few errors
+CLEAR = 2.0  # a lead of this many standard errors
+
+
+def stack(rows: Dataset, scores: Floats, units: Ints, loss: str, prior: Floats) -> Floats:
+    """Weights for the columns of `scores`. They leave `prior` as far as `units` agree on the gain."""
+    if units.max(initial=0) + 1 < FEWEST_UNITS:
+        return prior
+    alone = rows.row_weights @ validation_errors(loss, rows.y[:, None], scores)
+    leader = scores[:, np.argmin(np.where(prior > 0, alone, np.inf))]
+    prior = prior * [lead(rows, leader, column, units, loss) <= CLEAR for column in scores.T]
+    best = prior = prior / prior.sum()
+    hopeful = alone <= HOPELESS * alone.min()
+    for _ in range(1 if loss == "squared" else 4):
+        working = working_rows(rows, scores @ best, loss)
+        errors = (scores[:, hopeful] - working.y[:, None]) * np.sqrt(working.row_weights)[:, None]
+        best = np.zeros(len(prior))
+        best[hopeful] = minimise_on_simplex(errors.T @ errors)
+    evidence = max(lead(rows, scores @ best, scores @ prior, units, loss), 0.0) ** 2
+    weights = prior + evidence / (evidence + 1) * (best - prior)
+    weights[weights < SMALLEST_SHARE] = 0.0
+    return weights / weights.sum()
+
+
+def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, loss: str) -> float:
+    """By how many standard errors, over independent `units`, `scores` err less than `rival`."""
+    count = int(units.max(initial=0)) + 1
+    if count < FEWEST_UNITS:
+        return 0.0
+    own, other = (
+        np.bincount(units, rows.row_weights * validation_errors(loss, rows.y, each))
+        for each in (scores, rival)
+    )
+    sizes, both = np.bincount(units, rows.row_weights), own + other
+    # One unit with huge errors would swamp the standard error, however well the others agree with it.
+    typical = sizes * (np.sqrt(sizes * both).sum() / sizes.sum()) ** 2
+    gains = (other - own) / (1 + both / np.maximum(2 * typical, 1e-300))
+    gain = gains.sum()
+    deviations = gains - gain * sizes / sizes.sum()
+    # The last factor allows for a variance that was itself estimated from few units.
+    variance = deviations @ deviations * count / (count - 1) * (1 + 8 / (count - 1))
+    return float(gain / np.sqrt(variance + 1e-12 * gain**2 + 1e-300))
+
+
+def minimise_on_simplex(gram: Floats) -> Floats:
+    """argmin wᵀ·gram·w over w ≥ 0 with Σw = 1, for a few columns, by solving on every support."""
+    size = len(gram)
+    supports = np.array(list(product((False, True), repeat=size))[1:])
+    gram = gram + np.diag(1e-7 * np.diag(gram) + 1e-100)  # equal columns share their weight
+    systems = np.where(supports[:, :, None] & supports[:, None, :], gram, np.eye(size))
+    solutions = np.linalg.solve(systems, supports[:, :, None].astype(float))[:, :, 0]
+    totals = solutions.sum(axis=1)  # the reciprocal of each support's minimum
+    best = np.argmax(np.where((solutions >= 0).all(axis=1), totals, 0.0))
+    return solutions[best] / totals[best]

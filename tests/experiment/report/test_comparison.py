@@ -1,0 +1,28 @@
+import pytest
+
+from mlmtl_cli.experiment.report.comparison import comparison_text
+from mlmtl_cli.experiment.report.results import read_results
+from mlmtl_cli.experiment.report.statistics import summarise
+
+BASELINE = [2.0, 2.2, 1.8, 2.1]
+
+
+@pytest.mark.parametrize(
+    ("ours", "baseline", "opening"),
+    [
+        (
+            [1.0, 1.2, 0.84, 1.1],
+            BASELINE,
+            "auto won with MSE 1.035, 48.9% better than the best baseline, mean",
+        ),
+        ([1.0, 3.0, 1.0, 2.9], BASELINE, "Nothing clearly beat the baseline: auto came first"),
+        ([3.0, 3.0, 3.0, 3.0], BASELINE, "Nothing beat the baseline mean"),
+        ([0.1, 0.1, 0.1, None], BASELINE, "mean scored MSE 2.025"),
+        ([1.0], [2.0], "auto came first with MSE 1.000"),
+        ([None], [None], "Every method failed"),
+    ],
+)
+def test_the_last_sentence_says_what_won(make_run, ours, baseline, opening):
+    folder = make_run({"auto": {1: ours}, "mean": {1: baseline}}, families={"mean": "baseline"})
+    results = read_results(folder)
+    assert comparison_text(results, summarise(results)).splitlines()[-1].startswith(opening)

@@ -1,0 +1,213 @@
+import bz2
+import gzip
+import io
+from datetime import date
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from mlmtl_cli import InputError
+from mlmtl_cli.tables.encoding.learning import fit_encoder
+from mlmtl_cli.tables.reading import layout, reader, text
+from mlmtl_cli.tables.reading.reader import Chunks, read_table
+from mlmtl_cli.tables.roles import Roles
+
+HEADER = "shop", "day", "price", "units"
+ROWS = [
+    ("007", "2025-01-13", "2.5", "10"),
+    ("NA", "2025-01-20", "1.25", "20"),
+    ("Café", "2025-02-03", "-3", "35"),
+    ("7", "2025-02-10", "1200.5", "40"),
+]
+ROLES = Roles(targets=("units",), tasks=("shop",))
+
+
+def saved(separator=",", end="\n", cell=str, rows=(HEADER, *ROWS)):
+    return "".join(separator.join(map(cell, row)) + end for row in rows)
+
+
+PLAIN = saved()
+LINES = PLAIN.splitlines(keepends=True)
+
+
+def meaning(tables):
+    """Each row as the encoder understands it: its level, its day since 1970, its price and its target."""
+    encoder = fit_encoder(tables, ROLES, preprocess=False)
+    parts = [encoder.encode(table, with_target=True).data for table in tables]
+    return [
+        (encoder.levels[0][task], *x, y)
+        for part in parts
+        for task, x, y in zip(part.tasks[:, 0], part.x, part.y, strict=True)
+    ]
+
+
+EXPECTED = [
+    (shop, (date.fromisoformat(day) - date(1970, 1, 1)).days, float(price), float(units))
+    for shop, day, price, units in ROWS
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, **options):
+        path = tmp_path / "t.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, **{"expect": ROLES.named} | options)
+
+    return run
+
+
+SAME_TABLE = {
+    "plain": PLAIN,
+    "windows line ends": saved(end="\r\n"),
+    "old mac line ends": saved(end="\r"),
+    "doubled carriage returns": saved(end="\r\r\n"),
+    "no last line end": PLAIN.rstrip(),
+    "tabs": saved("\t"),
+    "bars": saved("|"),
+    "aligned by spaces": saved(" ", cell="{:>12}".format),
+    "semicolons with decimal commas": saved(";").replace(".", ","),
+    "grouped thousands": PLAIN.replace("1200.5", '"1,200.5"'),
+    "european thousands": saved(";").replace(".", ",").replace("1200", "1.200"),
+    "byte-order mark before quotes": "\ufeff" + saved(cell='"{}"'.format),
+    "spaces after separators": saved(", "),
+    "spaces before quotes": saved(", ", cell='"{}"'.format),
+    "a separator ends each line": saved(end=",\n"),
+    "an empty first column": "".join("," + line for line in LINES),
+    "excel's sep line": "sep=;\n" + saved(";"),
+    "title": "Weekly sales\n\n" + PLAIN,
+    "padded title": "Weekly sales,,,\n,,,\n" + PLAIN,
+    "title with a stray quote": 'Sales of 12" pizzas\n' + PLAIN,
+    "comments": "# exported, as asked\n" + PLAIN + "# the end\n",
+    "source line": PLAIN + "\nSource: the tills\n",
+    "padded source line": PLAIN + ",,,\nSource: the tills,,,\n",
+    "code fence": f"```csv\n{PLAIN}```\n",
+    "empty rows": "".join(line + ",,,\n \n\n" for line in LINES),
+    "units": LINES[0] + ",,(EUR),pcs\n" + "".join(LINES[1:]),
+    "totals": PLAIN + "Total,,,105\n\n",
+    "totals and source": PLAIN + "Total,,,105\n\nSource: the tills\n",
+    "header in capitals": " SHOP ,Day,Price,UNITS\n" + "".join(LINES[1:]),
+    "columns reversed": saved(rows=[row[::-1] for row in (HEADER, *ROWS)]),
+    "gzip": gzip.compress(PLAIN.encode()),
+    "bzip2": bz2.compress(PLAIN.encode(), 1),
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_every_way_of_saving_a_table_reads_alike(read, form):
+    assert meaning([read(SAME_TABLE[form])]) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_named_and_never_guessed(read, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        read(PLAIN.encode(encoding))
+    assert meaning([read(PLAIN.encode(encoding), encoding=encoding)]) == EXPECTED
+
+
+def test_a_wrong_byte_far_into_the_file_names_the_option(read):
+    with pytest.raises(InputError, match="--encoding"):
+        read((LINES[0] + LINES[1] * 2000 + LINES[3]).encode("cp1252"))
+
+
+def typed_rows():
+    return [(shop, date.fromisoformat(day), float(price), int(units)) for shop, day, price, units in ROWS]
+
+
+def test_a_workbook_is_read_from_the_sheet_with_the_columns(read):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me", "first"])
+    sheet = book.create_sheet("Sales")
+    for row in (
+        ["Weekly sales"],
+        [],
+        HEADER,
+        *typed_rows(),
+        [],
+        ["Total", None, None, 105],
+        [],
+        ["Source: us"],
+    ):
+        sheet.append([None, *row])
+    book.save(file := io.BytesIO())
+    table = read(file.getvalue())
+    assert meaning([table]) == EXPECTED
+    assert table.place(0).endswith("t.csv:4")
+    assert "'Sales'" in table.notes[0] and "t.csv:9: passed over a row of totals" in " ".join(table.notes)
+
+
+@pytest.mark.parametrize("types", [{}, {"shop": "category", "day": "datetime64[ns]", "units": "Int8"}])
+def test_parquet_keeps_its_types_and_drops_the_index(read, types):
+    frame = pd.DataFrame(typed_rows(), columns=HEADER, index=[9, 3, 5, 1]).astype(types)
+    assert meaning([read(frame.to_parquet())]) == EXPECTED
+
+
+@pytest.mark.parametrize("form", ["title", "gzip"])
+def test_standard_input(monkeypatch, form):
+    content = SAME_TABLE[form]
+    stream = io.BytesIO(content if isinstance(content, bytes) else content.encode())
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(stream))
+    assert meaning(Chunks("-", expect=ROLES.named)) == EXPECTED
+
+
+def test_a_shop_called_total_is_kept(read):
+    assert meaning([read(PLAIN + "Total,2025-02-10,1,55\n")])[-1] == ("Total", EXPECTED[-1][1], 1, 55)
+
+
+def test_a_last_row_with_only_its_task_is_kept(read):
+    assert len(read(PLAIN + "Riverside,,,\n")) == 5
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("shop,price,units\nb,1,2\na,1,2,\n", r"t.csv:3: the row has 4 cell\(s\), but the header has 3"),
+        ("shop,price,units\na,1,2,\nb,1,2,\n", r"t.csv:2: the row has 4 cell\(s\), but the header has 3"),
+        ('shop,price,units\n"two\nlines",1,2\n\nb,1\n', r"t.csv:5: the row has 2 cell\(s\)"),
+        ("shop,price,units\na,1,2\nb\n", r"t.csv:3: the row has 1 cell\(s\)"),
+        ("shop,price,units\na,1,2\n\nb\nc,1,2\n", r"t.csv:4: the row has 1 cell\(s\)"),
+        ('shop,units,note\na,1,x\nb,2,"open\nc,3,y\n', r"t.csv:3: a quote is never closed"),
+        ("shop,price,price,units\na,1,2,3\n", r"t.csv:1: columns 2 and 3 are both named 'price'"),
+        ("", "the file is empty"),
+        (gzip.compress(PLAIN.encode())[:-20], "cannot be read"),
+        (b"PAR1 and no more", "cannot be read"),
+        (b"PK\x03\x04 and no more", "not a workbook"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_place(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_lines_are_counted_through_titles_gaps_and_breaks_in_cells(read):
+    table = read('Title\n\nshop,units\n"two\nlines",1\n\nb,twelve\nc,3\n')
+    with pytest.raises(InputError, match=r"t\.csv:7: column 'units' holds 'twelve'"):
+        fit_encoder([table], ROLES)
+
+
+def test_the_limits_of_columns_and_of_a_row(read, monkeypatch):
+    with pytest.raises(InputError, match="20,001 columns are more than the limit of 20,000"):
+        read(saved(rows=[[f"c{at}" for at in range(layout.MAX_COLUMNS + 1)]]))
+    monkeypatch.setattr(text, "MAX_ROW_BYTES", 256)
+    with pytest.raises(InputError, match="longer than the limit"):
+        read(PLAIN + "x" * 2000 + ",2025-01-01,1,1\n")
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_chunks_read_as_the_whole_table_does(tmp_path, monkeypatch, kind):
+    days = np.repeat(pd.date_range("2025-03-01", periods=20), 20)  # only the later chunks show the order
+    frame = pd.DataFrame({"shop": "a", "day": days.strftime("%d/%m/%Y"), "price": 1.5, "units": range(400)})
+    path = tmp_path / "t"
+    if kind == "csv":
+        header, rows = frame.to_csv(index=False).split("\n", 1)
+        path.write_text(f"{header}\n,,(EUR),\n{rows}Total,,,{frame.units.sum()}\n" + ",,,\n" * 200)
+    else:
+        frame.to_parquet(path)
+    monkeypatch.setattr(text, "MAX_ROW_BYTES", 256)
+    monkeypatch.setattr(reader, "WHOLE_ROWS", 50)
+    chunks = Chunks(path, expect=ROLES.named)
+    assert len(list(chunks)) > 8
+    assert meaning(chunks) == [("a", 20148 + row // 20, 1.5, row) for row in range(400)]
+    assert list(chunks)[-1].place(-1).endswith("t:402" if kind == "csv" else "t, row 400")

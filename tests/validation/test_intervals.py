@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mlmtl_cli.core.dataset import UNSEEN, Dataset, Status, task_status
+from mlmtl_cli.methods import get_method
+from mlmtl_cli.methods.base import Context
+from mlmtl_cli.methods.intervals import _level_scales, calibrate
+from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.validation.splits import cross_validation
+from tests.problems import draw
+
+
+def intervals(name, train):
+    """A function from rows and a level to their statuses and bounds."""
+    method, plan, context = get_method(name), cross_validation(train, 0), Context()
+    trained = method.train(plan, {}, {}, context)
+    calibrated = calibrate(method, trained, plan, context)
+
+    def bounds(rows, level):
+        status = task_status(train.task_index[0], rows.tasks)
+        return status, *calibrated.bounds(trained.fit.predictor.predict(rows), status, rows.tasks, level)
+
+    return bounds
+
+
+def crossed(rng):
+    """60 × 8 tasks. Training lacks half of the first mode's levels, and a seventh of the other tasks."""
+    truth = sum(0.5 * rng.normal(size=(*part, 3)) for part in ((60, 1), (1, 8), (60, 8)))
+    train = draw(rng, truth, 12, noise=0.3)
+    train = train.take((train.tasks[:, 0] < 30) & (train.tasks.sum(axis=1) % 7 > 0))
+    return train, draw(rng, truth, 20, noise=0.3)
+
+
+@pytest.mark.parametrize(("name", "trials"), [("effects", 5), ("pooled", 5), ("auto", 2)])
+def test_intervals_cover_each_status(name, trials):
+    covered = []
+    for trial in range(trials):
+        train, test = crossed(np.random.default_rng(trial))
+        bounds = intervals(name, train)
+        for level in 0.9, 0.5:
+            status, lower, upper = bounds(test, level)
+            covered.append(np.bincount(status, (lower <= test.y) & (test.y <= upper)) / np.bincount(status))
+
+    np.testing.assert_allclose(np.mean(covered[::2], axis=0), 0.9, atol=0.03)
+    np.testing.assert_allclose(np.mean(covered[1::2], axis=0), 0.5, atol=0.05)
+
+
+def test_intervals_widen_with_what_is_unknown_and_with_the_level():
+    train, test = crossed(np.random.default_rng(0))
+    rows = replace(test.take(np.arange(4)), tasks=np.array([[1, 0], [7, 0], [UNSEEN, 0], [UNSEEN, UNSEEN]]))
+    bounds = intervals("effects", train)
+
+    widths = np.array([np.ptp(bounds(rows, level)[1:], axis=0) for level in (0.5, 0.9, 0.999, 0.99999)])
+
+    assert list(bounds(rows, 0.9)[0]) == [*Status, Status.NEW_LEVEL]
+    assert (np.diff(widths[:2], axis=1) > 0).all() and (np.diff(widths, axis=0) > 0).all()
+
+
+def test_a_noisy_level_of_the_last_mode_gets_its_own_width():
+    rng = np.random.default_rng(1)
+    data = draw(rng, np.zeros((30, 2, 2)), 100, noise=1.0)
+    data = replace(data, y=data.y * (1 + 4 * data.tasks[:, 1]))
+    train, test = data.take(np.arange(3000)), data.take(np.arange(3000, 6000))
+
+    _, lower, upper = intervals("pooled", train)(test, 0.9)
+
+    inside = (lower <= test.y) & (test.y <= upper)
+    np.testing.assert_allclose([inside[test.tasks[:, 1] == level].mean() for level in (0, 1)], 0.9, atol=0.03)
+
+
+def test_one_outlier_does_not_widen_its_level():
+    data = draw(np.random.default_rng(2), np.zeros((20, 4, 2)), 10, noise=1.0)
+    data.y[0] = 3000
+    errors = np.abs(data.y)
+
+    scales, _ = _level_scales(errors, data, data.task_index[1])
+
+    np.testing.assert_allclose(scales, 1.0, atol=0.15)
+
+
+def test_an_added_level_narrows_from_the_width_of_a_new_one_as_its_rows_grow():
+    calibrated = Intervals(
+        np.array([0.0, 7.0]), np.array([[1.0], [2.0], [5.0]]) * [1, 1], np.ones((3, 3)), (np.ones(2, bool),)
+    )
+    added = Dataset(np.empty((80, 0)), np.zeros(80), np.repeat([[2], [3], [4]], [1, 19, 60], axis=0), (5,))
+
+    _, upper = calibrated.extended(added, 100).bounds(
+        np.zeros(5), np.zeros(5, int), np.arange(5)[:, None], 0.9
+    )
+
+    assert upper[0] == upper[1] == upper[4] == 1 < upper[3] < 4.9 < upper[2] < 5
