@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, find_rows
+from mlmtl_cli.core.schema import Schema
 from mlmtl_cli.core.stats import TaskStats, merge, reduce_rows
 
 UNSEEN = -1  # the code of a level that the model does not know
@@ -37,6 +38,10 @@ class Dataset:
     groups: Ints | None = None  # (n,) non-negative ids, the same in every table; a group stays on one side
     time: Floats | None = None  # (n,) larger is later
     views: Mapping[str, Any] = field(default_factory=dict)  # (n, width) dense or CSR; a zero row is missing
+    categories: Ints | None = None  # (n, c) codes, or UNSEEN, of the features with too many for indicators
+    # (n,) y is then a rate, and `weights` include exposure^(2 − power), which gives the totals' deviance.
+    exposure: Floats | None = None
+    schema: Schema | None = None
 
     def __post_init__(self) -> None:
         # Narrow types would overflow in products.
@@ -81,7 +86,7 @@ class Dataset:
         return kept
 
     def _columns(self) -> dict[str, Any]:
-        names = "x", "y", "tasks", "weights", "groups", "time"
+        names = "x", "y", "tasks", "weights", "groups", "time", "categories", "exposure"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 

@@ -107,6 +107,7 @@ class Method:
     needs_rows: bool = True  # if not, under squared loss `fit` accepts TaskStats and reads only `data.stats`
     streams: bool = False  # statistics and a sample of rows will do, unless groups or times relate the rows
     takes_views: bool = False
+    takes_categories: bool = False  # a feature of many categories comes as codes, and not as indicators
     transfers: bool = False  # predicts a task without rows from what its levels learned elsewhere
     extends: bool = False
     iterative: bool = True  # a rough fit differs from a full one

@@ -1,0 +1,252 @@
+"""How a target depends on a score f: the link, the loss, and what reweighting and duality gaps need.
+
+The loss of a number is its deviance, and that of a class its log loss.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Mask
+from mlmtl_cli.core.errors import InputError
+
+MAX_LOG = 300.0  # the exponential of a score must survive squaring
+
+
+class Likelihood:
+    name: ClassVar[str]
+    link_name: ClassVar[str] = "identity"
+    support: ClassVar[tuple[float, float]] = -math.inf, math.inf  # of y
+    power: ClassVar[float] = 0.0  # the variance of y grows as its mean to this power
+    quadratic: ClassVar[bool] = False  # one least-squares fit minimises the loss, so statistics will do
+    classifies: ClassVar[bool] = False
+    loss_unit: ClassVar[float] = 0.5  # the loss times this is minus a log-likelihood of dispersion 1
+    error_name: ClassVar[str]  # of the mean of `errors`
+
+    def mean(self, f: Floats) -> Floats:
+        """The expected y."""
+        return f
+
+    def link(self, mean: Floats) -> Floats:
+        return mean
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        raise NotImplementedError
+
+    def errors(self, y: Floats, f: Floats) -> Floats:
+        """What validation averages."""
+        return self.value(y, f)
+
+    def descent(self, y: Floats, f: Floats) -> Floats:
+        """Minus the derivative of the loss in f."""
+        raise NotImplementedError
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        """The second derivative, kept above zero."""
+        raise NotImplementedError
+
+    def bound(self, y: Floats, f: Floats) -> Floats:
+        """A curvature under which a step is safe."""
+        return self.curvature(y, f)
+
+    def information(self, y: Floats, f: Floats) -> Floats:
+        """The curvature that is expected at f, from which a mixed model learns its variances."""
+        return self.curvature(y, f)
+
+    def feasible_share(self, y: Floats, u: Floats) -> float:
+        """The largest multiple of u, up to 1, at which `dual` is finite."""
+        return 1.0
+
+    def dual(self, y: Floats, u: Floats) -> Floats:
+        """−L*(−u), with L* the convex conjugate."""
+        raise NotImplementedError
+
+    def best_constant(self, y: Floats, weights: Floats) -> float:
+        return float(np.average(y, weights=weights))
+
+    def accepts(self, y: Floats) -> Mask:
+        """Which targets the likelihood can have produced."""
+        return (self.support[0] <= y) & (y <= self.support[1])
+
+
+@dataclass(frozen=True)
+class Squared(Likelihood):
+    name = "squared"
+    quadratic = True
+    error_name = "MSE"
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        return (y - f) ** 2
+
+    def descent(self, y: Floats, f: Floats) -> Floats:
+        return 2 * (y - f)
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        return np.full(np.shape(y), 2.0)
+
+    def dual(self, y: Floats, u: Floats) -> Floats:
+        return u * y - u * u / 4
+
+
+@dataclass(frozen=True)
+class Huber(Squared):
+    """(y − f)² up to `delta`, and its tangent beyond."""
+
+    delta: float = 1.345
+
+    name = "huber"
+    quadratic = False
+    error_name = "MAE"
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        clipped = np.minimum(np.abs(y - f), self.delta)
+        return clipped * (2 * np.abs(y - f) - clipped)
+
+    def errors(self, y: Floats, f: Floats) -> Floats:
+        return np.abs(y - f)  # which does not depend on delta
+
+    def descent(self, y: Floats, f: Floats) -> Floats:
+        return 2 * np.clip(y - f, -self.delta, self.delta)
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        return np.where(np.abs(y - f) <= self.delta, 2.0, 0.1 * self.bound(y, f))
+
+    def bound(self, y: Floats, f: Floats) -> Floats:
+        return 2 * self.delta / np.maximum(np.abs(y - f), self.delta)
+
+    def information(self, y: Floats, f: Floats) -> Floats:
+        return self.bound(y, f)
+
+    def feasible_share(self, y: Floats, u: Floats) -> float:
+        return 1 / max(np.abs(u).max() / (2 * self.delta), 1.0)
+
+    def best_constant(self, y: Floats, weights: Floats) -> float:
+        constant = float(np.median(y))
+        for _ in range(20):
+            constant = float(np.average(y, weights=weights * self.bound(y, np.array(constant))))
+        return constant
+
+
+def probability(log_odds: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(0.5 * log_odds)
+
+
+@dataclass(frozen=True)
+class Logistic(Likelihood):
+    """log(1 + exp(−y·f)) for classes y = ±1. A y between them is the share (1 + y) / 2 of the second."""
+
+    name = "logistic"
+    link_name = "logit"
+    support = -1.0, 1.0
+    power = 1.0
+    classifies = True
+    loss_unit = 1.0
+    error_name = "log loss"
+
+    def mean(self, f: Floats) -> Floats:
+        return np.tanh(0.5 * f)
+
+    def link(self, mean: Floats) -> Floats:
+        return 2 * np.arctanh(np.clip(mean, 1e-15 - 1, 1 - 1e-15))
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        return (np.abs(f) - y * f) / 2 + np.log1p(np.exp(-np.abs(f)))  # several times quicker than logaddexp
+
+    def descent(self, y: Floats, f: Floats) -> Floats:
+        side = np.where(f > 0, 1.0, -1.0)  # measured from the likelier class, so that nothing cancels
+        return (y - side) / 2 + side / (1 + np.exp(np.minimum(np.abs(f), 700.0)))
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        # The second term caps the step of a bad miss.
+        return np.maximum(self.information(y, f), 0.2 * np.abs(self.descent(y, f)))
+
+    def information(self, y: Floats, f: Floats) -> Floats:
+        odds = np.exp(-np.abs(f))
+        return np.maximum(odds / (1 + odds) ** 2, 1e-12)
+
+    def bound(self, y: Floats, f: Floats) -> Floats:
+        size = np.maximum(np.abs(f), 1e-6)
+        return np.tanh(size / 2) / (2 * size)
+
+    def feasible_share(self, y: Floats, u: Floats) -> float:
+        return 0.0 if (y * u).min() < -1e-9 else 1 / max((y * u).max(), 1.0)
+
+    def dual(self, y: Floats, u: Floats) -> Floats:
+        miss = np.clip(y * u, 1e-300, 1 - 1e-16)
+        return -miss * np.log(miss) - (1 - miss) * np.log1p(-miss)
+
+    def best_constant(self, y: Floats, weights: Floats) -> float:
+        return float(np.log((weights @ (1 + y) + 1) / (weights @ (1 - y) + 1)))
+
+
+class LogLink(Likelihood):
+    """The mean is exp(f), and the variance its `power`, between 1 and 2 (Tweedie, 1984)."""
+
+    link_name = "log"
+    support = 0.0, math.inf
+    error_name = "deviance"
+
+    def mean(self, f: Floats) -> Floats:
+        return np.exp(np.clip(f, -MAX_LOG, MAX_LOG))
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(np.maximum(mean, math.exp(-MAX_LOG)))
+
+    def descent(self, y: Floats, f: Floats) -> Floats:
+        return 2 * (y - self.mean(f)) * self.mean((1 - self.power) * f)
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        mixed = (2 - self.power) * self.mean(f) + (self.power - 1) * y
+        return 2 * mixed * self.mean((1 - self.power) * f)
+
+    def information(self, y: Floats, f: Floats) -> Floats:
+        return 2 * self.mean((2 - self.power) * f)
+
+    def bound(self, y: Floats, f: Floats) -> Floats:
+        # No parabola stays above an exponential. This one moves no score by more than 1.
+        return 2 * np.maximum(y, self.mean(f)) * self.mean((1 - self.power) * f)
+
+    def best_constant(self, y: Floats, weights: Floats) -> float:
+        return float(self.link(np.average(y, weights=weights) or 0.5 / weights.sum()))
+
+
+@dataclass(frozen=True)
+class Poisson(LogLink):
+    name = "poisson"
+    power = 1.0
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        return 2 * (y * (self.link(y) - f - 1) + self.mean(f))
+
+
+@dataclass(frozen=True)
+class Tweedie(LogLink):
+    name = "tweedie"
+    power = 1.5
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        root = self.mean(f / 2)
+        return 4 * (np.sqrt(y) - root) ** 2 / root
+
+
+@dataclass(frozen=True)
+class Gamma(LogLink):
+    name = "gamma"
+    power = 2.0
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        return 2 * (f - self.link(y) + y * self.mean(-f) - 1)
+
+    def accepts(self, y: Floats) -> Mask:
+        return y > 0
+
+
+LIKELIHOODS = {each.name: each for each in (Squared(), Huber(), Logistic(), Poisson(), Tweedie(), Gamma())}
+
+
+def get_likelihood(name: str) -> Likelihood:
+    if name not in LIKELIHOODS:
+        raise InputError(f"there is no loss {name!r}. Use auto, {', '.join(LIKELIHOODS)}.")
+    return LIKELIHOODS[name]

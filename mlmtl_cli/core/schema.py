@@ -1,0 +1,27 @@
+"""What a table's encoded columns stand for, for the methods that care about more than their values."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column of the user's table. A number, or a date in days since 1970, is x·scale + centre."""
+
+    name: str
+    # "indicators" are columns of x, and "codes" is a column of `Dataset.categories`.
+    kind: Literal["number", "date", "indicators", "codes"]
+    columns: tuple[int, ...]
+    centre: float = 0.0
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Without one, every column of x is a number, and nothing is known of the target's units."""
+
+    features: tuple[Feature, ...]  # a number's mark for missing cells is "indicators" of the same name
+    # (centre, scale) for each target: y·scale + centre is in the user's units. Several are the last mode.
+    targets: tuple[tuple[float, float], ...]
+    time: Feature | None = None  # what `Dataset.time` holds, unscaled; `columns` if it is in x too
+    time_mode: int | None = None  # the task mode that is the time column, if one is
