@@ -16,6 +16,7 @@ from benchmarks.harness import best_seconds, print_table
 from benchmarks.races import CLOSE, Lap, against
 from benchmarks.shapes import Shape
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Trained
 from mlmtl_cli.solvers.result import Fit
@@ -30,7 +31,9 @@ HEADER = "method", "peer", "P", "peer, s", "ours, s", "ratio"
 
 
 def fit(name: str, data: Dataset, loss: str = "squared", **params: Any) -> Fit:
-    return get_method(name).fit(replace(data), params, Context(loss))  # a copy has no statistics yet
+    return get_method(name).fit(
+        replace(data), params, Context(get_likelihood(loss))
+    )  # a copy has no statistics yet
 
 
 def optimum(name: str, data: Dataset, loss: str = "squared", tol: float = 1e-7, **params: Any) -> float:

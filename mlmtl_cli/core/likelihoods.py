@@ -91,13 +91,12 @@ class Squared(Likelihood):
 
 
 @dataclass(frozen=True)
-class Huber(Squared):
+class Huber(Likelihood):
     """(y − f)² up to `delta`, and its tangent beyond."""
 
     delta: float = 1.345
 
     name = "huber"
-    quadratic = False
     error_name = "MAE"
 
     def value(self, y: Floats, f: Floats) -> Floats:
@@ -121,6 +120,9 @@ class Huber(Squared):
 
     def feasible_share(self, y: Floats, u: Floats) -> float:
         return 1 / max(np.abs(u).max() / (2 * self.delta), 1.0)
+
+    def dual(self, y: Floats, u: Floats) -> Floats:
+        return Squared().dual(y, u)
 
     def best_constant(self, y: Floats, weights: Floats) -> float:
         constant = float(np.median(y))
@@ -209,7 +211,7 @@ class LogLink(Likelihood):
         return 2 * np.maximum(y, self.mean(f)) * self.mean((1 - self.power) * f)
 
     def best_constant(self, y: Floats, weights: Floats) -> float:
-        return float(self.link(np.average(y, weights=weights) or 0.5 / weights.sum()))
+        return float(np.log(np.average(y, weights=weights) or 0.5 / weights.sum()))
 
 
 @dataclass(frozen=True)

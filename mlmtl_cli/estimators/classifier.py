@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.losses import probability
+from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.estimators.base import MultilinearEstimator
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.cells.labels import Labels

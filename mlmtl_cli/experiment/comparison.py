@@ -8,6 +8,7 @@ from typing import Any
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.escaping import file_name
 from mlmtl_cli.core.keys import FOLDS
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource
 from mlmtl_cli.experiment.loading import spec_from_mapping
 from mlmtl_cli.experiment.spec import Spec
@@ -50,7 +51,9 @@ def plan_comparison(
     if loaded.skipped:
         remarks.append(f"Skipped {loaded.skipped} row(s) with no target.")
     if not methods:
-        methods, refusals = _default_methods(source, loaded, Context(loss=loss, seed=seed, intercept=True))
+        methods, refusals = _default_methods(
+            source, loaded, Context(get_likelihood(loss), seed=seed, intercept=True)
+        )
         methods += _own_classes(plugins)
         warnings += refusals
     mapping = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.losses import Logistic, probability
+from mlmtl_cli.core.likelihoods import Logistic, probability
 
 Metric = Literal["mse", "rmse", "mae", "acc", "f1", "auc", "log_loss"]
 HIGHER_IS_BETTER = frozenset({"acc", "f1", "auc"})

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.experiment.datasets.sources.synthetic import SyntheticSource
 from mlmtl_cli.experiment.environment import one_thread
 from mlmtl_cli.experiment.progress import progress
@@ -51,7 +52,7 @@ def time_methods(spec: Spec, plugins: Sequence[Plugin]) -> list[dict[str, Any]]:
 
 
 def _time(method: Method, entry: MethodEntry, data: Dataset, spec: Spec) -> dict[str, Any]:
-    fixed, context, seconds = entry.settings(method)[0], Context(spec.loss, spec.seed), []
+    fixed, context, seconds = entry.settings(method)[0], Context(get_likelihood(spec.loss), spec.seed), []
     for _ in range(1 + spec.trials):  # the first is the warm-up
         plan = Plan(replace(data), list)  # a copy without statistics, so each fit reduces the rows itself
         start = time.perf_counter()

@@ -11,6 +11,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Mask
 from mlmtl_cli.core.dataset import Dataset, Status, concatenate, observed_tasks, task_status
 from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.experiment.datasets.sources.base import DrawsTrials, Loaded, Split
 from mlmtl_cli.experiment.metrics import CLASS_METRICS, Scorer
 from mlmtl_cli.methods.base import Context, Method, Params
@@ -70,7 +71,7 @@ class Trial:
     @cached_property
     def context(self) -> Context:
         return Context(
-            loss=self.rules.loss,
+            likelihood=get_likelihood(self.rules.loss),
             seed=self.seed,
             intercept=self.split.intercept,
             criterion=self.scorer.criterion(self.rules.metrics[0]),

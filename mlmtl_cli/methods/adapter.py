@@ -14,7 +14,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, stable_order
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError, InputError
-from mlmtl_cli.core.losses import LOSSES
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.result import Fit, Stop
@@ -37,7 +37,9 @@ def describe_error(error: BaseException, file: Path | None) -> str:
 
 class ForeignMethod(Method):
     family = Family.USER
-    losses = LOSSES  # the class has a loss of its own; ours only says how its predictions are read
+    likelihoods = (
+        Likelihood,
+    )  # the class has a loss of its own; ours only says how its predictions are read
     iterative = False
 
     def __init__(self, name: str, estimator: type, file: Path | None = None, file_digest: str = "") -> None:
@@ -69,7 +71,7 @@ class ForeignMethod(Method):
         task_input = "codes" if self.takes_tasks else arguments.pop("task_input", "indicators")
         if "random_state" in self.parameters:
             arguments.setdefault("random_state", context.seed)
-        reader = _Reader(task_input, context.loss == "logistic", self.file)
+        reader = _Reader(task_input, context.likelihood.classifies, self.file)
 
         def fit_one(rows: Dataset) -> Scores:
             if task_input == "separate" and np.ptp(rows.y) == 0:  # classifiers refuse a single class

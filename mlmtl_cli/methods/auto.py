@@ -9,7 +9,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_tasks
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.losses import LOSSES, validation_errors
+from mlmtl_cli.core.likelihoods import Huber, Likelihood, Logistic, Squared
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
 from mlmtl_cli.methods.candidates import Contest, Entrant
@@ -36,7 +36,7 @@ class Auto(Method):
     summary = "a validated blend of effects, bayes and a few others, with nothing to tune"
     family = Family.OURS
     parameters = {"max_iter": STOPPING["max_iter"]}
-    losses = LOSSES
+    likelihoods = Squared, Huber, Logistic
     streams = True
     transfers = True
     extends = True
@@ -51,7 +51,7 @@ class Auto(Method):
         contest = Contest(plan, context, params)
         contest.run()
         entrants, held = contest.entrants, contest.held_out()
-        shares = np.array([_shares(entrants, held, status, context.loss) for status in Status])
+        shares = np.array([_shares(entrants, held, status, context.likelihood) for status in Status])
         shares = np.vstack([shares, _extension_shares(entrants, shares[Status.SEEN])])
         members = [entrant for entrant, own in zip(entrants, shares.T, strict=True) if own.any()]
 
@@ -67,7 +67,7 @@ class Auto(Method):
         if held is None:
             return Trained(Fit(final, stop, iterations), params)
         blended = replace(held, scores=np.nansum(held.scores * shares[held.status], axis=1, keepdims=True))
-        final = replace(final, errors=_error_ratios(entrants, held, blended, context.loss))
+        final = replace(final, errors=_error_ratios(entrants, held, blended, context.likelihood))
         folds = [
             Fit(blend([member.folds[index] for member in members], holdout.train), stop)
             for index, holdout in enumerate(plan.holdouts)
@@ -85,17 +85,23 @@ class Auto(Method):
         return replace(predictor, members=members)
 
 
-def _shares(entrants: Sequence[Entrant], held: HeldOut | None, status: Status, loss: str) -> Floats:
+def _shares(
+    entrants: Sequence[Entrant], held: HeldOut | None, status: Status, likelihood: Likelihood
+) -> Floats:
     if held is not None and status == Status.SEEN and np.sum(held.status == status) < FEWEST_UNITS:
         status = Status.NEW_COMBINATION  # tasks of one row leave none to hold out
     eligible = np.array([entrant.reach >= status for entrant in entrants])
     if not eligible.any():
         return np.full(len(entrants), 1 / len(entrants))
-    shares = np.array([PRIORS[status].get(each.name, 0.0) * (each.loss == loss) for each in entrants])
+    shares = np.array(
+        [PRIORS[status].get(each.name, 0.0) * (each.context.likelihood == likelihood) for each in entrants]
+    )
     shares = shares / shares.sum() if shares.any() else eligible / eligible.sum()
     if held is not None:
         part = held.take(held.status == status)
-        shares[eligible] = stack(part.rows, part.scores[:, eligible], part.units(), loss, shares[eligible])
+        shares[eligible] = stack(
+            part.rows, part.scores[:, eligible], part.units(), likelihood, shares[eligible]
+        )
     return shares
 
 
@@ -107,13 +113,13 @@ def _extension_shares(entrants: Sequence[Entrant], seen: Floats) -> Floats:
 
 
 def _error_ratios(
-    entrants: Sequence[Entrant], held: HeldOut, blended: HeldOut, loss: str
+    entrants: Sequence[Entrant], held: HeldOut, blended: HeldOut, likelihood: Likelihood
 ) -> dict[str, dict[str, float]]:
     ratios = {}
     for status in Status:
         if (rows := held.status == status).any():
             scores = np.hstack([blended.scores, held.scores])[rows]
-            errors = validation_errors(loss, held.rows.y[rows, None], np.nan_to_num(scores))
+            errors = likelihood.errors(held.rows.y[rows, None], np.nan_to_num(scores))
             own, *others = held.rows.row_weights[rows] @ errors + 1e-12
             ratios[status.label] = {
                 entrant.name: float(f"{error / own:.4g}")

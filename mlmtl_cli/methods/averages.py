@@ -6,6 +6,7 @@ import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import Logistic, Squared
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number
 from mlmtl_cli.methods.pooled import START, search_penalties, tolerance
 from mlmtl_cli.methods.tuning import Search
@@ -18,7 +19,7 @@ LEVEL_PENALTY = Parameter("shrinks each level's mean to the overall mean, as tha
 
 class Average(Method):
     family = Family.BASELINE
-    losses = ("squared", "logistic")
+    likelihoods = Squared, Logistic
     takes_views = True
 
 
@@ -28,7 +29,7 @@ class Mean(Average):
     iterative = False
 
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        return Fit(constant(data, context.loss), Stop.EXACT)
+        return Fit(constant(data, context.likelihood), Stop.EXACT)
 
 
 class TaskMean(Average):
@@ -55,7 +56,7 @@ class TaskMean(Average):
         if len(data.shape) > 1:
             penalties["tasks"] = params["task_penalty"]
         return fit_pooled(
-            data, context.loss, penalties, use_features=False, tol=tolerance(context), warm=warm
+            data, context.likelihood, penalties, use_features=False, tol=tolerance(context), warm=warm
         )
 
 
@@ -77,7 +78,7 @@ class Last(Average):
 
     def search(self, search: Search) -> None:
         search.default(penalty=START)
-        if search.context.loss == "logistic":
+        if search.context.likelihood.classifies:
             search.default(confidence=1.0)
             search.ladder("confidence", 1.5)
         search_penalties(search, "penalty")
@@ -85,7 +86,9 @@ class Last(Average):
     def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
         assert data.time is not None
         penalties = {"levels": params["penalty"]}
-        fit = fit_pooled(data, context.loss, penalties, use_features=False, tol=tolerance(context), warm=warm)
+        fit = fit_pooled(
+            data, context.likelihood, penalties, use_features=False, tol=tolerance(context), warm=warm
+        )
         assert isinstance(fit.predictor, Offsets)
 
         tasks, task = data.task_index
@@ -93,7 +96,7 @@ class Last(Average):
         np.maximum.at(latest, task, data.time)
         weights = data.row_weights * (data.time == latest[task])  # rows tied for the latest are averaged
         values = np.bincount(task, weights * data.y) / np.bincount(task, weights)
-        if context.loss == "logistic":
+        if context.likelihood.classifies:
             values *= params["confidence"]
         offsets = values - fit.predictor.coefficients(tasks)[1]
         return replace(fit, predictor=replace(fit.predictor, tasks=tasks, task_offsets=offsets))

@@ -10,6 +10,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import LIKELIHOODS, Likelihood, Squared
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.splits import Plan
@@ -80,7 +81,7 @@ def for_each_mode(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
 class Context:
     """What holds for a whole fit, whatever the parameters."""
 
-    loss: str = "squared"
+    likelihood: Likelihood = field(default_factory=Squared)
     seed: int = 0
     intercept: bool = False  # x is standardised and ends in a constant column; a numeric y is standardised
     rough: bool = False  # the fit is one of many in a search, so less precision will do
@@ -88,6 +89,7 @@ class Context:
     unlabelled: Dataset | None = (
         None  # the rows to be predicted, their targets zeroed, for transductive methods
     )
+    open_likelihood: bool = False  # the user named none for a numeric target, so `auto` may choose another
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,7 @@ class Method:
     summary: str
     family: Family
     parameters: Mapping[str, Parameter] = {}
-    losses: tuple[str, ...] = ("squared",)
+    likelihoods: tuple[type[Likelihood], ...] = (Squared,)  # with their subclasses
     needs_rows: bool = True  # if not, under squared loss `fit` accepts TaskStats and reads only `data.stats`
     streams: bool = False  # statistics and a sample of rows will do, unless groups or times relate the rows
     takes_views: bool = False
@@ -111,6 +113,14 @@ class Method:
     transfers: bool = False  # predicts a task without rows from what its levels learned elsewhere
     extends: bool = False
     iterative: bool = True  # a rough fit differs from a full one
+
+    @property
+    def losses(self) -> tuple[str, ...]:
+        """The names of the likelihoods that it takes."""
+        return tuple(name for name, likelihood in LIKELIHOODS.items() if self.takes(likelihood))
+
+    def takes(self, likelihood: Likelihood) -> bool:
+        return isinstance(likelihood, self.likelihoods)
 
     def search(self, search: "Search") -> None:
         """Steer the search through the parameters that the caller left open."""
@@ -140,10 +150,10 @@ class Method:
 
     def check(self, data: Sample, context: Context) -> None:
         """Raise InputError, before any work, if this method cannot fit `data`."""
-        if context.loss not in self.losses:
+        if not self.takes(context.likelihood):
             raise InputError(
-                f"{self.name} has no {context.loss} loss. Use {' or '.join(self.losses)} loss, or another "
-                "method; `mlmtl methods` lists the losses of each."
+                f"{self.name} has no {context.likelihood.name} loss. Use {' or '.join(self.losses)} loss, "
+                "or another method; `mlmtl methods` lists the losses of each."
             )
         if isinstance(data, Dataset) and data.views and not self.takes_views:
             raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import Logistic, Squared
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number, whole
 from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
 from mlmtl_cli.predictors import Predictor
@@ -38,7 +39,7 @@ class Boosting(Method):
         "learning_rate": Parameter("shrinks each tree (default 0.1, or 0.2 if rounds run out)", number(1e-6)),
         "bins": Parameter("the most values a feature is cut into (default 255); fewer are quicker", _bins),
     }
-    losses = ("squared", "logistic")
+    likelihoods = Squared, Logistic
     takes_views = transfers = True
     iterative = False
 
@@ -92,8 +93,8 @@ class Boosting(Method):
         from mlmtl_cli.solvers.trees import fit_boosting
 
         if np.ptp(data.y) == 0:
-            return Fit(constant(data, context.loss), Stop.EXACT)
-        ensemble = fit_boosting(data, context.loss, seed=context.seed, valid=valid, **params)
+            return Fit(constant(data, context.likelihood), Stop.EXACT)
+        ensemble = fit_boosting(data, context.likelihood, seed=context.seed, valid=valid, **params)
         return Fit(ensemble, Stop.EXACT, state=(data, params, ensemble))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_tasks, task_status
 from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.likelihoods import Squared
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
@@ -41,10 +42,6 @@ class Entrant:
     @property
     def name(self) -> str:
         return self.method.name
-
-    @property
-    def loss(self) -> str:
-        return self.context.loss
 
     @property
     def reach(self) -> Status:
@@ -122,7 +119,9 @@ class Contest:
         method, plan = get_method(name), self.plan
         # The baselines have no Huber loss. Under squared loss they may still earn a share.
         context = (
-            self.context if self.context.loss in method.losses else replace(self.context, loss="squared")
+            self.context
+            if method.takes(self.context.likelihood)
+            else replace(self.context, likelihood=Squared())
         )
         try:
             fixed = {key: value for key, value in self.params.items() if key in method.parameters}
@@ -152,7 +151,7 @@ class Contest:
 
     def _lead(self, entrant: Entrant, rival: Entrant) -> float:
         held = self._on_folds([entrant, rival], len(entrant.folds))
-        return lead(held.rows, held.scores[:, 0], held.scores[:, 1], held.units(), self.context.loss)
+        return lead(held.rows, held.scores[:, 0], held.scores[:, 1], held.units(), self.context.likelihood)
 
     def _on_folds(self, entrants: Sequence[Entrant], count: int) -> HeldOut:
         return HeldOut.join(

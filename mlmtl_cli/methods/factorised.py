@@ -6,11 +6,9 @@ from typing import Any
 
 from mlmtl_cli.core.dataset import Dataset, observed_share
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.losses import Huber, Logistic
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.methods.base import Context, Family, Parameter, Params, for_each_mode, whole
 from mlmtl_cli.methods.penalised import (
-    HUBER_DELTA,
     MODE_WEIGHTS,
     PENALTY,
     STOPPING,
@@ -18,6 +16,7 @@ from mlmtl_cli.methods.penalised import (
     as_task_table,
     each_mode,
     flat_state,
+    likelihood_of,
 )
 from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
 from mlmtl_cli.predictors import Predictor
@@ -170,10 +169,8 @@ class TuckerMethod(Penalised):
             raise ValueError(f"{self.name} needs a positive penalty to fix its factors' scale. Try 0.001")
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
-        loss: Any = {"logistic": Logistic(), "huber": Huber(params.get("delta", HUBER_DELTA))}.get(
-            context.loss
-        )
-        return extend_tucker(predictor, data, _effective_penalty(params, len(data.shape) + 1)[0], loss)
+        likelihood = likelihood_of(params, context)
+        return extend_tucker(predictor, data, _effective_penalty(params, len(data.shape) + 1)[0], likelihood)
 
 
 def _effective_penalty(params: Params, modes: int) -> tuple[float, list[int]]:

@@ -19,7 +19,7 @@ class GroupedMethod(Method):
     needs_rows = False
 
     def __init__(self, inner: Method) -> None:
-        self.inner, self.losses = inner, inner.losses
+        self.inner, self.likelihoods = inner, inner.likelihoods
         self.name, self.summary = (
             f"g{inner.name}",
             f"{inner.name}, ignoring the first task mode (the subject)",

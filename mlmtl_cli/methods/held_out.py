@@ -74,5 +74,5 @@ def refit(method: Method, trained: Trained, data: Sample, context: Context) -> F
 
 def trains_on_stats(methods: Sequence[Method], data: Sample, context: Context) -> bool:
     """Whether `methods` fit the statistics of `data` just as they fit its rows."""
-    plain = context.loss == "squared" and context.intercept and getattr(data, "groups", None) is None
+    plain = context.likelihood.quadratic and context.intercept and getattr(data, "groups", None) is None
     return plain and not any(method.needs_rows for method in methods)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset, Sample, observed_tasks
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.losses import LOSSES
+from mlmtl_cli.core.likelihoods import Huber, Logistic, Squared
 from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
 from mlmtl_cli.methods.held_out import refit
 from mlmtl_cli.methods.penalised import STOPPING, n_features
@@ -35,7 +35,7 @@ class Effects(Method):
     summary = "crossed random intercepts and slopes, with learned variances"
     family = Family.OURS
     parameters = {"max_iter": STOPPING["max_iter"]}
-    losses = LOSSES
+    likelihoods = Squared, Huber, Logistic
     needs_rows = False  # given rows, it also fits the groups' intercepts
     streams = True
     transfers = True
@@ -63,18 +63,25 @@ class Effects(Method):
         if warm and context.rough:
             return fit_hierarchical(data, replace(warm.state, learn=False))
         # bayes starts from this fit.
-        key = self.name, type(data), context.loss, context.intercept, context.seed, params.get("max_iter")
+        key = (
+            self.name,
+            type(data),
+            context.likelihood,
+            context.intercept,
+            context.seed,
+            params.get("max_iter"),
+        )
         if key not in data.stats.cache:
             data.stats.cache[key] = self._learn(data, params, context)
         return data.stats.cache[key]
 
     def _learn(self, data: Sample, params: Params, context: Context) -> Fit:
-        basis = choose_basis(data, context.intercept, scale_target=context.loss != "logistic")
+        basis = choose_basis(data, context.intercept, scale_target=not context.likelihood.classifies)
         max_iter = params.get("max_iter", MAX_ROUNDS)
-        return fit_hierarchical(data, Settings(basis, context.loss, context.seed, max_iter=max_iter))
+        return fit_hierarchical(data, Settings(basis, context.likelihood, context.seed, max_iter=max_iter))
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
-        return extend_hierarchical(predictor, data, context.loss)
+        return extend_hierarchical(predictor, data, context.likelihood)
 
 
 class Bayes(Effects):

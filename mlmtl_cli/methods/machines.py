@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import Logistic, Squared
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice, number, whole
 from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.solvers.result import Fit
@@ -44,7 +45,7 @@ OBJECTIVE = {
 
 class Descent(Method):
     family = Family.POSTER
-    losses = ("squared", "logistic")
+    likelihoods = Squared, Logistic
     takes_views = True
     transfers = True
     iterative = False  # the objective has many minima, so every fit sets out from the same start
@@ -75,7 +76,7 @@ class Descent(Method):
 
         form, design = params.get("objective", self.form), design_of(data)
         size = 1.0 if _unit_rows(form, context) else max((block.size for block in design.views), default=1.0)
-        if context.loss == "logistic":
+        if context.likelihood.classifies:
             row, spread = 0.03, 2.0
         else:
             row, spread = 1.0, float(np.var(design.y)) or 1.0
@@ -102,7 +103,7 @@ class Descent(Method):
             form,
             params.get("ranks", RANK),
             grouped=self.grouped,
-            logistic=context.loss == "logistic",
+            logistic=context.likelihood.classifies,
             unit_rows=_unit_rows(form, context),
             intercept=params.get("intercept", context.intercept),
             **chosen,
@@ -143,7 +144,7 @@ class Sampler(Method):
         "sweeps": Parameter("Gibbs sweeps, of which the first fifth is dropped (default 100)", whole()),
         "draws": Parameter("the most draws to keep (default 40); fewer if they would pass 500 MB", whole()),
     }
-    losses = ("squared", "logistic")
+    likelihoods = Squared, Logistic
     takes_views = True
     transfers = True
     iterative = False
@@ -152,7 +153,7 @@ class Sampler(Method):
         from mlmtl_cli.solvers.machines.gibbs import fit_gibbs
 
         lengths = {name: params[name] for name in ("sweeps", "draws") if name in params}
-        logistic = context.loss == "logistic"
+        logistic = context.likelihood.classifies
         return fit_gibbs(
             data, rank=params.get("ranks", RANK), logistic=logistic, seed=context.seed, **lengths
         )

@@ -9,7 +9,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, Sample, concatenate
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.losses import Logistic
+from mlmtl_cli.core.likelihoods import Likelihood, Logistic, Squared
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, Trained, choice, number, whole
 from mlmtl_cli.methods.tuning import Search, tune
 from mlmtl_cli.predictors.views import ViewLinear, varying_columns, views_of
@@ -44,11 +44,11 @@ class LeastSquares(Method):
     """These methods fit classes as the numbers ±1. Held-out rows then set the scale of the log-odds."""
 
     family = Family.POSTER
-    losses: tuple[str, ...] = ("squared", "logistic")
+    likelihoods: tuple[type[Likelihood], ...] = Squared, Logistic
     takes_views = True
 
     def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
-        if context.loss != "logistic":
+        if not context.likelihood.classifies:
             return tune(self, plan, fixed, grids, context)
 
         def criterion(valid: Dataset, scores: Floats) -> float:
@@ -72,7 +72,7 @@ class LeastSquares(Method):
 
     def search(self, search: Search) -> None:
         search.default(**self.defaults(search.data))
-        if search.context.loss == "logistic":
+        if search.context.likelihood.classifies:
             search.attempt({})
         self.steer(search)
 
@@ -121,7 +121,7 @@ class RobustFeatures(LeastSquares):
 class GraphLabels(LeastSquares):
     name = "item2"
     summary = "IteM²: transductive labels spread over rows and non-negative features"
-    losses = ("logistic",)
+    likelihoods = (Logistic,)
     iterative = False
     parameters = {
         "penalty": Parameter("μ, the weight that holds rows to their labels", POSITIVE),
@@ -146,7 +146,7 @@ class GraphLabels(LeastSquares):
         search.ladder("penalty", 2.0, patience=1)
 
     def check(self, data: Sample, context: Context) -> None:
-        if context.loss not in self.losses:
+        if not self.takes(context.likelihood):
             raise InputError("item2 only classifies. Give a target with two classes, or use mfm-bayes.")
         if context.unlabelled is None:
             raise InputError(

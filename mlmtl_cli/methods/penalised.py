@@ -10,7 +10,7 @@ import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset, Sample, observed_share, observed_tasks
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.losses import LOSSES, Huber, Logistic
+from mlmtl_cli.core.likelihoods import Huber, Likelihood, Logistic, Squared
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.methods.base import (
     Context,
@@ -54,7 +54,7 @@ MODE_WEIGHTS = {
 
 class Penalised(Method):
     family = Family.PAPER
-    losses = LOSSES
+    likelihoods = Squared, Huber, Logistic
     needs_rows = False
     tolerances = (1e-3, 1e-5)  # in a search, and for the final fit
 
@@ -85,7 +85,7 @@ class Penalised(Method):
         tunable = {"penalty", "ranks"} & self.parameters.keys()
         if tunable <= search.fixed.keys() and search.params.get("mode_weights") != "tune":
             return
-        tunes_delta = search.context.loss == "huber" and "penalty" not in search.fixed
+        tunes_delta = isinstance(search.context.likelihood, Huber) and "penalty" not in search.fixed
         if tunes_delta:
             spread = _robust_spread(search.data.y)
             search.default(delta=HUBER_DELTA * spread / 2)
@@ -96,13 +96,13 @@ class Penalised(Method):
     def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:
         tol = params.get("tol", self.tolerances[not context.rough])
         offset = 0.0
-        if context.loss == "squared":
+        if context.likelihood.quadratic:
             fit = self.solve(data.stats, params, warm and warm.state, tol)
             if context.intercept and not context.rough:
                 offset = _mean_residual(data.stats, fit)
         else:
             assert isinstance(data, Dataset)
-            loss = Logistic() if context.loss == "logistic" else Huber(params.get("delta", HUBER_DELTA))
+            loss = likelihood_of(params, context)
             offset = loss.best_constant(data.y, data.row_weights) if context.intercept else 0.0
             fit = fit_reweighted(
                 data,
@@ -147,6 +147,12 @@ def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:
     return list(islice(StatusSplits.of(plan, context.seed, reduced=False).combinations(), 1))
 
 
+def likelihood_of(params: Params, context: Context) -> Likelihood:
+    """The context's likelihood, with those of `params` that are its own, such as Huber's delta."""
+    own: Any = context.likelihood
+    return replace(own, **{name: params[name] for name in vars(own) if name in params})
+
+
 def n_features(data: Sample) -> int:
     return data.x.shape[1] if isinstance(data, Dataset) else data.n_features
 
@@ -169,7 +175,9 @@ def flat_state(state: Any, stats: TaskStats) -> Any:
 
 def _scale_stats(search: Search) -> TaskStats:
     """Statistics to scale a grid by; a holdout's, if the search will reduce one anyway."""
-    if search.context.loss == "huber":  # an outlier pulls no harder than a residual of delta does
+    if isinstance(
+        search.context.likelihood, Huber
+    ):  # an outlier pulls no harder than a residual of delta does
         data, loss = search.data, Huber(search.params.get("delta", HUBER_DELTA))
         centre = np.full(len(data), np.median(data.y) if search.context.intercept else 0.0)
         return replace(data, y=loss.descent(data.y, centre) / 2).stats

@@ -1,6 +1,7 @@
 """The baseline in which all tasks share their weights."""
 
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import Logistic, Squared
 from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number
 from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.solvers.result import Fit
@@ -28,7 +29,7 @@ class Pooled(Method):
         "penalty": Parameter("on the weights of the scaled features and views", number()),
         "level_penalty": Parameter("on the levels' offsets; a given penalty serves for both", number()),
     }
-    losses = ("squared", "logistic")
+    likelihoods = Squared, Logistic
     takes_views = transfers = True
 
     def search(self, search: Search) -> None:
@@ -41,7 +42,7 @@ class Pooled(Method):
         from mlmtl_cli.solvers.additive.pooled import fit_pooled
 
         penalties = {"features": params["penalty"], "levels": params["level_penalty"]}
-        return fit_pooled(data, context.loss, penalties, tol=tolerance(context), warm=warm)
+        return fit_pooled(data, context.likelihood, penalties, tol=tolerance(context), warm=warm)
 
 
 METHODS = (Pooled(),)

@@ -10,7 +10,6 @@ import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.losses import validation_errors
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.task_table import TaskTable
@@ -31,7 +30,7 @@ def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> flo
         scores = predictor.predict(valid)
         if context.criterion is not None:
             return context.criterion(valid, scores)
-        return float(np.average(validation_errors(context.loss, valid.y, scores), weights=valid.weights))
+        return float(np.average(context.likelihood.errors(valid.y, scores), weights=valid.weights))
     assert isinstance(predictor, LinearPredictor)
     weights, intercepts = predictor.coefficients(valid.tasks)
     if intercepts.any():
@@ -43,7 +42,7 @@ def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> flo
 
 
 def _statistics_are_quicker(predictor: Predictor, valid: Dataset, context: Context) -> bool:
-    plain = context.loss == "squared" and context.criterion is None and valid.weights is None
+    plain = context.likelihood.quadratic and context.criterion is None and valid.weights is None
     if not (plain and isinstance(predictor, Tucker | DenseTensor | TaskTable) and not valid.views):
         return False
     return len(valid) >= ENOUGH_HELD_OUT and len(valid) > len(valid.task_index[0]) * valid.x.shape[1]

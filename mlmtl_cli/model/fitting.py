@@ -12,7 +12,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, distinct_rows
 from mlmtl_cli.core.dataset import Dataset, Sample, concatenate, observed_tasks
 from mlmtl_cli.core.errors import FitError, InputError
-from mlmtl_cli.core.losses import validation_errors
+from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared, get_likelihood
 from mlmtl_cli.core.threads import blas_threads, overlapped, read_ahead
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Trained
@@ -49,10 +49,11 @@ def fit_model(
     with blas_threads(1):
         first_pass = counted if isinstance(chunks, list) else read_ahead(counted)
         encoder = fit_encoder(first_pass, roles, preprocess=settings.preprocess, classify=classify)
-        loss = settings.loss or ("logistic" if encoder.classes else "squared")
-        context = Context(loss, settings.seed, intercept=settings.preprocess)
-        takes_stats = loss == "squared" and not method.needs_rows
-        streams = loss == "squared" and weights is None and _streams(method, encoder)
+        likelihood = get_likelihood(settings.loss or ("logistic" if encoder.classes else "squared"))
+        is_open = settings.loss is None and not encoder.classes
+        context = Context(likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open)
+        takes_stats = likelihood.quadratic and not method.needs_rows
+        streams = likelihood.quadratic and weights is None and _streams(method, encoder)
         if streams and counted.chunks == 1:
             chunks = _pieces(next(iter(chunks)), encoder)
             streams = len(chunks) > 1
@@ -74,15 +75,15 @@ def fit_model(
     with blas_threads(None if is_large else 1):
         trained = method.train(plan, fixed, grids, context)
         predictor = trained.fit.predictor.storable()
-        training_error = _training_error(predictor, plan.final, encoder, loss, takes_stats)
+        training_error = _training_error(predictor, plan.final, encoder, likelihood, takes_stats)
         if not math.isfinite(training_error):
             raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
-        calibrates = settings.intervals and loss != "logistic" and plan.holdouts
+        calibrates = settings.intervals and not likelihood.classifies and plan.holdouts
         intervals = calibrate(method, trained, plan, context, sample) if calibrates else None
     fit = trained.fit
     record = Record(
         method=method.name,
-        loss=loss,
+        loss=likelihood.name,
         seed=settings.seed,
         transfers=method.transfers,
         params=as_json(dict(trained.params)),
@@ -94,7 +95,7 @@ def fit_model(
         objective=as_json(fit.objective),
         gap=as_json(fit.gap),
         training_error=training_error,
-        validation_error=_validation_error(trained, plan, encoder, loss),
+        validation_error=_validation_error(trained, plan, encoder, likelihood),
         validation_split="the latest rows"
         if roles.time
         else f"held-out {'groups' if roles.group else 'rows'}",
@@ -119,7 +120,7 @@ def extend_model(model: Model, table: Table) -> tuple[Model, Counter[str]]:
         )
     notes["row(s) of known levels left out, since their predictions stay as they are"] = int((~is_new).sum())
     data = data.take(is_new)
-    context = Context(record.loss, record.seed, intercept=encoder.preprocess)
+    context = Context(get_likelihood(record.loss), record.seed, intercept=encoder.preprocess)
     params = {name: tuple(each) if isinstance(each, list) else each for name, each in record.params.items()}
     with blas_threads(1):
         predictor = method.extend(model.predictor, data, params, context).storable()
@@ -164,39 +165,41 @@ def _load_rows(
     return concatenate(parts), notes
 
 
-def _training_error(predictor: Predictor, data: Sample, encoder: Encoder, loss: str, reduced: bool) -> float:
+def _training_error(
+    predictor: Predictor, data: Sample, encoder: Encoder, likelihood: Likelihood, reduced: bool
+) -> float:
     if not isinstance(data, Dataset):
-        return _mean_error(predictor, data, encoder, loss)
+        return _mean_error(predictor, data, encoder, likelihood)
     if reduced and isinstance(predictor, LinearPredictor) and data.weights is None and encoder.preprocess:
         # Statistics save a pass over the rows, unless the error is so small that they cancel.
-        error = _mean_error(predictor, data.stats, encoder, loss)
+        error = _mean_error(predictor, data.stats, encoder, likelihood)
         if error > 1e-6 * np.max(encoder.target_scale(data.stats.tasks)) ** 2:
             return error
     if data.groups is not None:
         data = replace(data, groups=None)  # as in `predict`, where every row is of a new group
-    return _mean_error(predictor, data, encoder, "squared" if loss == "huber" else loss)
+    return _mean_error(predictor, data, encoder, Squared() if isinstance(likelihood, Huber) else likelihood)
 
 
-def _validation_error(trained: Trained, plan: Plan, encoder: Encoder, loss: str) -> float | None:
-    if trained.validation is None or loss == "logistic":
+def _validation_error(trained: Trained, plan: Plan, encoder: Encoder, likelihood: Likelihood) -> float | None:
+    if trained.validation is None or likelihood.classifies:
         return as_json(trained.validation)
     scales = encoder.target_scale(observed_tasks(plan.final))
     if np.ptp(scales) == 0:
-        return float(trained.validation * np.max(scales) ** (1 if loss == "huber" else 2))
+        return float(trained.validation * np.max(scales) ** (1 if isinstance(likelihood, Huber) else 2))
     if not trained.held_out:
         return None
     errors = [
-        _mean_error(fit.predictor, holdout.valid, encoder, loss)
+        _mean_error(fit.predictor, holdout.valid, encoder, likelihood)
         for fit, holdout in zip(trained.held_out, plan.holdouts, strict=True)
     ]
     return float(np.average(errors, weights=[len(holdout.valid) for holdout in plan.holdouts]))
 
 
-def _mean_error(predictor: Predictor, data: Sample, encoder: Encoder, loss: str) -> float:
-    """The mean of `validation_errors`, in the targets' own units."""
+def _mean_error(predictor: Predictor, data: Sample, encoder: Encoder, likelihood: Likelihood) -> float:
+    """The mean of the likelihood's errors, in the targets' own units."""
     if isinstance(data, Dataset):
         scale = encoder.target_scale(data.tasks)
-        errors = validation_errors(loss, data.y * scale, predictor.predict(data) * scale)
+        errors = likelihood.errors(data.y * scale, predictor.predict(data) * scale)
         return float(np.average(errors, weights=data.weights))
     assert isinstance(predictor, LinearPredictor)
     weights, intercepts = predictor.coefficients(data.tasks)

@@ -10,7 +10,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.losses import probability
+from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.core.threads import blas_threads, overlapped
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.tables.table import Table

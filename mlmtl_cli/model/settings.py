@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.errors import InputError, nearest
-from mlmtl_cli.core.losses import LOSSES
+from mlmtl_cli.core.likelihoods import LIKELIHOODS
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Method
 from mlmtl_cli.tables.roles import Roles
@@ -32,8 +32,8 @@ def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:
 
 
 def choose_method(settings: Settings, roles: Roles) -> Method:
-    if settings.loss not in (None, *LOSSES):
-        raise InputError(f"there is no loss {settings.loss!r}. Use {', '.join(LOSSES)}.")
+    if settings.loss not in (None, *LIKELIHOODS):
+        raise InputError(f"there is no loss {settings.loss!r}. Use {', '.join(LIKELIHOODS)}.")
     if settings.method is not None:
         method = get_method(settings.method)
     elif roles.views:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.losses import Huber, Logistic
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.core.stats import TaskStats, reduce_rows
 from mlmtl_cli.solvers.result import Fit, Stop
 
@@ -18,7 +18,7 @@ SquaredSolver = Callable[[TaskStats, Any, float], Fit]  # (statistics, warm stat
 
 def fit_reweighted(
     data: Dataset,
-    loss: Logistic | Huber,
+    loss: Likelihood,
     solve: SquaredSolver,
     *,
     offset: float,

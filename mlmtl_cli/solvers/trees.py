@@ -11,6 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import FOLDS, assign_folds
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.pooled import look_up
 from mlmtl_cli.predictors.trees import TreeColumns, Trees, label_codes
@@ -68,7 +69,7 @@ class Ensemble(Predictor):
 
 def fit_boosting(
     data: Dataset,
-    loss: str,
+    likelihood: Likelihood,
     *,
     rounds: int,
     leaves: int,
@@ -79,7 +80,7 @@ def fit_boosting(
 ) -> Ensemble:
     """Grow `rounds` trees, or fewer if they stop helping on `valid`. The targets must not all be equal."""
     columns, matrix = _encode(data, bins, seed)
-    estimator = HistGradientBoostingClassifier if loss == "logistic" else HistGradientBoostingRegressor
+    estimator = HistGradientBoostingClassifier if likelihood.classifies else HistGradientBoostingRegressor
     model = estimator(
         max_iter=rounds,
         max_leaf_nodes=leaves,

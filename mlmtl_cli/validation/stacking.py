@@ -6,7 +6,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.losses import validation_errors
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.solvers.additive.hierarchical import working_rows
 
 SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
@@ -15,34 +15,33 @@ HOPELESS = 4.0  # times the least error; such a column would earn a share only b
 CLEAR = 2.0  # a lead of this many standard errors
 
 
-def stack(rows: Dataset, scores: Floats, units: Ints, loss: str, prior: Floats) -> Floats:
+def stack(rows: Dataset, scores: Floats, units: Ints, likelihood: Likelihood, prior: Floats) -> Floats:
     """Weights for the columns of `scores`. They leave `prior` as far as `units` agree on the gain."""
     if units.max(initial=0) + 1 < FEWEST_UNITS:
         return prior
-    alone = rows.row_weights @ validation_errors(loss, rows.y[:, None], scores)
+    alone = rows.row_weights @ likelihood.errors(rows.y[:, None], scores)
     leader = scores[:, np.argmin(np.where(prior > 0, alone, np.inf))]
-    prior = prior * [lead(rows, leader, column, units, loss) <= CLEAR for column in scores.T]
+    prior = prior * [lead(rows, leader, column, units, likelihood) <= CLEAR for column in scores.T]
     best = prior = prior / prior.sum()
     hopeful = alone <= HOPELESS * alone.min()
-    for _ in range(1 if loss == "squared" else 4):
-        working = working_rows(rows, scores @ best, loss)
+    for _ in range(1 if likelihood.quadratic else 4):
+        working = working_rows(rows, scores @ best, likelihood)
         errors = (scores[:, hopeful] - working.y[:, None]) * np.sqrt(working.row_weights)[:, None]
         best = np.zeros(len(prior))
         best[hopeful] = minimise_on_simplex(errors.T @ errors)
-    evidence = max(lead(rows, scores @ best, scores @ prior, units, loss), 0.0) ** 2
+    evidence = max(lead(rows, scores @ best, scores @ prior, units, likelihood), 0.0) ** 2
     weights = prior + evidence / (evidence + 1) * (best - prior)
     weights[weights < SMALLEST_SHARE] = 0.0
     return weights / weights.sum()
 
 
-def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, loss: str) -> float:
+def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: Likelihood) -> float:
     """By how many standard errors, over independent `units`, `scores` err less than `rival`."""
     count = int(units.max(initial=0)) + 1
     if count < FEWEST_UNITS:
         return 0.0
     own, other = (
-        np.bincount(units, rows.row_weights * validation_errors(loss, rows.y, each))
-        for each in (scores, rival)
+        np.bincount(units, rows.row_weights * likelihood.errors(rows.y, each)) for each in (scores, rival)
     )
     sizes, both = np.bincount(units, rows.row_weights), own + other
     # One unit with huge errors would swamp the standard error, however well the others agree with it.

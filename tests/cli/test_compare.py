@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mlmtl_cli.core.likelihoods import Squared
 from mlmtl_cli.experiment.comparison import plan_comparison
 from mlmtl_cli.experiment.report import outputs
 from mlmtl_cli.methods import get_method
@@ -80,7 +81,7 @@ def test_default_methods_suit_the_split_the_views_and_the_plugin(sales, tmp_path
 
 
 def test_a_default_method_that_refuses_is_left_out_with_the_reason(sales, tmp_path, monkeypatch):
-    monkeypatch.setattr(get_method("rr"), "losses", ("squared",))
+    monkeypatch.setattr(get_method("rr"), "likelihoods", (Squared,))
     names, warnings = plan(tmp_path / "sales.csv", loss="huber")
     assert "rr" not in names and "mlmtl-nc" in names
     assert any(warning.startswith("Left out rr: rr has no huber loss") for warning in warnings)

@@ -6,6 +6,7 @@ import pytest
 
 from mlmtl_cli import MultilinearClassifier, MultilinearRegressor, load
 from mlmtl_cli.core.dataset import UNSEEN
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method, hierarchical
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
@@ -191,7 +192,7 @@ def test_huber_loss_is_not_led_astray_by_the_squared_loss_baselines():
     train, test = (draw(rng, truth, 50) for _ in range(2))
     train = replace(train, y=train.y + 100 * (rng.random(300) < 0.05))
 
-    fit = AUTO.fit(train, {}, Context(loss="huber"))
+    fit = AUTO.fit(train, {}, Context(get_likelihood("huber")))
 
     assert mse(fit, test) < 0.013 and mse(fit, replace(test, tasks=np.full((300, 2), UNSEEN))) < 0.05
 

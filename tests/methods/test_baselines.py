@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from mlmtl_cli import MultilinearRegressor
 from mlmtl_cli.core.dataset import UNSEEN, Dataset
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
@@ -29,7 +30,7 @@ def make_rows(n=300, shape=(6, 3), d=2, loss="squared", seed=0):
 
 def train(name, rows, loss="squared", valid=None, grids=None, **fixed):
     plan = cross_validation(rows, 0) if valid is None else Plan(rows, lambda: [Holdout(rows, valid)])
-    return get_method(name).train(plan, fixed, grids or {}, Context(loss=loss))
+    return get_method(name).train(plan, fixed, grids or {}, Context(get_likelihood(loss)))
 
 
 def predict(name, rows, loss="squared", **options):

@@ -5,6 +5,7 @@ import pytest
 
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.solvers.result import Stop
@@ -14,7 +15,7 @@ SIZES = [(3, 4, 5), (2, 3, 2, 4)]  # features last
 
 
 def fit(name, data, loss="squared", **params):
-    return get_method(name).fit(data, params, Context(loss=loss))
+    return get_method(name).fit(data, params, Context(get_likelihood(loss)))
 
 
 def objective(result, data, penalties, **loss):

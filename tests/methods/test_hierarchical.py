@@ -8,6 +8,7 @@ from scipy import optimize
 
 from mlmtl_cli.core.dataset import UNSEEN, Dataset
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from tests.problems import all_tasks, low_rank, mse
@@ -147,7 +148,7 @@ def test_two_classes_reach_the_mode_of_the_posterior():
     data = rows(rng, additive(rng, (5, 4), 3, spread=0.6), 300, noise=0.0)
     data = replace(data, y=np.sign(data.y + rng.logistic(size=300)))
 
-    model = fit("effects", data, replace(PREPARED, loss="logistic")).predictor
+    model = fit("effects", data, replace(PREPARED, likelihood=get_likelihood("logistic"))).predictor
 
     covariance, mode = kernel(model, data, data), np.zeros(300)
     for _ in range(15):  # Newton's method
@@ -164,7 +165,7 @@ def test_bayes_finds_low_ranks_in_two_classes():
     truth = 4 * low_rank(rng, (10, 8, 6), (2, 2, 2))
     train, test = (rows(rng, truth, 1500, noise=0.0) for _ in range(2))
     train = replace(train, y=np.sign(train.y + rng.logistic(size=1500)))
-    context = replace(PREPARED, loss="logistic")
+    context = replace(PREPARED, likelihood=get_likelihood("logistic"))
 
     assert mse(fit("bayes", train, context), test) < 0.3 * mse(fit("effects", train, context), test)
 
@@ -175,7 +176,7 @@ def test_huber_loss_withstands_gross_outliers():
     clean, test = rows(rng, truth, 600), rows(rng, truth, 1000, noise=0.0)
     spoilt = replace(clean, y=clean.y + 100 * (rng.random(600) < 0.05))
 
-    robust = mse(fit("effects", spoilt, replace(PREPARED, loss="huber")), test)
+    robust = mse(fit("effects", spoilt, replace(PREPARED, likelihood=get_likelihood("huber"))), test)
 
     assert robust < 1.7 * mse(fit("effects", clean), test) < 0.01 * mse(fit("effects", spoilt), test)
 
@@ -231,4 +232,6 @@ def test_huber_loss_tells_one_typo_from_a_level_that_is_far_out():
     train, test = rows(rng, truth, 500), rows(rng, truth, 1000, noise=0.0)
     typo = replace(train, y=train.y + 5000 * (np.arange(500) == 5))
 
-    assert mse(fit("effects", typo, Context(loss="huber")), test) < 1.5 * mse(fit("effects", train), test)
+    assert mse(fit("effects", typo, Context(get_likelihood("huber"))), test) < 1.5 * mse(
+        fit("effects", train), test
+    )

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mlmtl_cli.core.dataset import UNSEEN
 from mlmtl_cli.core.errors import FitError, InputError
-from mlmtl_cli.core.losses import probability
+from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from tests.problems import mse, validated

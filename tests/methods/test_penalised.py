@@ -7,6 +7,7 @@ import pytest
 
 from mlmtl_cli.core.dataset import UNSEEN, Dataset
 from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.methods.ridge import Ridge
@@ -146,7 +147,7 @@ def test_an_unseen_level_gets_what_all_levels_share(name):
 def test_extending_learns_a_new_level_and_changes_nothing_else(loss):
     data, valid, test = three_samples((9, 6, 8), (2, 2, 2), 10)
     old = [replace(rows.take(rows.tasks[:, 0] < 8), shape=(8, 6)) for rows in (data, valid)]
-    context = Context(loss=loss)
+    context = Context(get_likelihood(loss))
     trained = train("mlmtl-nc", validated(*old), context=context, ranks=2)
     few = data.take(np.flatnonzero(data.tasks[:, 0] == 8)[:15])
     before, after = (
@@ -177,7 +178,7 @@ def test_huber_loss_resists_outliers():
     data, valid, test = three_samples((5, 5, 4), (2, 2, 2), 20)
     spoiled = Dataset(data.x, data.y + 20.0 * (np.arange(len(data)) % 25 == 0), data.tasks, data.shape)
     plan = validated(spoiled, valid)
-    robust = train("mlmtl-nc", plan, context=Context(loss="huber"), ranks=2)
+    robust = train("mlmtl-nc", plan, context=Context(get_likelihood("huber")), ranks=2)
     assert mse(robust.fit, test) < 0.02 < 0.2 * mse(train("mlmtl-nc", plan, ranks=2).fit, test)
 
 
@@ -198,4 +199,6 @@ def test_a_sparse_grid_gives_no_wild_guesses_for_its_empty_tasks(seed):
 def test_one_gross_outlier_does_not_mislead_the_search_under_huber_loss(name):
     data, valid, test = three_samples((4, 4, 3), (2, 2, 2), 12)
     spoiled = replace(data, y=data.y + 1e4 * (np.arange(len(data)) == 0))
-    assert mse(train(name, validated(spoiled, valid), context=Context(loss="huber")).fit, test) < 0.03
+    assert (
+        mse(train(name, validated(spoiled, valid), context=Context(get_likelihood("huber"))).fit, test) < 0.03
+    )

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import Squared, get_likelihood
 from mlmtl_cli.validation.stacking import lead, minimise_on_simplex, stack
 
 FIRST = np.array([1.0, 0.0, 0.0])
@@ -28,7 +29,9 @@ def test_much_evidence_gives_the_true_shares(loss):
     scores = 2 * rng.normal(size=(5000, 3))
     y = scores @ [0.0, 0.7, 0.3] + rng.logistic(size=5000)
 
-    shares = stack(targets(np.sign(y) if loss == "logistic" else y), scores, np.arange(5000), loss, FIRST)
+    shares = stack(
+        targets(np.sign(y) if loss == "logistic" else y), scores, np.arange(5000), get_likelihood(loss), FIRST
+    )
 
     np.testing.assert_allclose(shares, [0.0, 0.7, 0.3], atol=0.04)
 
@@ -38,7 +41,7 @@ def test_the_same_rows_count_for_less_in_fewer_units():
     scores = rng.normal(size=(60, 3))
     rows = targets(scores[:, 1] + rng.normal(size=60))
 
-    many, few, two = (stack(rows, scores, np.arange(60) % units, "squared", FIRST)[1] for units in (60, 4, 2))
+    many, few, two = (stack(rows, scores, np.arange(60) % units, Squared(), FIRST)[1] for units in (60, 4, 2))
 
     assert many > few > two == 0
 
@@ -48,7 +51,7 @@ def test_one_huge_error_does_not_hide_a_consistent_lead():
     rival = 2 * rng.normal(size=200)
     rival[0] = 1000
 
-    assert lead(targets(np.zeros(200)), rng.normal(size=200), rival, np.arange(200), "squared") > 2
+    assert lead(targets(np.zeros(200)), rng.normal(size=200), rival, np.arange(200), Squared()) > 2
 
 
 def test_a_hopeless_column_earns_no_share_by_cancelling_one_error():
@@ -56,4 +59,4 @@ def test_a_hopeless_column_earns_no_share_by_cancelling_one_error():
     errors[0] = [10.0, 10.0, -100.0]
 
     assert minimise_on_simplex(errors.T @ errors)[2] > 0.09
-    assert stack(targets(np.zeros(200)), errors, np.arange(200), "squared", FIRST)[2] == 0
+    assert stack(targets(np.zeros(200)), errors, np.arange(200), Squared(), FIRST)[2] == 0

@@ -8,7 +8,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.losses import Huber, Logistic
+from mlmtl_cli.core.likelihoods import Huber, Likelihood, Logistic
 from mlmtl_cli.predictors.hierarchical import Basis, Hierarchical
 from mlmtl_cli.predictors.tensors import Tucker
 from mlmtl_cli.solvers.additive.basis import standardised_rows
@@ -31,7 +31,7 @@ UNTAMED = 3  # reweightings, in which levels that are truly far from the median 
 @dataclass(frozen=True, eq=False)
 class Settings:
     basis: Basis
-    loss: str
+    likelihood: Likelihood
     seed: int
     components: Components | None = None  # where the variances start
     learn: bool = True  # if not, they stay there
@@ -44,15 +44,15 @@ def fit_hierarchical(data: Sample, settings: Settings, start: Hierarchical | Non
 
     The fit's state is the Settings with the variances and ranks that were learned.
     """
-    if settings.loss == "squared":
+    if settings.likelihood.quadratic:
         return _fit_squared(data, settings, None, settings.max_iter)
     assert isinstance(data, Dataset)
     ranks = settings.ranks
     scores, untamed = None if start is None else start.predict(data), 0
-    if scores is None and settings.loss == "huber":
+    if scores is None and isinstance(settings.likelihood, Huber):
         scores, untamed = np.full(len(data), np.median(data.y)), UNTAMED
     for iteration in range(1, settings.max_iter + 1):
-        working = working_rows(data, scores, settings.loss, tame=iteration > untamed)
+        working = working_rows(data, scores, settings.likelihood, tame=iteration > untamed)
         fit = _fit_squared(working, settings, start.interaction if start else None, ROUNDS_A_REWEIGHTING)
         assert isinstance(fit.predictor, Hierarchical)
         start, settings, before, scores = fit.predictor, fit.state, scores, fit.predictor.predict(data)
@@ -65,17 +65,17 @@ def fit_hierarchical(data: Sample, settings: Settings, start: Hierarchical | Non
     return replace(fit, stop=Stop.MAX_ITER, iterations=settings.max_iter)
 
 
-def working_rows(data: Dataset, scores: Floats | None, loss: str, tame: bool = False) -> Dataset:
+def working_rows(data: Dataset, scores: Floats | None, likelihood: Likelihood, tame: bool = False) -> Dataset:
     """The weighted least-squares problem that matches the loss around `scores`.
 
     `tame` moves gross outliers closer. Under Huber loss they pull as before, but inflate no variance.
     """
-    if loss == "logistic":
+    if likelihood.classifies:
         scores = np.zeros(len(data)) if scores is None else np.clip(scores, -12, 12)
         curvature = Logistic().curvature(data.y, scores)
         working = scores + Logistic().descent(data.y, scores) / curvature
         return replace(data, y=working, weights=data.row_weights * curvature)
-    if loss == "squared" or scores is None or not (spread := 1.4826 * np.median(np.abs(data.y - scores))):
+    if likelihood.quadratic or scores is None or not (spread := 1.4826 * np.median(np.abs(data.y - scores))):
         return data
     delta, y = 1.345 * spread, data.y
     if tame:
@@ -87,7 +87,7 @@ def _fit_squared(data: Sample, settings: Settings, start: Tucker | None, max_rou
     model = MixedModel(standardised_rows(data, settings.basis))
     components = settings.components or Components.initial(model, settings.basis.intercept, 0.3)
     reml = Reml(
-        model, components, settings.seed, 1.0 if settings.loss == "logistic" else None, settings.learn
+        model, components, settings.seed, 1.0 if settings.likelihood.classifies else None, settings.learn
     )
     y, interaction = model.rows.y, None
     if settings.ranks is None:

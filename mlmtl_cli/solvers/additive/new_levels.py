@@ -6,6 +6,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.hierarchical import Hierarchical
 from mlmtl_cli.predictors.tensors import Tucker
 from mlmtl_cli.solvers.additive.basis import standardised_rows
@@ -15,7 +16,7 @@ from mlmtl_cli.solvers.additive.mixed_model import MixedModel, Variances
 REWEIGHTINGS = 12
 
 
-def extend_hierarchical(old: Hierarchical, data: Dataset, loss: str) -> Hierarchical:
+def extend_hierarchical(old: Hierarchical, data: Dataset, likelihood: Likelihood) -> Hierarchical:
     """Rows of known tasks are ignored, and the new rows' groups leave no intercept behind."""
     known = np.array([len(table) - 1 for table in old.levels])
     interaction = old.interaction and replace(
@@ -27,8 +28,8 @@ def extend_hierarchical(old: Hierarchical, data: Dataset, loss: str) -> Hierarch
         return start
     if not len(old.groups):  # the variance of a group was not learned
         data = replace(data, groups=None)
-    for _ in range(1 if loss == "squared" else REWEIGHTINGS):
-        extended = _learn(start, working_rows(data, extended.predict(data), loss), known)
+    for _ in range(1 if likelihood.quadratic else REWEIGHTINGS):
+        extended = _learn(start, working_rows(data, extended.predict(data), likelihood), known)
     return extended
 
 

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.losses import Logistic
+from mlmtl_cli.core.likelihoods import Likelihood, Logistic
 from mlmtl_cli.predictors.pooled import Offsets, ViewOffsets
 from mlmtl_cli.solvers.result import Fit, Stop
 
@@ -21,13 +21,8 @@ MIN_PENALTY = 1e-8  # indicators are collinear with the intercept
 MAX_STEPS = 50
 
 
-def constant(data: Dataset, loss: str) -> Offsets:
-    """The mean target, or the log-odds with half a row added to each class."""
-    weights = data.row_weights
-    if loss == "logistic":
-        value = np.log((weights[data.y > 0].sum() + 0.5) / (weights[data.y < 0].sum() + 0.5))
-    else:
-        value = np.average(data.y, weights=weights)
+def constant(data: Dataset, likelihood: Likelihood) -> Offsets:
+    value = likelihood.best_constant(data.y, data.row_weights)
     none = np.empty(0)
     return Offsets(np.zeros(data.x.shape[1]), float(value), (none,) * len(data.shape), data.tasks[:0], none)
 
@@ -118,7 +113,7 @@ class _State:
 
 def fit_pooled(
     data: Dataset,
-    loss: str,
+    likelihood: Likelihood,
     penalties: Mapping[str, float],
     *,
     use_features: bool = True,
@@ -129,16 +124,16 @@ def fit_pooled(
 
     `penalties` has those of the "features" (views too) and "levels"; with "tasks", each task has an offset.
     """
-    start = constant(data, loss)
+    start = constant(data, likelihood)
     if np.ptp(data.y) == 0:  # nothing to explain, and the log-odds of one class would grow without end
         return Fit(start, Stop.EXACT)
     if warm is not None and warm.state is not None and warm.state.source is data:
         design, beta = warm.state.design, warm.state.beta
     else:
-        design = Design(data if use_features else _totals(data, loss), by_task="tasks" in penalties)
+        design = Design(data if use_features else _totals(data, likelihood), by_task="tasks" in penalties)
         beta = np.zeros(len(design.scale))
     ridge = 2 * design.penalties(penalties.get("features", 0), penalties["levels"], penalties.get("tasks", 0))
-    beta, steps, stop = _minimise(design, loss, ridge, start.intercept, beta, tol)
+    beta, steps, stop = _minimise(design, likelihood, ridge, start.intercept, beta, tol)
     predictor = design.predictor(beta, start.intercept)
     if not use_features:
         predictor = replace(predictor, weights=start.weights)  # type: ignore[call-arg]
@@ -146,13 +141,13 @@ def fit_pooled(
 
 
 def _minimise(
-    design: Design, loss: str, ridge: Floats, offset: float, beta: Floats, tol: float
+    design: Design, likelihood: Likelihood, ridge: Floats, offset: float, beta: Floats, tol: float
 ) -> tuple[Floats, int, Stop]:
     y, weights, logistic = design.data.y, design.data.row_weights, Logistic()
 
     def slopes(change: Floats) -> tuple[Floats, Floats]:
         """Minus the first derivative, and the second, of each row's loss at offset + change."""
-        if loss != "logistic":
+        if not likelihood.classifies:
             return 2 * weights * (y - offset - change), 2 * weights
         miss = y * logistic.descent(y, offset + change)
         return weights * y * miss, weights * np.maximum(miss * (1 - miss), 1e-12)
@@ -170,7 +165,7 @@ def _minimise(
             raise FitError("the ridge fit overflowed. Rescale the target or the features.")
         if size <= limit:
             return beta, steps, Stop.STATIONARY
-        if loss == "logistic":
+        if likelihood.classifies:
             step = design.newton_step(bend, ridge, descent, max(0.05 * size, limit / 2))
             ceiling = objective(beta) * (1 + 1e-12)
             while objective(beta + step) > ceiling:
@@ -181,10 +176,10 @@ def _minimise(
     return beta, MAX_STEPS, Stop.MAX_ITER
 
 
-def _totals(data: Dataset, loss: str) -> Dataset:
+def _totals(data: Dataset, likelihood: Likelihood) -> Dataset:
     """One weighted row for each task (and class), without features: the same objective, up to a constant."""
     tasks, task = data.task_index
-    cell = 2 * task + ((data.y > 0) & (loss == "logistic"))
+    cell = 2 * task + ((data.y > 0) & (likelihood.classifies))
     weights = sum_by(cell, data.row_weights, 2 * len(tasks))
     used = np.flatnonzero(weights)
     means = np.bincount(cell, data.row_weights * data.y)[used] / weights[used]

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.losses import Logistic
+from mlmtl_cli.core.likelihoods import Logistic
 from mlmtl_cli.solvers.machines.descent import objective_value
 from mlmtl_cli.solvers.machines.design import Block, design_of
 from mlmtl_cli.solvers.machines.model import Machine, Term, group_norms

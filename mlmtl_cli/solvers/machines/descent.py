@@ -4,7 +4,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.losses import Logistic
+from mlmtl_cli.core.likelihoods import Logistic
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.machines.model import Machine, diverged
 from mlmtl_cli.solvers.machines.start import Objective, start

@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, sum_by
-from mlmtl_cli.core.losses import Logistic
+from mlmtl_cli.core.likelihoods import Logistic
 from mlmtl_cli.solvers.machines.design import Block, Design
 from mlmtl_cli.solvers.machines.model import Machine, Term
 

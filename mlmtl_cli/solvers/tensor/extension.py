@@ -7,7 +7,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import sum_by
 from mlmtl_cli.core.blocks import GramBlock, times
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.losses import Huber, Logistic
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.core.stats import reduce_rows
 from mlmtl_cli.predictors.tensors import Tucker
 from mlmtl_cli.solvers.tensor.tucker import level_equations
@@ -15,8 +15,8 @@ from mlmtl_cli.solvers.tensor.tucker import level_equations
 MAX_ROUNDS = 200
 
 
-def extend_tucker(model: Tucker, data: Dataset, penalty: float, loss: Logistic | Huber | None) -> Tucker:
-    """Minimise the loss (squared, if None) plus penalty·|new rows − mean row|² over the levels `data` adds.
+def extend_tucker(model: Tucker, data: Dataset, penalty: float, loss: Likelihood) -> Tucker:
+    """Minimise the loss plus penalty·|new rows − mean row|² over the levels `data` adds.
 
     Pulling towards the mean row, not zero, makes a level with little data behave like an unseen one.
     """
@@ -30,7 +30,7 @@ def extend_tucker(model: Tucker, data: Dataset, penalty: float, loss: Logistic |
     reduced, scores = data.x @ model.features, model.predict(data)
     for _ in range(MAX_ROUNDS if len(data) else 0):
         target, weights = data.y, data.row_weights
-        if loss is not None:
+        if not loss.quadratic:
             curvature = loss.bound(data.y, scores)
             target, weights = scores + loss.descent(data.y, scores) / curvature, weights * curvature / 2
         stats = reduce_rows(reduced, target - model.offset, data.tasks, data.shape, weights)

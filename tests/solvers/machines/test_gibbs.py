@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from mlmtl_cli.core.losses import probability
+from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.machines.gibbs import MAX_STORED_BYTES, Noise, fit_gibbs, polya_gamma
 from mlmtl_cli.solvers.machines.start import Objective, start

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.solvers.result import Stop
@@ -65,7 +66,7 @@ def test_the_gradient_vanishes_under_other_losses(loss):
     data = ragged((4, 5, 6), most=20)
     data = replace(data, y=np.sign(data.y)) if loss == "logistic" else data
     params = {"penalty": 0.5, "ranks": 2, "delta": 0.05, "tol": 1e-13}
-    fit = get_method("mlmtl-nc").fit(data, params, Context(loss=loss))
+    fit = get_method("mlmtl-nc").fit(data, params, Context(get_likelihood(loss)))
     assert fit.converged
     assert np.corrcoef(fit.predictor.predict(data), data.y)[0, 1] > 0.5
     assert largest_slope(data, fit.state.factors, 0.5, loss=loss, delta=0.05) < 1e-3
