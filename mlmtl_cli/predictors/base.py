@@ -8,19 +8,21 @@ from mlmtl_cli.core.dataset import Dataset
 PIECE_ROWS = 2**13  # bounds the temporary (rows, d) weights
 
 
-class Predictor:
-    """A frozen dataclass of arrays, JSON values, other predictors, and tuples or dicts of those.
+class Stored:
+    """A frozen dataclass of arrays, JSON values, other such records, and tuples or dicts of those.
 
     A subclass that sets `kind` can be saved; that name and its field names are part of the file format.
     """
 
     kind: ClassVar[str]
-    kinds: ClassVar[dict[str, type["Predictor"]]] = {}
+    kinds: ClassVar[dict[str, type["Stored"]]] = {}
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
-            Predictor.kinds[cls.kind] = cls
+            Stored.kinds[cls.kind] = cls
 
+
+class Predictor(Stored):
     def predict(self, data: Dataset) -> Floats:
         """(n,) scores: targets, or log-odds under logistic loss. Levels may be UNSEEN."""
         raise NotImplementedError

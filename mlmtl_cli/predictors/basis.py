@@ -1,0 +1,121 @@
+"""What the terms of an additive model are made of: columns that they weigh, and keys that index them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import UNSEEN, Dataset
+from mlmtl_cli.predictors.base import Stored
+
+SAME_VALUE = 1e-6  # of a signal's range
+
+
+@dataclass(frozen=True, eq=False)
+class Signal(Stored):
+    """One number for each row: a feature, a category's number, or a date's place in a cycle."""
+
+    kind = "signal"
+
+    columns: Ints  # of x
+    weights: Floats
+    shift: float = 0.0
+    period: float = 0.0  # 0: none
+    whole: bool = False  # rounded down
+
+    def values(self, x: Floats) -> Floats:
+        values = x[:, self.columns] @ self.weights + self.shift
+        values = np.floor(values + SAME_VALUE) if self.whole else values
+        return (values + SAME_VALUE) % self.period if self.period else values
+
+
+@dataclass(frozen=True, eq=False)
+class Curve(Stored):
+    """Functions of a signal that are straight between the knots, and flat beyond them.
+
+    Over the training rows they have mean zero and no slope, so a feature's line is its average effect.
+    """
+
+    kind = "curve"
+
+    signal: Signal
+    knots: Floats  # (G,) rising
+    table: Floats  # (G, functions), the smoothest first
+
+    def functions(self, values: Floats, wanted: Ints) -> Floats:
+        place = np.interp(values, self.knots, np.arange(len(self.knots), dtype=float))
+        left, table = place.astype(np.intp), self.table[:, wanted]
+        functions = np.diff(table, axis=0, append=table[-1:]).take(left, axis=0)
+        functions *= (place - left).astype(table.dtype)[:, None]
+        functions += table.take(left, axis=0)
+        return functions
+
+
+@dataclass(frozen=True, eq=False)
+class Factor(Stored):
+    """A signal whose values repeat, read as categories."""
+
+    kind = "factor"
+
+    signal: Signal
+    values: Floats  # rising
+
+    def codes(self, x: Floats) -> Ints:
+        values = self.signal.values(x)
+        nearest = np.searchsorted((self.values[1:] + self.values[:-1]) / 2, values)
+        known = np.abs(self.values[nearest] - values) <= SAME_VALUE * np.ptp(self.values)
+        return np.where(known, nearest, UNSEEN)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis(Stored):
+    """Columns are numbered: 0 for the constant, then the lines, then each curve's functions.
+
+    Keys are numbered: the task modes, the columns of `Dataset.categories`, the factors, and last the group.
+    """
+
+    kind = "basis"
+
+    n_features: int  # of x
+    lines: Ints  # line j is (x[:, lines[j]] − centre[j]) / scale[j]
+    centre: Floats
+    scale: Floats
+    curves: tuple[Curve, ...] = ()
+    factors: tuple[Factor, ...] = ()
+
+    @cached_property
+    def curve_starts(self) -> Ints:
+        """The first column of each curve, and then the number of columns."""
+        return np.cumsum([1 + len(self.lines), *(curve.table.shape[1] for curve in self.curves)])
+
+    def columns(self, x: Floats, wanted: Ints, dtype: type = float) -> Floats:
+        """(n, len(wanted)), for rising column numbers."""
+        columns: Floats = np.empty((len(x), len(wanted)), dtype=dtype)
+        first, *edges = np.searchsorted(wanted, [1, *self.curve_starts])
+        lines = wanted[first : edges[0]] - 1
+        columns[:, :first] = 1.0
+        columns[:, first : edges[0]] = (x[:, self.lines[lines]] - self.centre[lines]) / self.scale[lines]
+        for curve, start, low, high in zip(self.curves, self.curve_starts, edges, edges[1:], strict=False):
+            if high > low:
+                columns[:, low:high] = curve.functions(curve.signal.values(x), wanted[low:high] - start)
+        return columns
+
+    def key(self, data: Dataset, number: int) -> Ints:
+        """(n,) codes, UNSEEN where the row has none."""
+        modes = data.tasks.shape[1]
+        given = modes + (0 if data.categories is None else data.categories.shape[1])
+        if number < modes:
+            return data.tasks[:, number]
+        if number < given and data.categories is not None:
+            return data.categories[:, number - modes]
+        if number < given + len(self.factors):
+            return self.factors[number - given].codes(data.x)
+        return np.full(len(data), UNSEEN)  # a row to predict is of a new group
+
+    def restore(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Weights (T, 1 + lines) of the first columns → weights for x, and intercepts."""
+        slopes = weights[:, 1:] / self.scale
+        restored = np.zeros((len(weights), self.n_features))
+        restored[:, self.lines] = slopes
+        return restored, weights[:, 0] - slopes @ self.centre

@@ -1,0 +1,1 @@
+"""Models that are a sum of terms."""

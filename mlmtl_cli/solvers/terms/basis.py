@@ -1,0 +1,95 @@
+"""Choose the lines, curves and factors of a table, free of its units and of the order of its columns."""
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.schema import Feature
+from mlmtl_cli.predictors.basis import SAME_VALUE, Basis, Curve, Factor, Signal
+
+BANDS = 3, 9, 24  # a curve's functions up to each of these share a variance
+MOST_FUNCTIONS = 500  # of all curves together
+KNOTS = 160
+YEAR = 365.25
+REPEATS = 4  # the rows for each distinct value that let a number also be a category
+
+
+def choose_basis(data: Dataset, curved: bool) -> Basis:
+    """Lines alone, unless `curved`."""
+    x, shares = data.x, data.row_weights / data.row_weights.sum()
+    low, high, centre = x.min(axis=0), x.max(axis=0), shares @ x
+    centred = x - centre
+    # Unit variance would blow up rare indicators. Two standard deviations match an even indicator's range.
+    two_valued = ((x == low) | (x == high)).all(axis=0)
+    scale = np.where(two_valued, high - low, 2 * np.sqrt(shares @ centred**2))
+    lines = np.flatnonzero((high - low > 1e-12 * np.abs(centre)) & (scale > 0))
+    # Simulated data follow this order, so it must come from the values.
+    fingerprint = (shares * np.arcsinh((data.y - data.y.mean()) / (data.y.std() or 1.0) + 0.37)) @ centred
+    lines = lines[np.argsort(-np.abs(fingerprint[lines] / scale[lines]).round(10), kind="stable")]
+    if not curved:
+        return Basis(x.shape[1], lines, centre[lines], scale[lines])
+
+    described = {column: each for each in _features(data) for column in each.columns}
+    features = list(dict.fromkeys(described[column] for column in lines if column in described))
+    numbers = sum(each.kind != "indicators" and not two_valued[each.columns[0]] for each in features)
+    functions = max((band for band in BANDS if band * numbers <= MOST_FUNCTIONS), default=0)
+    curves, factors = [], []
+    for feature in features:
+        columns = np.array(feature.columns)
+        signal = Signal(columns, np.sqrt(np.arange(1.0, len(columns) + 1)))
+        values = signal.values(x)
+        distinct = _distinct(values)
+        if 2 <= len(distinct) <= len(x) / REPEATS:
+            factors.append(Factor(signal, distinct))
+        if feature.kind != "indicators" and len(distinct) >= 3 and functions:
+            curves.append(_curve(signal, values, distinct, functions, shares))
+        if feature.kind == "date":
+            _add_calendar(feature, x, shares, curves, factors)
+    return Basis(x.shape[1], lines, centre[lines], scale[lines], tuple(curves), tuple(factors))
+
+
+def _features(data: Dataset) -> list[Feature]:
+    if data.schema is None:
+        return [Feature(str(column), "number", (column,)) for column in range(data.x.shape[1])]
+    return [feature for feature in data.schema.features if feature.kind != "codes"]
+
+
+def _distinct(values: Floats) -> Floats:
+    ranked = np.sort(values)
+    return ranked[np.diff(ranked, prepend=-np.inf) > 2 * SAME_VALUE * np.ptp(ranked)]
+
+
+def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, shares: Floats) -> Curve:
+    """Cosines that fade as those of a random walk do, over the mean of a value's rank and its size."""
+    ranked = np.sort(values)
+    ranks = ranked.searchsorted(distinct + SAME_VALUE * np.ptp(distinct)) + ranked.searchsorted(distinct)
+    place = sum((each - each[0]) / np.ptp(each) for each in (ranks, distinct)) / 2
+    knots = distinct
+    if len(distinct) > KNOTS:
+        knots, place = np.interp(even := np.linspace(0, 1, KNOTS), place, distinct), even
+    waves = np.arange(1, min(functions, len(distinct) - 1) + 1)
+    table = np.cos(np.pi * np.outer(place, waves)) / waves
+    line = np.column_stack([np.ones(len(knots)), (knots - knots.mean()) / knots.std()])
+    root = np.sqrt(_knot_shares(knots, values, shares))[:, None]
+    return Curve(signal, knots, (table - line @ np.linalg.lstsq(root * line, root * table)[0]).astype(np.float32))
+
+
+def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:
+    nearest: Ints = np.searchsorted((knots[1:] + knots[:-1]) / 2, values)
+    return np.bincount(nearest, shares, len(knots))
+
+
+def _add_calendar(date: Feature, x: Floats, shares: Floats, curves: list[Curve], factors: list[Factor]) -> None:
+    """The day of the week, and curves over the year and the day, where the dates go round them."""
+    in_days = np.array(date.columns), np.array([date.scale]), date.centre
+    weekday, span = Signal(*in_days, period=7, whole=True), np.ptp(x[:, date.columns]) * date.scale
+    if span >= 14 and len(days := _distinct(weekday.values(x))) > 1:
+        factors.append(Factor(weekday, days))
+    for period in YEAR, 1.0:
+        signal = Signal(*in_days, period=period)
+        values = signal.values(x)
+        if span > period and len(np.unique((values / period).round(2))) >= 3:
+            knots, waves = np.linspace(0, period, KNOTS), np.arange(2, BANDS[-1] + 2)
+            table = np.cos(2 * np.pi * np.outer(knots / period, waves // 2) + waves * np.pi / 2) / (waves // 2)
+            table -= _knot_shares(knots, values, shares) @ table
+            curves.append(Curve(signal, knots, (table / 2).astype(np.float32)))

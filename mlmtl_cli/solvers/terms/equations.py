@@ -1,0 +1,184 @@
+"""The equations of a linear mixed model with crossed terms, solved by preconditioned conjugate gradients.
+
+Effects are (lanes, P) arrays and targets (lanes, n): several right-hand sides are solved together.
+A *slot* is one column of one term. Variances, one for each slot, are in units of the noise variance.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+from scipy import linalg, sparse
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.predictors.additive import Term
+from mlmtl_cli.solvers.terms import kernels
+from mlmtl_cli.solvers.terms.rows import Rows
+
+STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weights have moved by this factor
+BLOCK_CELLS = 3e7  # a term with larger blocks is preconditioned by their diagonals
+GRAM_ROWS = 2**16  # of the shared term, at a time
+
+
+class Equations:
+    def __init__(self, rows: Rows, terms: Sequence[Term], further: Ints | None = None) -> None:
+        """`further` columns are also put in `z`. Units are held at zero where `free` is set to 0."""
+        self.rows, self.terms = rows, terms
+        wanted = [[0], *(term.columns for term in terms), *([] if further is None else [further])]
+        self.wanted = np.unique(np.concatenate(wanted))
+        self.z = rows.columns(self.wanted)
+        self.places = [self.wanted.searchsorted(term.columns) for term in terms]
+        self.units = [rows.units(term.index) for term in terms]
+        widths = [len(term.columns) for term in terms]
+        self.starts = np.cumsum([0, *(len(units) * k for units, k in zip(self.units, widths, strict=True))])
+        self.slot_starts = np.cumsum([0, *widths])
+        self.slot = np.concatenate(
+            [
+                np.tile(np.arange(first, first + k), len(units))
+                for first, k, units in zip(self.slot_starts, widths, self.units, strict=False)
+            ]
+        )
+        self.variances = np.concatenate([term.variances for term in terms])
+        self.weights = rows.data.row_weights
+        self.free: Floats | None = None  # (P,)
+        self._gram_weights: Floats | None = None
+        self._grams: list[Floats] = []
+        self._factors: dict[int, tuple[Floats, Floats]] = {}
+
+    def zeros(self, lanes: int) -> Floats:
+        return np.zeros((lanes, self.starts[-1]))
+
+    def of_term(self, effects: Floats, term: int) -> Floats:
+        """A view (…, units, k) of one term's effects."""
+        shape = *effects.shape[:-1], len(self.units[term]), len(self.places[term])
+        return effects[..., self.starts[term] : self.starts[term + 1]].reshape(shape)
+
+    def slots(self, term: int) -> slice:
+        return slice(self.slot_starts[term], self.slot_starts[term + 1])
+
+    def scores(self, effects: Floats) -> Floats:
+        shared = np.zeros((len(effects), self.z.shape[1]), dtype=np.float32)
+        shared[:, self.places[0]] = effects[:, : self.starts[1]]
+        scores = (self.z @ shared.T).T.astype(float, order="C")
+        for place, units, start in zip(self.places[1:], self.units[1:], self.starts[1:], strict=False):
+            kernels.add_scores(self.z, place, units.of_row, effects, start, scores)
+        return scores
+
+    def moments(self, values: Floats) -> Floats:
+        """The transpose of `scores`."""
+        moments = self.zeros(len(values))
+        moments[:, : self.starts[1]] = (values.astype(np.float32) @ self.z)[:, self.places[0]]
+        for place, units, start in zip(self.places[1:], self.units[1:], self.starts[1:], strict=False):
+            kernels.add_moments(self.z, place, units.of_row, values, start, moments)
+        return moments
+
+    def solve(
+        self, residuals: Floats, effects: Floats, done: Callable[[int, Floats], bool], pull: Floats | None = None
+    ) -> None:
+        """Move `effects` to the posterior mean, and with them the `residuals` that they leave.
+
+        `done` sees the steps taken, and for each lane about how far its objective is above the minimum.
+        `pull` is added to the equations' right-hand side.
+        """
+        precision = (1 / self.variances)[self.slot]
+        precondition = self._preconditioner(precision)
+        gradient = self.moments(residuals * self.weights) - precision * effects + (0 if pull is None else pull)
+        direction = precondition(gradient)
+        excess, steps = _inner(gradient, direction), 0
+        while not done(steps, excess):
+            change = self.scores(direction)
+            image = self.moments(change * self.weights)
+            image += precision * direction
+            length = (excess / np.maximum(_inner(direction, image), 1e-300))[:, None]
+            effects += length * direction
+            change *= length
+            residuals -= change
+            image *= length
+            gradient -= image
+            steepest = precondition(gradient)
+            excess, before = _inner(gradient, steepest), excess
+            direction *= (excess / np.maximum(before, 1e-300))[:, None]
+            direction += steepest
+            steps += 1
+
+    def block_inverse(self, values: Floats) -> Floats:
+        """Each unit's own equations, solved as if all others were known."""
+        result = np.zeros_like(values)
+        for term, (_, factor) in self._factors.items():
+            span = slice(self.starts[term], self.starts[term + 1])
+            if term == 0:
+                result[:, span] = linalg.cho_solve((factor, True), values[:, span].T, check_finite=False).T
+            elif factor.ndim == 1:
+                result[:, span] = values[:, span] * factor
+            else:
+                kernels.add_solutions(factor, values, span.start, result)
+        return result
+
+    def _preconditioner(self, precision: Floats) -> Callable[[Floats], Floats]:
+        self._factorise()
+        shifts, spread = self._shifts
+        freedom = 1 / (abs(shifts) @ precision)
+        if self.free is not None:
+            freedom *= abs(shifts) @ (1 - self.free) == 0
+
+        def precondition(gradient: Floats) -> Floats:
+            result = self.block_inverse(gradient)
+            for lane, values in zip(result, gradient, strict=True):
+                lane += spread @ (freedom * (shifts @ values))
+            return result if self.free is None else result * self.free
+
+        return precondition
+
+    def _factorise(self) -> None:
+        old = self._gram_weights
+        if old is None or np.abs(self.weights - old).sum() * STALE**2 > np.minimum(self.weights, old).sum():
+            self._gram_weights, self._factors = self.weights, {}
+            self._grams = [self._gram(term) for term in range(len(self.terms))]
+        for term, gram in enumerate(self._grams):
+            variances = self.variances[self.slots(term)]
+            if term in self._factors and np.abs(np.log(variances / self._factors[term][0])).max() < np.log(STALE):
+                continue
+            if term == 0:  # rounding must not cost it its definiteness
+                factor = np.linalg.cholesky(gram + np.diag(1 / variances + 1e-5 * np.diag(gram)))
+            elif gram.ndim == 2:
+                factor = (1 / (gram + 1 / variances)).ravel()
+            else:
+                factor = kernels.factorise(gram, 1 / variances)
+            self._factors[term] = variances, factor
+
+    def _gram(self, term: int) -> Floats:
+        place, units = self.places[term], self.units[term]
+        if term == 0:
+            gram, roots = np.zeros((self.z.shape[1],) * 2), np.sqrt(self.weights).astype(np.float32)
+            for start in range(0, len(roots), GRAM_ROWS):
+                piece = self.z[start : start + GRAM_ROWS] * roots[start : start + GRAM_ROWS, None]
+                gram += piece.T @ piece
+            return gram[np.ix_(place, place)]
+        if 1 < len(place) <= 8 * len(self.z) / len(units) and len(units) * len(place) ** 2 <= BLOCK_CELLS:
+            return kernels.unit_grams(self.z, place, units.of_row, self.weights, len(units))
+        squares = (self.weights * self.z[:, column] ** 2 for column in place)
+        return np.column_stack([np.bincount(units.of_row + 1, each, len(units) + 1)[1:] for each in squares])
+
+    @cached_property
+    def _shifts(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Moves (J, P) from a unit to the units nested in it, and their transpose. They change no score, so
+        only the prior resists them, and the blocks alone would precondition them badly."""
+        moves, places, signs, count = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)], 0
+        positions = np.arange(self.starts[-1])
+        for outer, inner in permutations(range(len(self.terms)), 2):
+            _, above, below = np.intersect1d(self.places[outer], self.places[inner], True, True)
+            if not len(above) or (parent := self.units[inner].within(self.units[outer])) is None:
+                continue
+            own = count + np.arange(len(self.units[outer]) * len(above)).reshape(-1, len(above))
+            moves += [own.ravel(), own[parent].ravel()]
+            places += [self.of_term(positions, outer)[:, above].ravel(), self.of_term(positions, inner)[:, below].ravel()]
+            signs += [np.ones(own.size), -np.ones(len(moves[-1]))]
+            count += own.size
+        entries = np.concatenate(signs), (np.concatenate(moves), np.concatenate(places))
+        shifts = sparse.csr_array(entries, shape=(count, len(positions)))
+        return shifts, shifts.T.tocsr()
+
+
+def _inner(first: Floats, second: Floats) -> Floats:
+    return np.einsum("kp,kp->k", first, second)

@@ -1,0 +1,137 @@
+"""Fit a sum of terms under any likelihood, as a series of weighted least squares."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.likelihoods import Likelihood
+from mlmtl_cli.predictors.additive import Additive, LowRank, Term
+from mlmtl_cli.predictors.basis import Basis
+from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.terms import structure
+from mlmtl_cli.solvers.terms.basis import choose_basis
+from mlmtl_cli.solvers.terms.equations import Equations
+from mlmtl_cli.solvers.terms.low_rank import LowRankPart, choose_columns, largest_ranks
+from mlmtl_cli.solvers.terms.rows import Rows, in_content_order
+from mlmtl_cli.solvers.terms.variances import Grouping, Reml
+from mlmtl_cli.solvers.terms.working import first_scores, working_rows
+
+MAX_ROUNDS = 60
+SEARCH_ROUNDS = 6  # before the residuals are asked for further terms
+SEARCHES = 2
+STILL = 1e-3  # a fit has settled once a round moves the scores by this share of the noise variance
+BOLD_ROUNDS = 5  # in which a robust fit may travel far, to reach levels that are truly far out
+ROUGH, EXACT = 1e-5, 1e-10  # of the noise variance, for each row
+
+
+class Fitting:
+    """One table's fit, which its caller takes a step at a time: terms, further terms, the interaction."""
+
+    def __init__(self, data: Dataset, basis: Basis, likelihood: Likelihood, seed: int = 0) -> None:
+        self.rows, self.likelihood, self.seed = Rows(data, basis), likelihood, seed
+        self.scores = first_scores(data, likelihood)
+        self.rounds, self.converged = 0, True
+        self.low_rank: LowRankPart | None = None
+        self.spread = np.empty(0)
+        self.grouping: Grouping | None = None
+        self.reml: Reml
+
+    @classmethod
+    def started(cls, data: Dataset, likelihood: Likelihood, seed: int, curved: bool) -> "Fitting":
+        """With `curved`, slopes wait for evidence; without, every task term has them from the start."""
+        basis = choose_basis(data, curved)
+        return cls.on_basis(data.take(in_content_order(data, basis)), basis, likelihood, seed, not curved)
+
+    @classmethod
+    def on_basis(cls, data: Dataset, basis: Basis, likelihood: Likelihood, seed: int, slopes: bool) -> "Fitting":
+        fitting = cls(data, basis, likelihood, seed)
+        columns = fitting.rows.columns(np.arange(basis.curve_starts[-1]))
+        fitting.spread = np.einsum("nq,nq->q", columns, columns).astype(float) / len(data)
+        fitting.grouping = structure.grouping_of(fitting.rows)
+        fitting.use(structure.first_terms(fitting.rows, fitting.grouping, fitting.spread, slopes))
+        return fitting
+
+    def use(self, terms: Sequence[Term], further: LowRank | None = None) -> None:
+        pure = self.likelihood.classifies and (np.abs(self.rows.data.y) == 1).all()
+        equations = Equations(self.rows, terms, further and further.columns)
+        self.reml = Reml(equations, self.grouping, self.seed, 1.0 if pure else None)
+
+    def run(self, max_rounds: int) -> None:
+        """Reweight, solve and update the variances, until nothing moves."""
+        reml, data, part = self.reml, self.rows.data, self.low_rank
+        self.converged = False
+        for turn in range(1, max_rounds + 1):
+            self.rounds += 1
+            targets, weights = working_rows(data, self.scores, self.likelihood, self.rounds <= BOLD_ROUNDS)
+            reml.equations.weights = weights
+            self._left = targets - (offset := part.scores() if part else 0.0)
+            reml.step(self._left, part.uncertainty if part else 0.0)
+            before, self.scores = self.scores, reml.scores + offset
+            if not np.isfinite(self.scores).all():
+                raise FitError("the effects are not finite. Check the data for extreme values.")
+            interacts = part is not None and part.interaction.alive
+            moved = weights @ (self.scores - before) ** 2 / len(data)
+            still = moved <= STILL * reml.noise * reml.slack or (self.likelihood.quadratic and not interacts)
+            if reml.settled and still and turn > 2 * interacts:
+                self.converged = True
+                return
+            if part is not None and interacts and turn < max_rounds:
+                part.update(reml)
+
+    def search_terms(self, max_rounds: int) -> None:
+        assert self.grouping is not None
+        for _ in range(SEARCHES):
+            self.run(min(max(SEARCH_ROUNDS - self.reml.updates, 1), max_rounds))
+            self.use(structure.with_supported(structure.without_dead(self.reml, self.grouping), self.reml, self.grouping))
+        self.run(max_rounds)
+
+    def add_interaction(self, max_rounds: int) -> None:
+        columns = choose_columns(self.reml.equations)
+        if ranks := largest_ranks(self.rows.data.task_index[0], len(columns)):
+            self.low_rank = LowRankPart(self.reml.equations, columns)
+            self.low_rank.start_from_terms(self.reml, ranks)
+            self.reml.updates = 0
+            self.run(max_rounds)
+
+    def model(self, tolerance: float = EXACT) -> Additive:
+        reml, equations, data = self.reml, self.reml.equations, self.rows.data
+        reml.polish(self._left, tolerance)
+        terms = []
+        for number, (term, units) in enumerate(zip(equations.terms, equations.units, strict=True)):
+            effects = equations.of_term(reml.effects[0], number)
+            other = np.zeros(len(term.columns))
+            if number and term.columns[0] == 0 and len(effects):
+                other[0] = self.likelihood.typical_score(effects[:, 0])
+            variances, counts = equations.variances[equations.slots(number)], np.bincount(units.of_row + 1)[1:]
+            terms.append(Term(term.index, term.columns, variances, units.codes, np.vstack([effects, other]), counts))
+        interaction = self.low_rank and self.low_rank.result(data.shape)
+        group_key = None if data.groups is None else self.rows.group_key
+        return Additive(self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread, interaction, group_key)
+
+    def fit(self) -> Fit:
+        return Fit(self.model(), Stop.STATIONARY if self.converged else Stop.MAX_ITER, self.rounds)
+
+
+def fit_additive(data: Dataset, likelihood: Likelihood, seed: int = 0, max_rounds: int = MAX_ROUNDS) -> Fit:
+    """Shared lines and curves, the tasks' intercepts, and whatever slopes, curves and pairs the rows support."""
+    fitting = Fitting.started(data, likelihood, seed, curved=True)
+    fitting.search_terms(max_rounds)
+    return fitting.fit()
+
+
+def refit_additive(model: Additive, data: Dataset, likelihood: Likelihood) -> Additive:
+    """The terms and variances of `model`, fitted to other rows. Its effects are not used; its interaction is
+    only a start, which every sweep replaces."""
+    fitting = Fitting(data, model.basis, likelihood)
+    fitting.spread = model.spread
+    grouped = data.groups is not None
+    fitting.use([term for term in model.terms if grouped or term.index != (model.group_key,)], model.interaction)
+    if model.interaction:
+        fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
+        fitting.low_rank.start_at(model.interaction.tucker)
+    fitting.run(MAX_ROUNDS // 4)
+    return replace(fitting.model(ROUGH), group_key=model.group_key)

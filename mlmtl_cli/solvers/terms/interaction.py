@@ -1,0 +1,190 @@
+"""A Tucker interaction by variational Bayes, with learned priors that prune its ranks.
+
+The core's entries are standard normal. The rows of each factor share a normal prior whose mean (task modes
+only) and covariance are learned. A component that the data do not support shrinks to zero and is dropped.
+"""
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.blocks import GramBlock, times
+from mlmtl_cli.core.tensor import mode_product, row_products, unfold
+from mlmtl_cli.predictors.tensors import Tucker, loadings
+from mlmtl_cli.solvers.terms.kernels import sum_outer, times_level
+
+DEAD = 0.01  # a component goes once its posterior mean holds less than this share of its second moment
+FEATURE_STEPS = 2  # conjugate-gradient steps for the feature factor in each sweep
+
+
+class Curvature:
+    """Each task's XᵀC⁻¹X, where C is the covariance of its rows under its own effects and the noise."""
+
+    def __init__(self, grams: Floats, variance: Floats) -> None:
+        if variance.any():
+            grams = np.linalg.solve(np.eye(len(variance)) + grams * variance, grams)
+        self.block, self.variance = GramBlock(grams, grams[:, 0]), variance
+        traces = self.block.traces()
+        self.shares = traces / max(traces.sum(), 1e-300)
+        values, self.vectors = np.linalg.eigh(self.block.total_gram())
+        self.values = np.maximum(values, 0.0)
+
+    def sandwich(self, basis: Floats, squares: Floats) -> Floats:
+        """Σ_t G_t A H_t, for A (d, k) and H (T, k, k)."""
+        halves = (self.block.gram.reshape(-1, len(basis)) @ basis).reshape(-1, *basis.shape)
+        return np.tensordot(halves, squares, axes=([0, 2], [0, 1]))
+
+
+class Interaction:
+    """The posterior, factorised over the core, the feature factor and each level. Features come last."""
+
+    def __init__(self, start: Tucker, tasks: Ints) -> None:
+        assert start.core is not None
+        indexed = [np.unique(codes, return_inverse=True) for codes in tasks.T]
+        self.codes, self.positions = [codes for codes, _ in indexed], [position for _, position in indexed]
+        self.count = len(tasks)
+        self.core, self.core_square = start.core, np.multiply.outer(start.core, start.core)
+        self.means = [factor[codes] for factor, codes in zip(start.levels, self.codes, strict=True)]
+        self.means.append(start.features)
+        # (levels, k, k); the feature factor's rows are correlated, so it has one covariance, their mean.
+        self.covariances = [np.zeros((1, mean.shape[1], mean.shape[1])) for mean in self.means]
+        self.alive = bool(start.features.any() and start.core.any())
+        self.uncertainty = 0.0  # what the posterior's spread adds to the expected squared error
+        self._fix_gauge()
+
+    def weights(self) -> Floats:
+        return loadings(self.core, self._rows(), self.count) @ self.means[-1].T
+
+    def prior(self, mode: int) -> tuple[Floats, Floats]:
+        """The mean and covariance of a factor's rows. The mean counts one more row, at zero."""
+        rows = self.means[mode]
+        centre = rows.sum(axis=0) / (len(rows) + 1) * (mode < len(self.codes))
+        covariance = ((rows - centre).T @ (rows - centre) + np.outer(centre, centre)) / len(rows)
+        covariance += self.covariances[mode].mean(axis=0)
+        return centre, covariance + 1e-10 * np.trace(covariance) * np.eye(len(centre))
+
+    def tucker(self, shape: tuple[int, ...]) -> Tucker:
+        """The posterior mean. A level without rows has the mean of the others."""
+        levels = [
+            np.tile(rows.mean(axis=0), (size + 1, 1)) for rows, size in zip(self.means, shape, strict=False)
+        ]
+        for table, codes, rows in zip(levels, self.codes, self.means, strict=False):
+            table[codes] = rows
+        return Tucker(self.core, tuple(levels), self.means[-1])
+
+    def sweep(self, curvature: Curvature, moment: Floats, noise: float) -> float:
+        """Update every block for the loss Σ_t w_tᵀG_t w_t − 2 moment_t·w_t; return that loss at the mean."""
+        spread = self._update_features(curvature, moment, noise)
+        projected = curvature.block.project(self.means[-1])
+        expected = (projected + curvature.shares[:, None, None] * spread).reshape(self.count, -1)
+        pull = moment @ self.means[-1]
+        for mode in range(len(self.codes)):
+            summed = self._update_levels(mode, expected, pull, noise)
+
+        ranks, axes = self.core.shape, self.core.ndim
+        paired = (self._square(mode).T @ summed).reshape(ranks[mode] ** 2, *np.delete(np.square(ranks), mode))
+        paired = np.moveaxis(paired, 0, mode).reshape(np.repeat(ranks, 2))
+        normal = paired.transpose(*range(0, 2 * axes, 2), *range(1, 2 * axes, 2)).reshape(self.core.size, -1)
+        products = row_products(self._rows(), self.count)
+        covariance = np.linalg.inv(normal / noise + np.eye(self.core.size))
+        core = covariance @ (products.T @ pull).ravel() / noise
+        square = covariance + np.outer(core, core)
+        self.core, self.core_square = core.reshape(ranks), square.reshape(ranks * 2)
+
+        fitted = products @ core.reshape(-1, ranks[-1])
+        quadratic = np.vdot(fitted, times(projected, fitted))
+        self.uncertainty = max(float(np.vdot(normal, square) - quadratic), 0.0)
+        self._fix_gauge()
+        return float(quadratic - 2 * np.vdot(fitted, pull))
+
+    def _rows(self) -> list[Floats]:
+        return [rows[position] for rows, position in zip(self.means, self.positions, strict=False)]
+
+    def _square(self, mode: int) -> Floats:
+        """(levels, k²) the second moment of each level's row."""
+        rows = self.means[mode]
+        return (rows[:, :, None] * rows[:, None, :] + self.covariances[mode]).reshape(len(rows), -1)
+
+    def _other_squares(self, mode: int) -> list[Floats]:
+        """(T, k²) for each task mode but `mode`."""
+        others = (other for other in range(len(self.codes)) if other != mode)
+        return [self._square(other).take(self.positions[other], axis=0) for other in others]
+
+    def _paired_square(self) -> Floats:
+        """The core's second moment as (k₁², …, k₀²), which is to squares what the core is to rows."""
+        axes = self.core.ndim
+        interleaved = [axis + copy * axes for axis in range(axes) for copy in (0, 1)]
+        return self.core_square.transpose(interleaved).reshape(np.square(self.core.shape))
+
+    def _update_levels(self, mode: int, expected: Floats, pull: Floats, noise: float) -> Floats:
+        """Returns, for each level, the sum over its tasks of all other modes' second moments."""
+        rows, rank, level = [*self._rows(), pull], self.core.shape[mode], self.positions[mode]
+        del rows[mode]
+        count = len(self.codes[mode])
+        summed, pulled = (_sum_products(level, count, each) for each in ([*self._other_squares(mode), expected], rows))
+        normal = summed @ unfold(self._paired_square(), mode).T / noise
+        right = pulled @ unfold(self.core, mode).T / noise
+        centre, covariance = self.prior(mode)
+        precision = np.linalg.inv(covariance)
+        self.covariances[mode] = np.linalg.inv(normal.reshape(-1, rank, rank) + precision)
+        self.means[mode] = times(self.covariances[mode], right + precision @ centre)
+        return summed
+
+    def _update_features(self, curvature: Curvature, moment: Floats, noise: float) -> Floats:
+        """The covariance treats the tasks' G_t as proportional to their sum S. Returns E[AᵀSA] − ĀᵀSĀ."""
+        rank = self.core.shape[-1]
+        mode = int(np.argmin([len(codes) for codes in self.codes]))
+        by_level = (self._square(mode) @ unfold(self._paired_square(), mode)).reshape(len(self.codes[mode]), -1, rank**2)
+        others = row_products(self._other_squares(mode), self.count)
+        squares = times_level(self.positions[mode], others, by_level / noise).reshape(-1, rank, rank)
+        covariance = self.prior(len(self.codes))[1]
+        root, precision = np.linalg.cholesky(covariance), np.linalg.inv(covariance)
+        values, vectors = np.linalg.eigh(root.T @ np.tensordot(curvature.shares, squares, 1) @ root)
+        left, right = curvature.vectors, root @ vectors
+        variances = 1 / (1 + np.outer(curvature.values, np.maximum(values, 0.0)))  # (d, k)
+
+        def apply(basis: Floats) -> Floats:
+            return curvature.sandwich(basis, squares) + basis @ precision
+
+        basis = self.means[-1]
+        gradient = moment.T @ loadings(self.core, self._rows(), self.count) / noise - apply(basis)
+        direction, before = np.zeros_like(basis), 1.0
+        for _ in range(FEATURE_STEPS):
+            steepest = left @ (variances * (left.T @ gradient @ right)) @ right.T
+            if (excess := np.vdot(gradient, steepest)) < 1e-6:
+                break
+            direction, before = steepest + excess / before * direction, excess
+            image = apply(direction)
+            length = excess / np.vdot(direction, image)
+            basis, gradient = basis + length * direction, gradient - length * image
+        self.means[-1], self.covariances[-1] = basis, ((right * variances.mean(axis=0)) @ right.T)[None]
+        return (right * (curvature.values @ variances)) @ right.T
+
+    def _fix_gauge(self) -> None:
+        """Whiten the core along each mode, which raises the evidence bound and leaves the weights alone."""
+        axes = self.core.ndim
+        for mode in range(axes if self.alive else 0):
+            others = [axis + axes if axis == mode else axis for axis in range(axes)]
+            square = np.einsum(self.core_square, [*range(axes), *others], [mode, mode + axes])
+            fibres = self.core.size // self.core.shape[mode]
+            values, vectors = np.linalg.eigh(square / fibres)
+            roots = np.sqrt(np.maximum(values, 1e-12 * values[-1]))
+            whitened = (vectors / roots).T @ unfold(self.core, mode)
+            shares, turn = np.linalg.eigh(whitened @ whitened.T / fibres)
+            turn = turn[:, shares > DEAD]
+            if not turn.size:
+                self.alive = False
+                return
+            forward, back = ((vectors / roots) @ turn).T, (vectors * roots) @ turn
+            self.core = mode_product(self.core, forward, mode)
+            self.core_square = mode_product(
+                mode_product(self.core_square, forward, mode), forward, mode + axes
+            )
+            self.means[mode] = self.means[mode] @ back
+            self.covariances[mode] = back.T @ self.covariances[mode] @ back
+
+
+def _sum_products(level: Ints, count: int, rows: list[Floats]) -> Floats:
+    """(count, Π k): the Kronecker products of `rows`, each (T, k), summed over the tasks of each level."""
+    if len(rows) > 1 and rows[-1].shape[1] == 1:  # the inner loop should be a long one
+        rows = [*rows[:-2], rows[-2] * rows[-1]]
+    return sum_outer(level, count, row_products(rows[:-1], len(level)), rows[-1]).reshape(count, -1)

@@ -1,0 +1,166 @@
+"""Compiled passes over the rows for one term.
+
+`effects` is (lanes, P): each lane holds every term's effects, unit by unit, and this term's begin at `start`.
+`unit` (n,) is each row's unit, or -1, and the term's columns are z[:, columns].
+"""
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.compiling import compiled
+
+
+@compiled
+def add_scores(z: Floats, columns: Ints, unit: Ints, effects: Floats, start: int, scores: Floats) -> None:
+    k = len(columns)
+    for lane in range(len(effects)):
+        own, out = effects[lane, start:], scores[lane]
+        if k == 1 and columns[0] == 0:
+            for i in range(len(unit)):
+                if unit[i] >= 0:
+                    out[i] += own[np.uint64(unit[i])]
+            continue
+        for i in range(len(unit)):
+            if unit[i] >= 0:
+                row, at, total = z[i], np.uint64(unit[i] * k), 0.0
+                for j in range(np.uint64(k)):
+                    total += row[np.uint64(columns[j])] * own[at + j]
+                out[i] += total
+
+
+@compiled
+def add_moments(z: Floats, columns: Ints, unit: Ints, values: Floats, start: int, moments: Floats) -> None:
+    """The transpose of `add_scores`."""
+    k = len(columns)
+    for lane in range(len(moments)):
+        own, given = moments[lane, start:], values[lane]
+        if k == 1 and columns[0] == 0:
+            for i in range(len(unit)):
+                if unit[i] >= 0:
+                    own[np.uint64(unit[i])] += given[i]
+            continue
+        for i in range(len(unit)):
+            if unit[i] >= 0:
+                row, at, value = z[i], np.uint64(unit[i] * k), given[i]
+                for j in range(np.uint64(k)):
+                    own[at + j] += row[np.uint64(columns[j])] * value
+
+
+@compiled
+def unit_grams(z: Floats, columns: Ints, unit: Ints, weights: Floats, count: int) -> Floats:
+    """(count, k, k) ZᵀWZ of each unit."""
+    k = len(columns)
+    grams, row = np.zeros((count, k, k)), np.empty(k)
+    for i in range(len(unit)):
+        if unit[i] >= 0:
+            for j in range(k):
+                row[j] = z[i, columns[j]]
+            gram = grams[unit[i]]
+            for a in range(k):
+                value = weights[i] * row[a]
+                for b in range(k):
+                    gram[a, b] += value * row[b]
+    return grams
+
+
+@compiled
+def factorise(grams: Floats, precision: Floats) -> Floats:
+    """The Cholesky factor of each gram + diag(precision), with its diagonal inverted."""
+    lowers, k = np.zeros_like(grams), len(precision)
+    for u in range(len(grams)):
+        gram, lower = grams[u], lowers[u]
+        for a in range(k):
+            for b in range(a + 1):
+                total = gram[a, b]
+                for j in range(b):
+                    total -= lower[a, j] * lower[b, j]
+                if a == b:
+                    lower[a, a] = 1 / np.sqrt(max(total, 1e-7 * gram[a, a]) + precision[a])
+                else:
+                    lower[a, b] = total * lower[b, b]
+    return lowers
+
+
+@compiled
+def add_solutions(lowers: Floats, right: Floats, start: int, solutions: Floats) -> None:
+    k = lowers.shape[1]
+    work = np.empty(k)
+    for u in range(len(lowers)):
+        lower, at = lowers[u], start + u * k
+        for lane in range(len(right)):
+            for a in range(k):
+                total = right[lane, at + a]
+                for j in range(a):
+                    total -= lower[a, j] * work[j]
+                work[a] = total * lower[a, a]
+            for a in range(k - 1, -1, -1):
+                value = work[a] * lower[a, a]
+                solutions[lane, at + a] += value
+                for j in range(a):
+                    work[j] -= lower[a, j] * value
+
+
+@compiled
+def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Floats) -> tuple[Floats, ...]:
+    """What tells whether units differ in each column of z, for rows that `order` sorts by unit.
+
+    With s = (Σ z·value)² / √rows for a unit, so that a few large ones do not decide, returns Σ s and Σ s² for
+    each lane; what a variance of 1 would add to Σ s; and the share of z's spread that is within units.
+    """
+    lanes, q = len(values), z.shape[1]
+    squares, fourths = np.zeros((lanes, q)), np.zeros((lanes, q))
+    gain, within, total = np.zeros(q), np.zeros(q), np.zeros(q)
+    sums, first, second = np.zeros((lanes, q), np.float32), np.zeros(q), np.zeros(q)
+    mass, rows = 0.0, 0
+    for at in range(len(order)):
+        i = order[at]
+        row, weight = z[i], weights[i]
+        for lane in range(lanes):
+            value, own = np.float32(values[lane, i]), sums[lane]
+            for j in range(q):
+                own[j] += row[j] * value
+        for j in range(q):
+            first[j] += weight * row[j]
+            second[j] += weight * row[j] * row[j]
+        mass, rows = mass + weight, rows + 1
+        if at + 1 == len(order) or unit[order[at + 1]] != unit[i]:
+            share, inverse = 1 / np.sqrt(rows), 1 / (mass + 1e-300)
+            for lane in range(lanes):
+                for j in range(q):
+                    square = share * sums[lane, j] * sums[lane, j]
+                    squares[lane, j] += square
+                    fourths[lane, j] += square * square
+                    sums[lane, j] = 0.0
+            for j in range(q):
+                gain[j] += share * second[j] * second[j]
+                within[j] += second[j] - first[j] * first[j] * inverse
+                total[j] += second[j]
+                first[j] = second[j] = 0.0
+            mass, rows = 0.0, 0
+    return squares, fourths, gain, within / (total + 1e-300)
+
+
+@compiled
+def sum_outer(level: Ints, count: int, left: Floats, right: Floats) -> Floats:
+    """(T, a) and (T, b) → (count, a, b): the sum of the outer products of each level's tasks."""
+    sums = np.zeros((count, left.shape[1], right.shape[1]))
+    for t in range(len(level)):
+        own, row = sums[level[t]], right[t]
+        for a in range(left.shape[1]):
+            value = left[t, a]
+            for b in range(len(row)):
+                own[a, b] += value * row[b]
+    return sums
+
+
+@compiled
+def times_level(level: Ints, left: Floats, matrices: Floats) -> Floats:
+    """(T, a) and (levels, a, b) → (T, b): each task's row times its level's matrix."""
+    products = np.zeros((len(level), matrices.shape[2]))
+    for t in range(len(level)):
+        own, row = matrices[level[t]], products[t]
+        for a in range(left.shape[1]):
+            value = left[t, a]
+            for b in range(len(row)):
+                row[b] += value * own[a, b]
+    return products

@@ -1,0 +1,150 @@
+"""The interaction as one more part of the sum: where it starts, and its turn in each round."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, find_rows
+from mlmtl_cli.core.blocks import GramBlock, times
+from mlmtl_cli.core.stats import TaskStats
+from mlmtl_cli.predictors.additive import LowRank
+from mlmtl_cli.predictors.tensors import Tucker
+from mlmtl_cli.solvers.tensor.tucker import fit_tucker, usable_ranks
+from mlmtl_cli.solvers.terms import kernels
+from mlmtl_cli.solvers.terms.equations import STALE, Equations
+from mlmtl_cli.solvers.terms.interaction import Curvature, Interaction
+from mlmtl_cli.solvers.terms.variances import Reml
+
+MAX_RANK = 8
+MAX_CORE = 256  # entries
+SWEEP_BUDGET = 3e7  # multiplications
+GRAM_CELLS = 3e7  # tasks × columns²
+SWEEPS = 3  # in each round
+START_PENALTY = 0.3
+
+
+def choose_columns(equations: Equations) -> Ints:
+    """The constant, and the lines in which tasks differ most, as far as memory allows."""
+    rows = equations.rows
+    differences = np.zeros(1 + len(rows.basis.lines))
+    for number, term in enumerate(equations.terms[1:], 1):
+        if max(term.index) < rows.modes:
+            lines = term.columns < len(differences)
+            differences[term.columns[lines]] += equations.variances[equations.slots(number)][lines]
+    differences[0] = np.inf
+    count = min(np.count_nonzero(differences), math.isqrt(int(GRAM_CELLS) // len(rows.data.task_index[0])))
+    return np.sort(np.argsort(-differences, kind="stable")[: max(count, 1)])
+
+
+def largest_ranks(tasks: Ints, d: int) -> tuple[int, ...] | None:
+    """The ranks from which pruning starts, features first; None if there is nothing to interact."""
+    sizes = d, *(len(np.unique(codes)) for codes in tasks.T)
+    if sum(size > 1 for size in sizes) < 2 or math.prod(sizes[1:]) * d <= max(sizes) or len(tasks) < 3:
+        return None
+    for rank in range(MAX_RANK, 0, -1):
+        ranks = usable_ranks(sizes, [rank] * len(sizes))
+        entries = math.prod(ranks)
+        if entries <= MAX_CORE and len(tasks) * (entries / max(ranks[1:])) ** 2 <= SWEEP_BUDGET:
+            break
+    return ranks
+
+
+class LowRankPart:
+    def __init__(self, equations: Equations, columns: Ints) -> None:
+        self.equations, self.columns = equations, columns
+        self.place = equations.wanted.searchsorted(columns)
+        self.tasks = equations.rows.units(tuple(range(equations.rows.modes)))
+        self.interaction: Interaction
+        self._curvature: tuple[Floats, Curvature] | None = None
+        # The tasks' own effects are integrated out; otherwise they would hold on to what they share.
+        self._own = next(
+            (
+                number
+                for number, (term, units) in enumerate(zip(equations.terms, equations.units, strict=True))
+                if number and max(term.index) < equations.rows.modes and len(units) == len(self.tasks)
+            ),
+            None,
+        )
+
+    def start_at(self, tucker: Tucker) -> None:
+        self.interaction = Interaction(tucker, self.tasks.codes)
+
+    def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
+        """A least-squares fit of what the tasks' terms and the residuals hold."""
+        equations, rows = self.equations, self.equations.rows
+        effects = reml.effects[:1] * np.isin(
+            np.concatenate([np.where(max(term.index, default=0) < rows.modes, term.columns, -1) for term in equations.terms]),
+            self.columns,
+        )[equations.slot]
+        effects[0, 0] = 0.0
+        y = reml.residuals[0] + equations.scores(effects)[0]
+        energy = np.bincount(self.tasks.of_row, equations.weights * y**2)
+        block = GramBlock(self._grams(), self._moments(y))
+        stats = TaskStats(self.tasks.codes, rows.data.shape, np.bincount(self.tasks.of_row), energy, (block,))
+        size = max(energy.sum() / equations.weights.sum(), 1e-12)
+        penalty = START_PENALTY * equations.weights.mean() * size ** (1 - 1 / (len(ranks) + 1))
+        tucker = fit_tucker(stats, penalty, ranks, tol=1e-2, max_iter=8).predictor
+        assert isinstance(tucker, Tucker)
+        self.start_at(tucker)
+
+    @property
+    def uncertainty(self) -> float:
+        return self.interaction.uncertainty * self.interaction.alive
+
+    def scores(self) -> Floats:
+        scores = np.zeros((1, len(self.equations.z)))
+        if self.interaction.alive:
+            weights = self.interaction.weights().reshape(1, -1)
+            kernels.add_scores(self.equations.z, self.place, self.tasks.of_row, weights, 0, scores)
+        return scores[0]
+
+    def update(self, reml: Reml) -> None:
+        """`reml` has just been solved for what this part leaves."""
+        interaction, (variance, deviations) = self.interaction, self._own_effects(reml)
+        curvature = self._fresh_curvature(variance)
+        current, gradient = interaction.weights(), self._moments(reml.residuals[0])
+        apply = curvature.block.apply
+        moment = gradient + apply(current + deviations - curvature.variance * gradient)
+        constant, noise = reml.objective + np.vdot(current, 2 * moment - apply(current)), reml.noise
+        for _ in range(SWEEPS):
+            if interaction.alive:
+                loss = interaction.sweep(curvature, moment, noise)
+                noise = reml.noise_for(constant + loss + interaction.uncertainty)
+
+    def result(self, shape: tuple[int, ...]) -> LowRank | None:
+        if not self.interaction.alive:
+            return None
+        covariances = tuple(self.interaction.prior(mode)[1] for mode in range(len(shape)))
+        return LowRank(self.columns, self.interaction.tucker(shape), covariances)
+
+    def _own_effects(self, reml: Reml) -> tuple[Floats, Floats]:
+        """The variances (d,) and the values (T, d) of the tasks' own effects."""
+        equations = self.equations
+        variance, deviations = np.zeros(len(self.columns)), np.zeros((len(self.tasks), len(self.columns)))
+        if self._own is not None:
+            term = equations.terms[self._own]
+            _, here, there = np.intersect1d(self.columns, term.columns, True, True)
+            unit = find_rows(equations.units[self._own].codes, self.tasks.codes[:, term.index])
+            variance[here] = equations.variances[equations.slots(self._own)][there]
+            deviations[:, here] = equations.of_term(reml.effects[0], self._own)[unit][:, there]
+        return variance, deviations
+
+    def _fresh_curvature(self, variance: Floats) -> Curvature:
+        if self._curvature is not None:
+            weights, old = self._curvature
+            steady = (np.maximum(variance, old.variance) <= STALE * np.minimum(variance, old.variance)).all()
+            if steady and np.array_equal(weights, self.equations.weights):
+                return old
+        self._curvature = self.equations.weights, Curvature(self._grams(), variance)
+        return self._curvature[1]
+
+    def _grams(self) -> Floats:
+        equations = self.equations
+        return kernels.unit_grams(equations.z, self.place, self.tasks.of_row, equations.weights, len(self.tasks))
+
+    def _moments(self, values: Floats) -> Floats:
+        moments = np.zeros((1, len(self.tasks) * len(self.place)))
+        weighted = (values * self.equations.weights)[None]
+        kernels.add_moments(self.equations.z, self.place, self.tasks.of_row, weighted, 0, moments)
+        return moments.reshape(len(self.tasks), -1)

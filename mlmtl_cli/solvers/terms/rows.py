@@ -1,0 +1,83 @@
+"""A table as the terms see it: its columns, its keys, and the units that the keys form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.predictors.basis import Basis
+
+PIECE_ROWS = 2**15
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    codes: Ints  # (U, keys)
+    of_row: Ints  # (n,) int32; -1 where a key is unknown
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def within(self, other: "Units") -> Ints | None:
+        """The unit of `other` that holds each of these, if these are nested in those."""
+        if len(other) > len(self):
+            return None
+        parent = np.full(len(self) + 1, -1)
+        parent[self.of_row] = other.of_row
+        nested = (parent[self.of_row] == other.of_row).all() and parent[:-1].min(initial=0) >= 0
+        return parent[:-1] if nested else None
+
+
+class Rows:
+    def __init__(self, data: Dataset, basis: Basis) -> None:
+        self.data, self.basis = data, basis
+        self.modes = data.tasks.shape[1]
+        self.first_factor = self.modes + (0 if data.categories is None else data.categories.shape[1])
+        self.group_key = self.first_factor + len(basis.factors)
+        self._keys: dict[int, Ints] = {}
+        self._units: dict[tuple[int, ...], Units] = {}
+        self._wanted, self._columns = np.empty(0, dtype=np.intp), np.empty((len(data), 0), dtype=np.float32)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def columns(self, wanted: Ints) -> Floats:
+        """(n, len(wanted)) float32. Columns that were asked for before are not computed again."""
+        if not np.isin(wanted, self._wanted).all():
+            self._wanted, self._columns = wanted, np.empty((len(self), len(wanted)), dtype=np.float32)
+            for start in range(0, len(self), PIECE_ROWS):
+                piece = slice(start, start + PIECE_ROWS)
+                self._columns[piece] = self.basis.columns(self.data.x[piece], wanted, np.float32)
+        if len(wanted) == len(self._wanted):
+            return self._columns
+        return self._columns.take(self._wanted.searchsorted(wanted), axis=1)
+
+    def key(self, number: int) -> Ints:
+        if number not in self._keys:
+            groups = self.data.groups if number == self.group_key else None
+            self._keys[number] = (
+                self.basis.key(self.data, number) if groups is None else np.unique(groups, return_inverse=True)[1]
+            )
+        return self._keys[number]
+
+    def units(self, index: tuple[int, ...], keep: bool = True) -> Units:
+        if index in self._units:
+            return self._units[index]
+        keys = np.column_stack([self.key(number) for number in index] or [np.empty((len(self), 0), np.int64)])
+        codes, position = distinct_rows(keys)
+        known = (codes >= 0).all(axis=1)
+        units = Units(codes[known], np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[position])
+        if keep:
+            self._units[index] = units
+        return units
+
+
+def in_content_order(data: Dataset, basis: Basis) -> Ints:
+    """Sorts the rows by task and then by their values, so that the order they came in leaves no trace."""
+    mix = np.zeros(basis.n_features)
+    mix[basis.lines] = np.sqrt(np.arange(2.0, len(basis.lines) + 2)) / np.pi / basis.scale
+    content = data.y / (data.y.std() or 1.0) + data.x @ mix
+    ties = [] if data.categories is None else list(data.categories.T)
+    ties += [] if data.groups is None else [data.groups]
+    return np.lexsort([data.row_weights, *ties, content, data.task_index[1]])

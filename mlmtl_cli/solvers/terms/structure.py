@@ -1,0 +1,164 @@
+"""Which terms a table gets: some for every table, and others where the residuals ask for them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, stable_order
+from mlmtl_cli.predictors.additive import Term
+from mlmtl_cli.solvers.terms import kernels
+from mlmtl_cli.solvers.terms.basis import BANDS
+from mlmtl_cli.solvers.terms.rows import Rows, Units
+from mlmtl_cli.solvers.terms.variances import FLAT, Grouping, Reml
+
+REPLICATED = 1.1  # rows a unit, below which its intercept cannot be told from noise
+START = 0.3  # of the noise variance: what each family explains at first
+EVIDENCE = 2.5  # standard errors
+DEAD = 0.3  # degrees of freedom, below which a component that had to earn its place loses it
+MOST_COLUMNS = 48  # that evidence adds to one term, unless they are lines
+MOST_KEYS, MOST_ADDED = 14, 10  # features tried as categories; terms added in one go
+CONSTANT = 1e-4  # the share of a column's spread within units, below which it describes them
+
+
+def grouping_of(rows: Rows) -> Grouping:
+    basis, schema = rows.basis, rows.data.schema
+    feature = np.arange(basis.n_features)
+    for each in schema.features if schema else ():
+        if each.kind == "indicators":
+            feature[list(each.columns)] = each.columns[0]
+    component, family = [[0], 1 + np.unique(feature[basis.lines], return_inverse=True)[1]], [[0], [1] * len(basis.lines)]
+    for number, (curve, start) in enumerate(zip(basis.curves, basis.curve_starts, strict=False)):
+        component.append(start + np.searchsorted(BANDS, np.arange(curve.table.shape[1]), "right"))
+        family.append([2 + number] * curve.table.shape[1])
+    return Grouping(np.concatenate(component).astype(int), np.concatenate(family).astype(int))
+
+
+def task_indexes(rows: Rows) -> list[tuple[int, ...]]:
+    """Each mode, each pair of modes and the whole task, without those that repeat an earlier one's units."""
+    modes = tuple(range(rows.modes))
+    kept: list[tuple[int, ...]] = [()]
+    for index in dict.fromkeys([*combinations(modes, 1), *combinations(modes, 2), modes]):
+        if not _repeats(rows.units(index), [rows.units(other) for other in kept]):
+            kept.append(index)
+    return kept[1:]
+
+
+def _repeats(units: Units, others: Sequence[Units]) -> bool:
+    return any(len(units) == len(other) and units.within(other) is not None for other in others)
+
+
+def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool) -> list[Term]:
+    """The shared term, and intercepts for the tasks' indexes, the categories and the groups.
+
+    With `all_slopes`, the tasks' indexes also get every line that varies within their units.
+    """
+    terms = [_started((), np.arange(len(spread)), grouping, spread)]
+    terms[0].variances[0] = FLAT
+    others = [(key,) for key in range(rows.modes, rows.first_factor)]
+    for index in task_indexes(rows) + others + [(rows.group_key,)] * (rows.data.groups is not None):
+        units = rows.units(index)
+        if len(units) > 1 and len(rows) >= REPLICATED * len(units):
+            columns = np.arange(1 + len(rows.basis.lines) * (all_slopes and max(index) < rows.modes))
+            varies = _sums(rows.columns(columns), units, np.empty((0, len(rows))), np.ones(len(rows)))[-1] > CONSTANT
+            terms.append(_started(index, columns[varies | (columns == 0)], grouping, spread))
+    return terms
+
+
+def _started(index: tuple[int, ...], columns: Ints, grouping: Grouping, spread: Floats) -> Term:
+    family = grouping.family[columns]
+    return Term(index, columns, START / np.maximum(np.bincount(family, spread[columns]), 1e-3)[family])
+
+
+def _sums(z: Floats, units: Units, values: Floats, weights: Floats) -> tuple[Floats, ...]:
+    order = stable_order(units.of_row + 1, len(units) + 1)
+    return kernels.unit_sums(z, order[np.count_nonzero(units.of_row < 0) :], units.of_row, values, weights)
+
+
+def without_dead(reml: Reml, grouping: Grouping) -> list[Term]:
+    """The terms with their learned variances, less what the rows gave no support. Shared lines, and the
+    intercepts of single modes and categories, always stay."""
+    equations, terms = reml.equations, []
+    alive = (reml.freedom > DEAD)[reml.component]
+    for number, term in enumerate(equations.terms):
+        family = grouping.family[term.columns]
+        given = len(term.index) == 1 and term.index[0] < equations.rows.first_factor
+        kept = alive[equations.slots(number)] | (family < (2 if number == 0 else given))
+        if kept.any():
+            terms.append(Term(term.index, term.columns[kept], equations.variances[equations.slots(number)][kept]))
+    return terms
+
+
+@dataclass(frozen=True, eq=False)
+class _Finding:
+    index: tuple[int, ...]
+    columns: Ints
+    variance: float
+    evidence: float
+
+
+def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Term]:
+    """`terms`, and each component for which units' residuals agree more than the simulated ones do."""
+    rows, present = reml.equations.rows, {term.index: term for term in terms}
+    values = reml.residuals * reml.equations.weights
+    values[0] /= np.sqrt(reml.noise_for(reml.objective))
+    values[1:] /= np.sqrt(reml.drawn_noise)
+    z, findings = rows.columns(np.arange(len(grouping.family))), []
+    ones = np.ones((len(rows), 1), dtype=np.float32)
+    taken = [rows.units(index) for index in present]
+    for index, offered in _candidates(rows, grouping):
+        units = rows.units(index, keep=False)
+        if len(units) < 2 or len(rows) < REPLICATED * len(units):
+            continue
+        if index in present:
+            offered = offered & ~np.isin(np.arange(len(offered)), present[index].columns)
+        elif _repeats(units, taken):
+            continue
+        tried = z if offered[1:].any() else ones
+        squares, fourths, gain, within = _sums(tried, units, values, reml.equations.weights)
+        offered = offered[: len(within)] & ((within > CONSTANT) | (np.arange(len(within)) == 0))
+        component = grouping.component[: len(within)]
+        excess, scatter, gain = (
+            np.bincount(component, offered * each)
+            for each in (squares[0] - squares[1:].mean(axis=0), fourths[1:].mean(axis=0), gain)
+        )
+        error = np.sqrt(scatter * 2 / 3 * (1 + 1 / (len(values) - 1)))
+        for found in np.flatnonzero(excess > EVIDENCE * error + 1e-9):
+            columns = np.flatnonzero(offered & (component == found))
+            findings.append(_Finding(index, columns, excess[found] / gain[found], excess[found] / error[found]))
+    added = 0
+    for finding in sorted(findings, key=lambda each: -round(each.evidence, 3)):
+        term = present.get(finding.index)
+        if term is None:
+            if added >= MOST_ADDED or _repeats(rows.units(finding.index), taken):
+                continue
+            added, term = added + 1, Term(finding.index, np.empty(0, dtype=int), np.empty(0))
+            taken.append(rows.units(finding.index))
+        if len(term.columns) + len(finding.columns) > MOST_COLUMNS and grouping.family[finding.columns[0]] > 1:
+            continue
+        columns = np.append(term.columns, finding.columns)
+        variances = np.append(term.variances, np.full(len(finding.columns), finding.variance))
+        present[finding.index] = replace(term, columns=np.sort(columns), variances=variances[np.argsort(columns)])
+    return list(present.values())
+
+
+def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...], Mask]]:
+    """Indexes, each with the columns that it may take."""
+    basis, columns = rows.basis, np.arange(len(grouping.family))
+    # A feature of several categories meets a mode as a pair of keys, which is cheaper than slopes.
+    sizes = np.bincount(grouping.component)[grouping.component]
+    numbers = (grouping.family != 1) | (sizes == 1)
+    for index in task_indexes(rows):
+        yield index, numbers
+    keys = list(range(rows.group_key))[: rows.modes + MOST_KEYS]
+    wide = []
+    for key in keys[rows.modes :]:
+        factor = basis.factors[key - rows.first_factor] if key >= rows.first_factor else None
+        is_label = factor is None or len(factor.signal.columns) > 1 or len(factor.values) == 2 or factor.signal.whole
+        yield (key,), numbers if is_label else columns == 0
+        if factor is None or len(factor.values) > 2:
+            wide.append(key)
+    for pair in combinations([*range(rows.modes), *wide], 2):
+        if pair[1] >= rows.modes:
+            yield pair, columns == 0

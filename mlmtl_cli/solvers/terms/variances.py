@@ -1,0 +1,150 @@
+"""Variances of a mixed model by Monte Carlo REML (García-Cortés et al. 1992).
+
+At the REML estimate, each term's estimated effects are as large as they would be on data drawn from the
+model. So a few such data sets, made from fixed random signs, are solved beside the real one, and each
+variance moves by the ratio of the two sizes. Unlike mean-field updates, this is unbiased where terms overlap.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.solvers.terms.equations import Equations
+
+FLAT = 1e8  # the variance of the overall intercept
+SMALLEST, LARGEST = 1e-9, 1e7
+TIE = 3.0  # degrees of freedom that tie a component's variance to its family's
+LIFT = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
+SETTLED = 0.25  # standard errors
+PATIENCE = 8  # updates, after which that tolerance has doubled
+MAX_STEP, MAX_PACE = np.log(8.0), 4.0
+# Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
+# REDUCTION of what it was, or after MAX_SOLVE steps.
+TOLERANCE, REDUCTION, MAX_SOLVE = 0.1, 0.02, 12
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Which columns of the Basis share a variance within a term.
+
+    A *component* is the constant, a feature's lines or a band of a curve. A *family* is the constant, all
+    lines or one curve; its components' variances are tied.
+    """
+
+    component: Ints  # (columns,)
+    family: Ints  # (columns,) 0 for the constant, 1 for the lines
+
+
+class Reml:
+    """Lane 0 of `effects` and `residuals` belongs to the real targets, and the others to simulated ones."""
+
+    def __init__(self, equations: Equations, grouping: Grouping | None, seed: int, noise: float | None) -> None:
+        """`noise` is the noise variance, if known. Without a `grouping`, only the noise is estimated."""
+        self.equations, self.known_noise, self.noise = equations, noise, noise or 1.0
+        count, size = len(equations.rows), int(equations.starts[-1])
+        draws = 0 if grouping is None else int(np.clip(2**15 // (count + size), 3 if count < 2**15 else 1, 15))
+        self.effects = equations.zeros(1 + draws)
+        self.settled, self.updates = False, 0
+        self._fitted = np.zeros((1 + draws, count))
+        self._freedom = max(count - 1, 1)
+        rng = np.random.default_rng(seed)
+        self._signs, self._row_signs = (rng.integers(2, size=(draws, each)) * 2.0 - 1 for each in (size, count))
+        if grouping is None:
+            return
+        self._signs[:, 0] = 0.0
+        for term in range(1, len(equations.terms)):
+            # The shared term absorbs a term's mean, so a few equal signs would look like no variance.
+            signs = equations.of_term(self._signs, term)
+            signs[:, 0] = -signs[:, -1] if signs.shape[1] < 16 else signs[:, 0]
+            signs -= signs.mean(axis=1, keepdims=True)
+            signs *= np.sqrt((signs.shape[1] - 1) / np.maximum(np.square(signs).sum(axis=1, keepdims=True), 1e-9))
+        term = np.repeat(np.arange(len(equations.terms)), np.diff(equations.slot_starts))
+        columns, width = np.concatenate([each.columns for each in equations.terms]), len(grouping.component) + 2
+        _, self._first, self.component = np.unique(
+            term * width + grouping.component[columns], return_index=True, return_inverse=True
+        )
+        families, self.family = np.unique((term * width + grouping.family[columns])[self._first], return_inverse=True)
+        # The shared lines get a flat prior on their spread, which leaves one or two of them unshrunk.
+        self._lift = np.where(families == 1, 2 * LIFT, LIFT * (families % width < 2))
+        self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
+        self.freedom = np.zeros(len(self._first))  # of each component: how many effects the rows determine
+
+    def noise_for(self, squared_error: float) -> float:
+        return self.known_noise or max(squared_error / self._freedom, 1e-12)
+
+    @property
+    def scores(self) -> Floats:
+        return self._fitted[0]
+
+    @property
+    def drawn_effects(self) -> Floats:
+        return self._signs * np.sqrt(self.equations.variances)[self.equations.slot]
+
+    def step(self, y: Floats, uncertainty: float = 0.0) -> None:
+        """Solve for the targets `y` and update the variances. `uncertainty` adds to the squared error."""
+        equations, targets = self.equations, y[None]
+        if len(self._signs):
+            drawn = equations.scores(self.drawn_effects) + self._row_signs / np.sqrt(equations.weights)
+            targets = np.vstack([targets, drawn])
+        first: list[Floats] = []
+
+        def done(steps: int, excess: Floats) -> bool:
+            first.append(excess)
+            allowed = np.append(self.noise, np.ones(len(excess) - 1)) * TOLERANCE + REDUCTION * first[0]
+            return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
+
+        self.residuals = targets - self._fitted
+        equations.solve(self.residuals, self.effects, done)
+        self._fitted = targets - self.residuals
+        sizes = np.array([np.bincount(equations.slot, lane**2) for lane in self.effects]) / equations.variances
+        objectives = np.square(self.residuals) @ equations.weights + sizes.sum(axis=1)
+        self.objective = float(objectives[0])
+        self.noise, self.drawn_noise = self.noise_for(self.objective + uncertainty), 1.0
+        if not len(self._signs):
+            self.settled = len(first) <= 2 or first[0][0] <= TOLERANCE * self.noise * len(y) / 100
+            return
+        if self.known_noise is None:
+            # Judging the draws by their own estimate of the noise cancels much of their randomness.
+            self.drawn_noise = np.clip(objectives[1:].mean() / self._freedom, 0.5, 2)
+        # What an interaction fitted is missing from the effects as it is from the residuals.
+        seen, expected = sizes[0] / self.noise_for(self.objective), sizes[1:].mean(axis=0) / self.drawn_noise
+        ceiling = np.cov(y, aweights=equations.weights, ddof=0) / self.noise
+        self._update(np.bincount(self.component, seen), np.bincount(self.component, expected), max(ceiling, 1e-3))
+
+    def polish(self, y: Floats, tolerance: float) -> None:
+        """Solve the real targets alone, to within `tolerance` noise variances for each row."""
+        residuals, enough = (y - self._fitted[0])[None], tolerance * self.noise * len(y)
+        self.equations.solve(residuals, self.effects[:1], lambda steps, excess: steps >= 200 or excess[0] <= enough)
+        self._fitted[0] = y - residuals[0]
+
+    def _update(self, seen: Floats, expected: Floats, ceiling: float) -> None:
+        """`seen` and `expected` are each component's sums of squared effects over their variance.
+
+        `ceiling` is the targets' own variance, past which the lift fades.
+        """
+        family, old = self.family, self.equations.variances[self._first]
+        members = np.bincount(family)
+        common = members / np.bincount(family, 1 / old)
+        size, freedom = np.bincount(family, seen), np.bincount(family, expected)
+        lift = self._lift / (1 + common / (4 * ceiling))
+        move = np.where(freedom > 1e-9, np.log((size + lift + 1e-12) / np.maximum(freedom, 1e-9)), 0.0)
+        move[0] = 0.0
+        # The plain update creeps where the data say little, so the pace grows while the direction holds.
+        self._pace = np.where(move * self._last > 0, np.minimum(self._pace * 1.5, MAX_PACE), 1.0)
+        updated = np.clip(common * np.exp(np.clip(self._pace * move, -MAX_STEP, MAX_STEP)), SMALLEST, LARGEST)
+        self._last, self.updates, self.freedom = move, self.updates + 1, np.minimum(seen, expected)
+
+        before = old / common[family]
+        relevance = (seen * before / np.exp(np.clip(move, -MAX_STEP, MAX_STEP))[family] + TIE) / (expected + TIE)
+        relevance *= (np.bincount(family, 1 / relevance) / members)[family]
+        variances = np.clip(updated[family] * relevance, SMALLEST, LARGEST)[self.component]
+        self.equations.variances = np.append(FLAT, variances[1:])
+        moved = np.abs(move) * (updated > SMALLEST) * (updated < LARGEST) * np.sqrt(freedom / 2)
+        shifted = np.abs(np.log(relevance / before)) * np.sqrt(expected / 2)
+        self.settled = max(moved.max(), shifted.max()) < SETTLED * self.slack
+
+    @property
+    def slack(self) -> float:
+        """Widens tolerances as updates add up: terms that the data cannot tell apart would trade for ever."""
+        return 1 + (self.updates / PATIENCE) ** 2
