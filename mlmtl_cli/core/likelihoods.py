@@ -66,6 +66,10 @@ class Likelihood:
     def best_constant(self, y: Floats, weights: Floats) -> float:
         return float(np.average(y, weights=weights))
 
+    def typical_score(self, deviations: Floats) -> float:
+        """The one deviation that gives the mean which `deviations` give on average."""
+        return 0.0
+
     def accepts(self, y: Floats) -> Mask:
         """Which targets the likelihood can have produced."""
         return (self.support[0] <= y) & (y <= self.support[1])
@@ -212,6 +216,9 @@ class LogLink(Likelihood):
 
     def best_constant(self, y: Floats, weights: Floats) -> float:
         return float(np.log(np.average(y, weights=weights) or 0.5 / weights.sum()))
+
+    def typical_score(self, deviations: Floats) -> float:
+        return float(self.link(self.mean(deviations).mean()))
 
 
 @dataclass(frozen=True)

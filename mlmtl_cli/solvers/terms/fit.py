@@ -16,7 +16,7 @@ from mlmtl_cli.solvers.terms import structure
 from mlmtl_cli.solvers.terms.basis import choose_basis
 from mlmtl_cli.solvers.terms.equations import Equations
 from mlmtl_cli.solvers.terms.low_rank import LowRankPart, choose_columns, largest_ranks
-from mlmtl_cli.solvers.terms.rows import Rows, in_content_order
+from mlmtl_cli.solvers.terms.rows import Filter, Rows, in_content_order
 from mlmtl_cli.solvers.terms.variances import Grouping, Reml
 from mlmtl_cli.solvers.terms.working import first_scores, working_rows
 
@@ -31,9 +31,9 @@ ROUGH, EXACT = 1e-5, 1e-10  # of the noise variance, for each row
 class Fitting:
     """One table's fit, which its caller takes a step at a time: terms, further terms, the interaction."""
 
-    def __init__(self, data: Dataset, basis: Basis, likelihood: Likelihood, seed: int = 0) -> None:
-        self.rows, self.likelihood, self.seed = Rows(data, basis), likelihood, seed
-        self.scores = first_scores(data, likelihood)
+    def __init__(self, rows: Rows, likelihood: Likelihood, seed: int = 0) -> None:
+        self.rows, self.likelihood, self.seed = rows, likelihood, seed
+        self.scores = first_scores(rows.data, likelihood)
         self.rounds, self.converged = 0, True
         self.low_rank: LowRankPart | None = None
         self.spread = np.empty(0)
@@ -41,18 +41,13 @@ class Fitting:
         self.reml: Reml
 
     @classmethod
-    def started(cls, data: Dataset, likelihood: Likelihood, seed: int, curved: bool) -> "Fitting":
-        """With `curved`, slopes wait for evidence; without, every task term has them from the start."""
-        basis = choose_basis(data, curved)
-        return cls.on_basis(data.take(in_content_order(data, basis)), basis, likelihood, seed, not curved)
-
-    @classmethod
-    def on_basis(cls, data: Dataset, basis: Basis, likelihood: Likelihood, seed: int, slopes: bool) -> "Fitting":
-        fitting = cls(data, basis, likelihood, seed)
-        columns = fitting.rows.columns(np.arange(basis.curve_starts[-1]))
-        fitting.spread = np.einsum("nq,nq->q", columns, columns).astype(float) / len(data)
-        fitting.grouping = structure.grouping_of(fitting.rows)
-        fitting.use(structure.first_terms(fitting.rows, fitting.grouping, fitting.spread, slopes))
+    def started(cls, rows: Rows, likelihood: Likelihood, seed: int = 0, all_slopes: bool = False) -> "Fitting":
+        """With the first terms, whose variances will be learned. Slopes wait for evidence, unless `all_slopes`."""
+        fitting = cls(rows, likelihood, seed)
+        columns = rows.columns(np.arange(rows.basis.curve_starts[-1]))
+        fitting.spread = np.einsum("nq,nq->q", columns, columns).astype(float) / len(rows)
+        fitting.grouping = structure.grouping_of(rows)
+        fitting.use(structure.first_terms(rows, fitting.grouping, fitting.spread, all_slopes))
         return fitting
 
     def use(self, terms: Sequence[Term], further: LowRank | None = None) -> None:
@@ -116,17 +111,15 @@ class Fitting:
         return Fit(self.model(), Stop.STATIONARY if self.converged else Stop.MAX_ITER, self.rounds)
 
 
-def fit_additive(data: Dataset, likelihood: Likelihood, seed: int = 0, max_rounds: int = MAX_ROUNDS) -> Fit:
-    """Shared lines and curves, the tasks' intercepts, and whatever slopes, curves and pairs the rows support."""
-    fitting = Fitting.started(data, likelihood, seed, curved=True)
-    fitting.search_terms(max_rounds)
-    return fitting.fit()
+def prepared_rows(data: Dataset, curved: bool) -> Rows:
+    basis = choose_basis(data, curved)
+    return Rows(data.take(in_content_order(data, basis)), basis)
 
 
-def refit_additive(model: Additive, data: Dataset, likelihood: Likelihood) -> Additive:
+def refit_additive(model: Additive, data: Dataset, likelihood: Likelihood, within: Filter | None = None) -> Additive:
     """The terms and variances of `model`, fitted to other rows. Its effects are not used; its interaction is
     only a start, which every sweep replaces."""
-    fitting = Fitting(data, model.basis, likelihood)
+    fitting = Fitting(Rows(data, model.basis, within), likelihood)
     fitting.spread = model.spread
     grouped = data.groups is not None
     fitting.use([term for term in model.terms if grouped or term.index != (model.group_key,)], model.interaction)

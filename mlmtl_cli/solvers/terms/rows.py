@@ -1,5 +1,6 @@
 """A table as the terms see it: its columns, its keys, and the units that the keys form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.basis import Basis
 
 PIECE_ROWS = 2**15
+Filter = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +32,10 @@ class Units:
 
 
 class Rows:
-    def __init__(self, data: Dataset, basis: Basis) -> None:
-        self.data, self.basis = data, basis
+    def __init__(self, data: Dataset, basis: Basis, within: Filter | None = None) -> None:
+        """`within` is a linear filter of (n, k) columns that the targets have been through, such as one that
+        takes out each series' moving level. The lines and curves then go through it too."""
+        self.data, self.basis, self.within = data, basis, within
         self.modes = data.tasks.shape[1]
         self.first_factor = self.modes + (0 if data.categories is None else data.categories.shape[1])
         self.group_key = self.first_factor + len(basis.factors)
@@ -49,6 +53,8 @@ class Rows:
             for start in range(0, len(self), PIECE_ROWS):
                 piece = slice(start, start + PIECE_ROWS)
                 self._columns[piece] = self.basis.columns(self.data.x[piece], wanted, np.float32)
+            if self.within is not None and wanted.any():
+                self._columns[:, wanted > 0] = self.within(self._columns[:, wanted > 0])
         if len(wanted) == len(self._wanted):
             return self._columns
         return self._columns.take(self._wanted.searchsorted(wanted), axis=1)
