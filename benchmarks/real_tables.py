@@ -29,8 +29,12 @@ class RealTable:
         rows = rows.dropna(subset=[*tasks, self.target])
         for name in [*tasks, *self.labels.split()]:
             rows[name] = "k" + rows[name].astype(str)
-        if self.most_rows and len(rows) > self.most_rows:  # whole levels go, so that the others keep their rows
-            level = pd.factorize(rows[tasks[0]])[0] if rows[tasks[0]].nunique() > 100 else np.arange(len(rows))
+        if (
+            self.most_rows and len(rows) > self.most_rows
+        ):  # whole levels go, so that the others keep their rows
+            level = (
+                pd.factorize(rows[tasks[0]])[0] if rows[tasks[0]].nunique() > 100 else np.arange(len(rows))
+            )
             rows = rows[rng.random(level.max() + 1)[level] < self.most_rows / len(rows)]
         if self.kind == "binary":
             rows[self.target] = np.where(rows[self.target] == rows[self.target].max(), "yes", "no")
@@ -45,23 +49,46 @@ TABLES = {
         "dslabs::gapminder", "number", "life_expectancy", "country", "year fertility population gdp region"
     ),
     "earnings": RealTable(
-        "AER::PSID7682", "number", "wage", "id", "year experience weeks occupation industry union gender education"
+        "AER::PSID7682",
+        "number",
+        "wage",
+        "id",
+        "year experience weeks occupation industry union gender education",
     ),
-    "class sizes": RealTable("mlmRev::star", "number", "math", "sch gr", "id cltype exp ses sx eth", labels="id"),
-    "new schools": RealTable("mlmRev::Hsb82", "number", "mAch", "school", "minrty sx ses meanses sector", "levels"),
+    "class sizes": RealTable(
+        "mlmRev::star", "number", "math", "sch gr", "id cltype exp ses sx eth", labels="id"
+    ),
+    "new schools": RealTable(
+        "mlmRev::Hsb82", "number", "mAch", "school", "minrty sx ses meanses sector", "levels"
+    ),
     "milk": RealTable("nlme::Milk", "number", "protein", "Cow", "Time Diet"),
     "rice": RealTable(
-        "plm::RiceFarms", "number", "goutput", "id", "size status varieties seed urea phosphate totlabor region"
+        "plm::RiceFarms",
+        "number",
+        "goutput",
+        "id",
+        "size status varieties seed urea phosphate totlabor region",
     ),
     "diamonds": RealTable("ggplot2::diamonds", "number", "price", "color clarity", "carat cut depth table"),
     "soups": RealTable("ordinal::soup", "number", "SURENESS", "RESP PRODID", "DAY SOUPTYPE GENDER AGEGROUP"),
-    "storms": RealTable("dplyr::storms", "number", "wind", "name", "year month day lat long pressure", "levels"),
+    "storms": RealTable(
+        "dplyr::storms", "number", "wind", "name", "year month day lat long pressure", "levels"
+    ),
     "weather": RealTable("mosaicData::Weather", "number", "high_temp", "city", "date avg_humidity avg_wind"),
     "rodents": RealTable(
-        "ratdat::complete", "number", "weight", "species_id plot_id", "year month sex hindfoot_length", "tasks"
+        "ratdat::complete",
+        "number",
+        "weight",
+        "species_id plot_id",
+        "year month sex hindfoot_length",
+        "tasks",
     ),
-    "lecturers": RealTable("lme4::InstEval", "number", "y", "s d", "studage lectage service dept", labels="dept"),
-    "houses": RealTable("modeldata::Sacramento", "number", "price", "zip", "city beds baths sqft type latitude"),
+    "lecturers": RealTable(
+        "lme4::InstEval", "number", "y", "s d", "studage lectage service dept", labels="dept"
+    ),
+    "houses": RealTable(
+        "modeldata::Sacramento", "number", "price", "zip", "city beds baths sqft type latitude"
+    ),
     "contraception": RealTable("mlmRev::Contraception", "binary", "use", "district", "age urban"),
     "obesity": RealTable("geepack::muscatine", "binary", "obese", "id", "gender age occasion"),
     "vaccines": RealTable("mlmRev::guImmun", "binary", "immun", "comm mom", "kid2p ethn momEd rural pcInd81"),
@@ -75,7 +102,9 @@ LARGE = {
     "all lecturers": RealTable(
         "lme4::InstEval", "number", "y", "s d", "studage lectage service dept", "rows", "dept", None, 0.2
     ),
-    "films": RealTable("dslabs::movielens", "number", "rating", "userId movieId", "year", "rows", "", None, 0.2),
+    "films": RealTable(
+        "dslabs::movielens", "number", "rating", "userId movieId", "year", "rows", "", None, 0.2
+    ),
     "all flights": RealTable(
         "nycflights13::flights",
         "number",

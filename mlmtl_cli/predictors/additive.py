@@ -80,7 +80,9 @@ class Additive(LinearPredictor):
                 effects = part.effects_for(list(map(key, part.index)), len(data))
             else:
                 effects = part.tucker.coefficients(data.task_index[0])[0][data.task_index[1]]
-            own = columns if len(part.columns) == len(wanted) else columns[:, wanted.searchsorted(part.columns)]
+            own = (
+                columns if len(part.columns) == len(wanted) else columns[:, wanted.searchsorted(part.columns)]
+            )
             scores += np.einsum("nk,nk->n", own, effects)
         return scores
 
@@ -126,7 +128,9 @@ class Additive(LinearPredictor):
             else:
                 name = " × ".join(f"mode {mode + 1}" for mode in term.index)
                 kinds = np.bincount(np.searchsorted([1, 1 + lines], term.columns, "right"), added, 3)
-                parts |= zip((f"{name} {each}" for each in ("intercepts", "slopes", "curves")), kinds, strict=True)
+                parts |= zip(
+                    (f"{name} {each}" for each in ("intercepts", "slopes", "curves")), kinds, strict=True
+                )
         total = sum(parts.values())
         shares = {name: round(float(part / total), 3) for name, part in parts.items() if part}
         return {"variance_shares": shares} | (self.interaction.tucker.describe() if self.interaction else {})

@@ -71,7 +71,9 @@ def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, sha
     table = np.cos(np.pi * np.outer(place, waves)) / waves
     line = np.column_stack([np.ones(len(knots)), (knots - knots.mean()) / knots.std()])
     root = np.sqrt(_knot_shares(knots, values, shares))[:, None]
-    return Curve(signal, knots, (table - line @ np.linalg.lstsq(root * line, root * table)[0]).astype(np.float32))
+    return Curve(
+        signal, knots, (table - line @ np.linalg.lstsq(root * line, root * table)[0]).astype(np.float32)
+    )
 
 
 def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:
@@ -79,7 +81,9 @@ def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:
     return np.bincount(nearest, shares, len(knots))
 
 
-def _add_calendar(date: Feature, x: Floats, shares: Floats, curves: list[Curve], factors: list[Factor]) -> None:
+def _add_calendar(
+    date: Feature, x: Floats, shares: Floats, curves: list[Curve], factors: list[Factor]
+) -> None:
     """The day of the week, and curves over the year and the day, where the dates go round them."""
     in_days = np.array(date.columns), np.array([date.scale]), date.centre
     weekday, span = Signal(*in_days, period=7, whole=True), np.ptp(x[:, date.columns]) * date.scale
@@ -90,6 +94,8 @@ def _add_calendar(date: Feature, x: Floats, shares: Floats, curves: list[Curve],
         values = signal.values(x)
         if span > period and len(np.unique((values / period).round(2))) >= 3:
             knots, waves = np.linspace(0, period, KNOTS), np.arange(2, BANDS[-1] + 2)
-            table = np.cos(2 * np.pi * np.outer(knots / period, waves // 2) + waves * np.pi / 2) / (waves // 2)
+            table = np.cos(2 * np.pi * np.outer(knots / period, waves // 2) + waves * np.pi / 2) / (
+                waves // 2
+            )
             table -= _knot_shares(knots, values, shares) @ table
             curves.append(Curve(signal, knots, (table / 2).astype(np.float32)))

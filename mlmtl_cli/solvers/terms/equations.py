@@ -74,7 +74,11 @@ class Equations:
         return moments
 
     def solve(
-        self, residuals: Floats, effects: Floats, done: Callable[[int, Floats], bool], pull: Floats | None = None
+        self,
+        residuals: Floats,
+        effects: Floats,
+        done: Callable[[int, Floats], bool],
+        pull: Floats | None = None,
     ) -> None:
         """Move `effects` to the posterior mean, and with them the `residuals` that they leave.
 
@@ -83,7 +87,9 @@ class Equations:
         """
         precision = (1 / self.variances)[self.slot]
         precondition = self._preconditioner(precision)
-        gradient = self.moments(residuals * self.weights) - precision * effects + (0 if pull is None else pull)
+        gradient = (
+            self.moments(residuals * self.weights) - precision * effects + (0 if pull is None else pull)
+        )
         direction = precondition(gradient)
         excess, steps = _inner(gradient, direction), 0
         while not done(steps, excess):
@@ -137,7 +143,9 @@ class Equations:
             self._grams = [self._gram(term) for term in range(len(self.terms))]
         for term, gram in enumerate(self._grams):
             variances = self.variances[self.slots(term)]
-            if term in self._factors and np.abs(np.log(variances / self._factors[term][0])).max() < np.log(STALE):
+            if term in self._factors and np.abs(np.log(variances / self._factors[term][0])).max() < np.log(
+                STALE
+            ):
                 continue
             if term == 0:  # rounding must not cost it its definiteness
                 factor = np.linalg.cholesky(gram + np.diag(1 / variances + 1e-5 * np.diag(gram)))
@@ -172,7 +180,10 @@ class Equations:
                 continue
             own = count + np.arange(len(self.units[outer]) * len(above)).reshape(-1, len(above))
             moves += [own.ravel(), own[parent].ravel()]
-            places += [self.of_term(positions, outer)[:, above].ravel(), self.of_term(positions, inner)[:, below].ravel()]
+            places += [
+                self.of_term(positions, outer)[:, above].ravel(),
+                self.of_term(positions, inner)[:, below].ravel(),
+            ]
             signs += [np.ones(own.size), -np.ones(len(moves[-1]))]
             count += own.size
         entries = np.concatenate(signs), (np.concatenate(moves), np.concatenate(places))

@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive, LowRank, Term
-from mlmtl_cli.predictors.basis import Basis
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.solvers.terms import structure
 from mlmtl_cli.solvers.terms.basis import choose_basis
@@ -41,7 +39,9 @@ class Fitting:
         self.reml: Reml
 
     @classmethod
-    def started(cls, rows: Rows, likelihood: Likelihood, seed: int = 0, all_slopes: bool = False) -> "Fitting":
+    def started(
+        cls, rows: Rows, likelihood: Likelihood, seed: int = 0, all_slopes: bool = False
+    ) -> "Fitting":
         """With the first terms, whose variances will be learned. Slopes wait for evidence, unless `all_slopes`."""
         fitting = cls(rows, likelihood, seed)
         columns = rows.columns(np.arange(rows.basis.curve_starts[-1]))
@@ -81,7 +81,11 @@ class Fitting:
         assert self.grouping is not None
         for _ in range(SEARCHES):
             self.run(min(max(SEARCH_ROUNDS - self.reml.updates, 1), max_rounds))
-            self.use(structure.with_supported(structure.without_dead(self.reml, self.grouping), self.reml, self.grouping))
+            self.use(
+                structure.with_supported(
+                    structure.without_dead(self.reml, self.grouping), self.reml, self.grouping
+                )
+            )
         self.run(max_rounds)
 
     def add_interaction(self, max_rounds: int) -> None:
@@ -101,11 +105,18 @@ class Fitting:
             other = np.zeros(len(term.columns))
             if number and term.columns[0] == 0 and len(effects):
                 other[0] = self.likelihood.typical_score(effects[:, 0])
-            variances, counts = equations.variances[equations.slots(number)], np.bincount(units.of_row + 1)[1:]
-            terms.append(Term(term.index, term.columns, variances, units.codes, np.vstack([effects, other]), counts))
+            variances, counts = (
+                equations.variances[equations.slots(number)],
+                np.bincount(units.of_row + 1)[1:],
+            )
+            terms.append(
+                Term(term.index, term.columns, variances, units.codes, np.vstack([effects, other]), counts)
+            )
         interaction = self.low_rank and self.low_rank.result(data.shape)
         group_key = None if data.groups is None else self.rows.group_key
-        return Additive(self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread, interaction, group_key)
+        return Additive(
+            self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread, interaction, group_key
+        )
 
     def fit(self) -> Fit:
         return Fit(self.model(), Stop.STATIONARY if self.converged else Stop.MAX_ITER, self.rounds)
@@ -116,13 +127,17 @@ def prepared_rows(data: Dataset, curved: bool) -> Rows:
     return Rows(data.take(in_content_order(data, basis)), basis)
 
 
-def refit_additive(model: Additive, data: Dataset, likelihood: Likelihood, within: Filter | None = None) -> Additive:
+def refit_additive(
+    model: Additive, data: Dataset, likelihood: Likelihood, within: Filter | None = None
+) -> Additive:
     """The terms and variances of `model`, fitted to other rows. Its effects are not used; its interaction is
     only a start, which every sweep replaces."""
     fitting = Fitting(Rows(data, model.basis, within), likelihood)
     fitting.spread = model.spread
     grouped = data.groups is not None
-    fitting.use([term for term in model.terms if grouped or term.index != (model.group_key,)], model.interaction)
+    fitting.use(
+        [term for term in model.terms if grouped or term.index != (model.group_key,)], model.interaction
+    )
     if model.interaction:
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
         fitting.low_rank.start_at(model.interaction.tucker)

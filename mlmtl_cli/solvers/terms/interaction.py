@@ -120,7 +120,9 @@ class Interaction:
         rows, rank, level = [*self._rows(), pull], self.core.shape[mode], self.positions[mode]
         del rows[mode]
         count = len(self.codes[mode])
-        summed, pulled = (_sum_products(level, count, each) for each in ([*self._other_squares(mode), expected], rows))
+        summed, pulled = (
+            _sum_products(level, count, each) for each in ([*self._other_squares(mode), expected], rows)
+        )
         normal = summed @ unfold(self._paired_square(), mode).T / noise
         right = pulled @ unfold(self.core, mode).T / noise
         centre, covariance = self.prior(mode)
@@ -133,7 +135,9 @@ class Interaction:
         """The covariance treats the tasks' G_t as proportional to their sum S. Returns E[AᵀSA] − ĀᵀSĀ."""
         rank = self.core.shape[-1]
         mode = int(np.argmin([len(codes) for codes in self.codes]))
-        by_level = (self._square(mode) @ unfold(self._paired_square(), mode)).reshape(len(self.codes[mode]), -1, rank**2)
+        by_level = (self._square(mode) @ unfold(self._paired_square(), mode)).reshape(
+            len(self.codes[mode]), -1, rank**2
+        )
         others = row_products(self._other_squares(mode), self.count)
         squares = times_level(self.positions[mode], others, by_level / noise).reshape(-1, rank, rank)
         covariance = self.prior(len(self.codes))[1]

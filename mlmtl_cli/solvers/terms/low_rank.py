@@ -1,12 +1,11 @@
 """The interaction as one more part of the sum: where it starts, and its turn in each round."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, find_rows
-from mlmtl_cli.core.blocks import GramBlock, times
+from mlmtl_cli.core.blocks import GramBlock
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.predictors.additive import LowRank
 from mlmtl_cli.predictors.tensors import Tucker
@@ -73,10 +72,18 @@ class LowRankPart:
     def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
         """A least-squares fit of what the tasks' terms and the residuals hold."""
         equations, rows = self.equations, self.equations.rows
-        effects = reml.effects[:1] * np.isin(
-            np.concatenate([np.where(max(term.index, default=0) < rows.modes, term.columns, -1) for term in equations.terms]),
-            self.columns,
-        )[equations.slot]
+        effects = (
+            reml.effects[:1]
+            * np.isin(
+                np.concatenate(
+                    [
+                        np.where(max(term.index, default=0) < rows.modes, term.columns, -1)
+                        for term in equations.terms
+                    ]
+                ),
+                self.columns,
+            )[equations.slot]
+        )
         effects[0, 0] = 0.0
         y = reml.residuals[0] + equations.scores(effects)[0]
         energy = np.bincount(self.tasks.of_row, equations.weights * y**2)
@@ -141,7 +148,9 @@ class LowRankPart:
 
     def _grams(self) -> Floats:
         equations = self.equations
-        return kernels.unit_grams(equations.z, self.place, self.tasks.of_row, equations.weights, len(self.tasks))
+        return kernels.unit_grams(
+            equations.z, self.place, self.tasks.of_row, equations.weights, len(self.tasks)
+        )
 
     def _moments(self, values: Floats) -> Floats:
         moments = np.zeros((1, len(self.tasks) * len(self.place)))

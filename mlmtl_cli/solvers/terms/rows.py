@@ -63,7 +63,9 @@ class Rows:
         if number not in self._keys:
             groups = self.data.groups if number == self.group_key else None
             self._keys[number] = (
-                self.basis.key(self.data, number) if groups is None else np.unique(groups, return_inverse=True)[1]
+                self.basis.key(self.data, number)
+                if groups is None
+                else np.unique(groups, return_inverse=True)[1]
             )
         return self._keys[number]
 

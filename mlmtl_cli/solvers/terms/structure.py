@@ -28,7 +28,10 @@ def grouping_of(rows: Rows) -> Grouping:
     for each in schema.features if schema else ():
         if each.kind == "indicators":
             feature[list(each.columns)] = each.columns[0]
-    component, family = [[0], 1 + np.unique(feature[basis.lines], return_inverse=True)[1]], [[0], [1] * len(basis.lines)]
+    component, family = (
+        [[0], 1 + np.unique(feature[basis.lines], return_inverse=True)[1]],
+        [[0], [1] * len(basis.lines)],
+    )
     for number, (curve, start) in enumerate(zip(basis.curves, basis.curve_starts, strict=False)):
         component.append(start + np.searchsorted(BANDS, np.arange(curve.table.shape[1]), "right"))
         family.append([2 + number] * curve.table.shape[1])
@@ -61,7 +64,10 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
         units = rows.units(index)
         if len(units) > 1 and len(rows) >= REPLICATED * len(units):
             columns = np.arange(1 + len(rows.basis.lines) * (all_slopes and max(index) < rows.modes))
-            varies = _sums(rows.columns(columns), units, np.empty((0, len(rows))), np.ones(len(rows)))[-1] > CONSTANT
+            varies = (
+                _sums(rows.columns(columns), units, np.empty((0, len(rows))), np.ones(len(rows)))[-1]
+                > CONSTANT
+            )
             terms.append(_started(index, columns[varies | (columns == 0)], grouping, spread))
     return terms
 
@@ -86,7 +92,9 @@ def without_dead(reml: Reml, grouping: Grouping) -> list[Term]:
         given = len(term.index) == 1 and term.index[0] < equations.rows.first_factor
         kept = alive[equations.slots(number)] | (family < (2 if number == 0 else given))
         if kept.any():
-            terms.append(Term(term.index, term.columns[kept], equations.variances[equations.slots(number)][kept]))
+            terms.append(
+                Term(term.index, term.columns[kept], equations.variances[equations.slots(number)][kept])
+            )
     return terms
 
 
@@ -126,7 +134,9 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
         error = np.sqrt(scatter * 2 / 3 * (1 + 1 / (len(values) - 1)))
         for found in np.flatnonzero(excess > EVIDENCE * error + 1e-9):
             columns = np.flatnonzero(offered & (component == found))
-            findings.append(_Finding(index, columns, excess[found] / gain[found], excess[found] / error[found]))
+            findings.append(
+                _Finding(index, columns, excess[found] / gain[found], excess[found] / error[found])
+            )
     added = 0
     for finding in sorted(findings, key=lambda each: -round(each.evidence, 3)):
         term = present.get(finding.index)
@@ -135,11 +145,16 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
                 continue
             added, term = added + 1, Term(finding.index, np.empty(0, dtype=int), np.empty(0))
             taken.append(rows.units(finding.index))
-        if len(term.columns) + len(finding.columns) > MOST_COLUMNS and grouping.family[finding.columns[0]] > 1:
+        if (
+            len(term.columns) + len(finding.columns) > MOST_COLUMNS
+            and grouping.family[finding.columns[0]] > 1
+        ):
             continue
         columns = np.append(term.columns, finding.columns)
         variances = np.append(term.variances, np.full(len(finding.columns), finding.variance))
-        present[finding.index] = replace(term, columns=np.sort(columns), variances=variances[np.argsort(columns)])
+        present[finding.index] = replace(
+            term, columns=np.sort(columns), variances=variances[np.argsort(columns)]
+        )
     return list(present.values())
 
 
@@ -155,7 +170,9 @@ def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...
     wide = []
     for key in keys[rows.modes :]:
         factor = basis.factors[key - rows.first_factor] if key >= rows.first_factor else None
-        is_label = factor is None or len(factor.signal.columns) > 1 or len(factor.values) == 2 or factor.signal.whole
+        is_label = (
+            factor is None or len(factor.signal.columns) > 1 or len(factor.values) == 2 or factor.signal.whole
+        )
         yield (key,), numbers if is_label else columns == 0
         if factor is None or len(factor.values) > 2:
             wide.append(key)

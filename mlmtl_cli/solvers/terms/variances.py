@@ -39,17 +39,23 @@ class Grouping:
 class Reml:
     """Lane 0 of `effects` and `residuals` belongs to the real targets, and the others to simulated ones."""
 
-    def __init__(self, equations: Equations, grouping: Grouping | None, seed: int, noise: float | None) -> None:
+    def __init__(
+        self, equations: Equations, grouping: Grouping | None, seed: int, noise: float | None
+    ) -> None:
         """`noise` is the noise variance, if known. Without a `grouping`, only the noise is estimated."""
         self.equations, self.known_noise, self.noise = equations, noise, noise or 1.0
         count, size = len(equations.rows), int(equations.starts[-1])
-        draws = 0 if grouping is None else int(np.clip(2**15 // (count + size), 3 if count < 2**15 else 1, 15))
+        draws = (
+            0 if grouping is None else int(np.clip(2**15 // (count + size), 3 if count < 2**15 else 1, 15))
+        )
         self.effects = equations.zeros(1 + draws)
         self.settled, self.updates = False, 0
         self._fitted = np.zeros((1 + draws, count))
         self._freedom = max(count - 1, 1)
         rng = np.random.default_rng(seed)
-        self._signs, self._row_signs = (rng.integers(2, size=(draws, each)) * 2.0 - 1 for each in (size, count))
+        self._signs, self._row_signs = (
+            rng.integers(2, size=(draws, each)) * 2.0 - 1 for each in (size, count)
+        )
         if grouping is None:
             return
         self._signs[:, 0] = 0.0
@@ -58,13 +64,20 @@ class Reml:
             signs = equations.of_term(self._signs, term)
             signs[:, 0] = -signs[:, -1] if signs.shape[1] < 16 else signs[:, 0]
             signs -= signs.mean(axis=1, keepdims=True)
-            signs *= np.sqrt((signs.shape[1] - 1) / np.maximum(np.square(signs).sum(axis=1, keepdims=True), 1e-9))
+            signs *= np.sqrt(
+                (signs.shape[1] - 1) / np.maximum(np.square(signs).sum(axis=1, keepdims=True), 1e-9)
+            )
         term = np.repeat(np.arange(len(equations.terms)), np.diff(equations.slot_starts))
-        columns, width = np.concatenate([each.columns for each in equations.terms]), len(grouping.component) + 2
+        columns, width = (
+            np.concatenate([each.columns for each in equations.terms]),
+            len(grouping.component) + 2,
+        )
         _, self._first, self.component = np.unique(
             term * width + grouping.component[columns], return_index=True, return_inverse=True
         )
-        families, self.family = np.unique((term * width + grouping.family[columns])[self._first], return_inverse=True)
+        families, self.family = np.unique(
+            (term * width + grouping.family[columns])[self._first], return_inverse=True
+        )
         # The shared lines get a flat prior on their spread, which leaves one or two of them unshrunk.
         self._lift = np.where(families == 1, 2 * LIFT, LIFT * (families % width < 2))
         self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
@@ -97,7 +110,9 @@ class Reml:
         self.residuals = targets - self._fitted
         equations.solve(self.residuals, self.effects, done)
         self._fitted = targets - self.residuals
-        sizes = np.array([np.bincount(equations.slot, lane**2) for lane in self.effects]) / equations.variances
+        sizes = (
+            np.array([np.bincount(equations.slot, lane**2) for lane in self.effects]) / equations.variances
+        )
         objectives = np.square(self.residuals) @ equations.weights + sizes.sum(axis=1)
         self.objective = float(objectives[0])
         self.noise, self.drawn_noise = self.noise_for(self.objective + uncertainty), 1.0
@@ -110,12 +125,16 @@ class Reml:
         # What an interaction fitted is missing from the effects as it is from the residuals.
         seen, expected = sizes[0] / self.noise_for(self.objective), sizes[1:].mean(axis=0) / self.drawn_noise
         ceiling = np.cov(y, aweights=equations.weights, ddof=0) / self.noise
-        self._update(np.bincount(self.component, seen), np.bincount(self.component, expected), max(ceiling, 1e-3))
+        self._update(
+            np.bincount(self.component, seen), np.bincount(self.component, expected), max(ceiling, 1e-3)
+        )
 
     def polish(self, y: Floats, tolerance: float) -> None:
         """Solve the real targets alone, to within `tolerance` noise variances for each row."""
         residuals, enough = (y - self._fitted[0])[None], tolerance * self.noise * len(y)
-        self.equations.solve(residuals, self.effects[:1], lambda steps, excess: steps >= 200 or excess[0] <= enough)
+        self.equations.solve(
+            residuals, self.effects[:1], lambda steps, excess: steps >= 200 or excess[0] <= enough
+        )
         self._fitted[0] = y - residuals[0]
 
     def _update(self, seen: Floats, expected: Floats, ceiling: float) -> None:
@@ -136,7 +155,9 @@ class Reml:
         self._last, self.updates, self.freedom = move, self.updates + 1, np.minimum(seen, expected)
 
         before = old / common[family]
-        relevance = (seen * before / np.exp(np.clip(move, -MAX_STEP, MAX_STEP))[family] + TIE) / (expected + TIE)
+        relevance = (seen * before / np.exp(np.clip(move, -MAX_STEP, MAX_STEP))[family] + TIE) / (
+            expected + TIE
+        )
         relevance *= (np.bincount(family, 1 / relevance) / members)[family]
         variances = np.clip(updated[family] * relevance, SMALLEST, LARGEST)[self.component]
         self.equations.variances = np.append(FLAT, variances[1:])

@@ -6,7 +6,9 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared
 
-REACH = 3.0  # the farthest that a working target lies from its score, in units of the link or of Huber's delta
+REACH = (
+    3.0  # the farthest that a working target lies from its score, in units of the link or of Huber's delta
+)
 NORMAL_MAD = 1.4826  # the standard deviation of a normal variable over its median absolute value
 
 
@@ -17,7 +19,9 @@ def first_scores(data: Dataset, likelihood: Likelihood) -> Floats:
     return likelihood.link(0.8 * data.y + 0.2 * typical)
 
 
-def working_rows(data: Dataset, scores: Floats, likelihood: Likelihood, bold: bool = False) -> tuple[Floats, Floats]:
+def working_rows(
+    data: Dataset, scores: Floats, likelihood: Likelihood, bold: bool = False
+) -> tuple[Floats, Floats]:
     """Targets and weights. A far row is moved closer and weighs more: it pulls as before, but inflates no
     variance and causes no wild step. Under Huber's loss, `bold` leaves it where it is."""
     reach = REACH
