@@ -5,7 +5,9 @@ Neither has any bearing on the trials. docs/claims.md describes both.
 
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
+
+from mlmtl_cli.experiment.sections import Section
 
 # check → the keys that only refine it
 CHECKS = {
@@ -26,18 +28,14 @@ Labels = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
 Pair = Annotated[list[str], Field(min_length=2, max_length=2)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class FigureOptions(_Strict):
+class FigureOptions(Section):
     floor: float | None = None  # plot the excess over this score, on a log axis
     log_x: bool = False
     log_y: bool = False
     zoom: int | None = Field(None, ge=1)  # fit the axis to this many best methods; default: all but outliers
 
 
-class Claim(_Strict):
+class Claim(Section):
     """A statement, and exactly one check that decides it. Methods go by their labels."""
 
     says: str
@@ -62,7 +60,7 @@ class Claim(_Strict):
     # Where the check applies. The default is the first metric, every variant and every size.
     metric: Labels | None = None
     variant: str | None = None
-    sizes: Annotated[list[float], BeforeValidator(_listed)] | None = None
+    sizes: list[float] | None = None
     from_size: float | None = None
     below_size: float | None = None
 

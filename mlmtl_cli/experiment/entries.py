@@ -2,84 +2,83 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.experiment.conform import conform, known_keys, list_hint
-from mlmtl_cli.experiment.nodes import Node, fold
+from mlmtl_cli.experiment.reading import guess, lookup, place_of, spelling
+from mlmtl_cli.experiment.sections import Section, blame, known_keys, validate
 from mlmtl_cli.experiment.spec import INHERITED, MAX_GRID, TUNE, MethodEntry, Spec
 from mlmtl_cli.methods.adapter import ANY_VALUE, ForeignMethod
 from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.foreign import Plugin, find_method
 
 
-@contextmanager
-def blame(node: Node, key: str) -> Iterator[None]:
-    """Report a ValueError as the fault of `key`, written at `node`."""
-    try:
-        yield
-    except ValueError as error:
-        cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
-        raise InputError(f"{node.place}: {key}: {cause}{list_hint(node)}") from error
+class _Heading(Section):
+    """The keys of an entry that are not the method's parameters."""
+
+    name: str
+    label: str | None = None
+    in_figure: bool = True
 
 
-def read_entries(top: Mapping[str, Node], spec: Spec, plugins: Sequence[Plugin]) -> tuple[MethodEntry, ...]:
-    listed = top["methods"]
-    nodes = listed.value if isinstance(listed.value, list) else [listed]
-    if not listed.value:
-        raise InputError(f"{listed.place}: methods: list at least one; `mlmtl methods` shows them.")
+def read_entries(top: Mapping[str, Any], spec: Spec, plugins: Sequence[Plugin]) -> tuple[MethodEntry, ...]:
+    if not top["methods"]:
+        place = place_of(spelling(top, "methods"))
+        raise InputError(f"{place}: methods: list at least one; `mlmtl methods` shows them.")
     entries: dict[str, MethodEntry] = {}
-    for node in nodes:
-        entry = _read_entry(as_mapping(node), top, spec, plugins)
+    for written in written_entries(top):
+        entry = _read_entry(written, top, spec, plugins)
         if entry.label in entries:
             raise InputError(
-                f"{node.place}: methods: two are labelled {entry.label!r}. Give each a `label` of its own."
+                f"{place_of(lookup(written, 'name'))}: methods: two are labelled {entry.label!r}. "
+                "Give each a `label` of its own."
             )
         entries[entry.label] = entry
     return tuple(entries.values())
 
 
-def as_mapping(entry: Node) -> Node:
-    return entry if isinstance(entry.value, dict) else replace(entry, value={"name": entry})
+def written_entries(top: Mapping[str, Any]) -> list[dict[str, Any]]:
+    listed = lookup(top, "methods")
+    return [as_mapping(entry) for entry in (listed if isinstance(listed, list | tuple) else [listed])]
 
 
-def _read_entry(node: Node, top: Mapping[str, Node], spec: Spec, plugins: Sequence[Plugin]) -> MethodEntry:
-    name = node.get("name")
-    if name is None or not isinstance(name.value, str):
-        raise InputError(
-            f"{node.place}: methods: write a name, or a mapping such as {{name: rr, penalty: 1}}."
-        )
+def as_mapping(entry: Any) -> dict[str, Any]:
+    return entry if isinstance(entry, dict) else {"name": entry}
+
+
+def written_label(entry: Any) -> str:
+    return str(lookup(as_mapping(entry), "label") or lookup(as_mapping(entry), "name"))
+
+
+def _read_entry(
+    written: dict[str, Any], top: Mapping[str, Any], spec: Spec, plugins: Sequence[Plugin]
+) -> MethodEntry:
+    name = lookup(written, "name")
+    place = place_of(name, place_of(written))
+    if not isinstance(name, str):
+        raise InputError(f"{place}: methods: write a name, or a mapping such as {{name: rr, penalty: 1}}.")
     with blame(name, "methods"):
-        method = find_method(str(name.value), plugins)
+        method = find_method(str(name), plugins)
         if spec.loss not in method.losses:
             raise ValueError(f"{method.name} has no {spec.loss} loss. Use {' or '.join(method.losses)} loss")
-    keys = [*MethodEntry.model_fields, *method.parameters]
+    keys = dict.fromkeys([*_Heading.model_fields, *method.parameters])
     if isinstance(method, ForeignMethod):
-        if absent := [key for key in method.required if node.key(key) is None]:
-            raise InputError(
-                f"{node.place}: {method.name} has no default for {absent[0]!r}. Give it a value."
-            )
+        if absent := [key for key in method.required if spelling(written, key) is None]:
+            raise InputError(f"{place}: {method.name} has no default for {absent[0]!r}. Give it a value.")
         if method.takes_any_key:
-            keys += [key for key in node.value if fold(key) not in map(fold, keys)]
-    items = known_keys(node, keys, method.name)
-    del items["name"]
-    label = conform(items.pop("label"), str) if "label" in items else method.name
-    if not isinstance(label, str) or not label.strip():
-        raise InputError(f"{node.place}: label: expected some text.")
-    shown = conform(items.pop("in_figure"), bool) if "in_figure" in items else True
-    if not isinstance(shown, bool):
-        raise InputError(f"{node.place}: in_figure: expected true or false, not {shown!r}.")
+            keys |= {key: None for key in written if spelling(keys, key) is None}
+    items = known_keys(written, keys, method.name)
+    heading = validate(_Heading, {key: items.pop(key) for key in list(items) if key in _Heading.model_fields})
+    label = heading.label if heading.label and heading.label.strip() else method.name
 
     inherited = {key: top[key] for key in _inherited_keys(method) if getattr(spec, key) is not None}
     params = {}
     for key, item in (inherited | items).items():
-        with blame(item, f"{key} of {method.name}"):
-            params[key] = _read_parameter(method, key, conform(item), spec)
-    entry = MethodEntry(name=method.name, label=label, in_figure=shown, **params)
+        with blame(item or key, f"{key} of {method.name}"):
+            params[str(key)] = _read_parameter(method, str(key), guess(item), spec)
+    entry = MethodEntry(name=method.name, label=label, in_figure=heading.in_figure, **params)
     if math.prod(map(len, entry.settings(method)[1].values())) > MAX_GRID:
-        raise InputError(f"{node.place}: the grid of {label} has over {MAX_GRID:,} combinations. Shorten it.")
+        raise InputError(f"{place}: the grid of {label} has over {MAX_GRID:,} combinations. Shorten it.")
     return entry
 
 

@@ -1,24 +1,33 @@
 """What an experiment is. `loading` builds a Spec, and checks what spans several keys."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, SerializeAsAny
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, PrivateAttr, SerializeAsAny
 
 from mlmtl_cli.experiment.claims import Claim, FigureOptions
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.metrics import Metric
+from mlmtl_cli.experiment.sections import Guessed, Section
 from mlmtl_cli.methods.base import Method, Params
 
 MAX_RESULTS = 1_000_000  # variants × sizes × trials × methods
 MAX_GRID = 10_000  # combinations for one method
+MAX_SWEEP = 200  # values
 INHERITED = ("ranks", "penalty")  # top-level keys that methods take up
 TUNE = "tune"  # as the value of one of those: leave it to the method's own search
 
 
 def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    if len(set(values)) < len(values):
+    if len(set(map(repr, values))) < len(values):
         raise ValueError("a value is listed twice. Keep one")
     return values
+
+
+def _one_key(sweep: dict[str, Any]) -> dict[str, Any]:
+    if len(sweep) > 1:
+        raise ValueError("a sweep has one key. Use `variants` or labelled methods for a second")
+    return sweep
 
 
 def _whole_as_int(size: float) -> float:
@@ -26,6 +35,9 @@ def _whole_as_int(size: float) -> float:
 
 
 Size = Annotated[int | float, Field(gt=0, lt=1e15), AfterValidator(_whole_as_int)]
+SweptValues = Annotated[
+    tuple[Guessed, ...], Field(min_length=1, max_length=MAX_SWEEP), AfterValidator(_distinct)
+]
 
 
 class MethodEntry(BaseModel):
@@ -48,18 +60,14 @@ class MethodEntry(BaseModel):
         return {name: value for name, value in given.items() if name not in grids}, grids
 
 
-class Timing(BaseModel):
+class Timing(Section):
     """Time each method on tensors with every mode of size P, instead of scoring it."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     dims: Annotated[tuple[PositiveInt, ...], AfterValidator(_distinct)] = Field(min_length=1)
     paper_seconds: dict[str, dict[int, float]] = {}  # method → P → seconds
 
 
-class Spec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Spec(Section):
     name: str = Field("experiment", min_length=1)
     title: str = ""
     note: str = ""
@@ -69,8 +77,9 @@ class Spec(BaseModel):
     data: SerializeAsAny[Source]
     variants: dict[str, SerializeAsAny[Source]] = {}
     methods: tuple[MethodEntry, ...]
-    ranks: Any = None
-    penalty: Any = None
+    sweep: Annotated[dict[str, SweptValues], AfterValidator(_one_key)] = {}
+    ranks: Guessed = None
+    penalty: Guessed = None
     metrics: Annotated[tuple[Metric, ...], AfterValidator(_distinct)] = Field(("mse",), min_length=1)
     average: Literal["rows", "tasks"] = "rows"
     loss: Literal["squared", "logistic", "huber"] = "squared"
@@ -79,7 +88,23 @@ class Spec(BaseModel):
     timing: Timing | None = None
     figure: FigureOptions = FigureOptions.model_validate({})
     claims: tuple[Claim, ...] = ()
-    quick: dict[str, Any] = {}
+    quick: dict[str, Guessed] = {}
+
+    _points: tuple["Spec", ...] = PrivateAttr(())
+
+    def with_points(self, points: Sequence["Spec"]) -> "Spec":
+        copy = self.model_copy()
+        copy._points = tuple(points)
+        return copy
+
+    @property
+    def points(self) -> tuple["Spec", ...]:
+        """This spec at each of `swept_values`."""
+        return self._points or (self,)
+
+    @property
+    def swept_values(self) -> tuple[Any, ...]:
+        return next(iter(self.sweep.values()), (None,))
 
     @property
     def sources(self) -> dict[str, Source]:

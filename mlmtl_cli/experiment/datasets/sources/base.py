@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.experiment.sections import Section
 
 
 class MissingDataError(InputError):
@@ -47,10 +47,10 @@ class DrawsTrials(Protocol):
         """The rows of trial 0, 1, …; `seed` is the spec's, the same for every trial."""
 
 
-class Source(BaseModel):
+class Source(Section):
     """The options of one `kind` of data. Subclasses declare `kind` as a Literal."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    kind: str
 
     size_label: ClassVar[str] = "Training rows a task, m"
 

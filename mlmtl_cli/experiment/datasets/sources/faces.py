@@ -11,6 +11,7 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.datasets.sources.base import Source, Split
+from mlmtl_cli.experiment.sections import Guessed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,7 @@ TRAIN, VALID, TEST = range(3)
 
 class FacesSource(Source):
     units: tuple[int, ...] = Field((4, 6, 7, 10, 12), min_length=2)
-    subjects: int | tuple[str | int, ...] = 5  # names, or how many of those who show the units most
+    subjects: int | tuple[Guessed, ...] = 5  # names, or how many of those who show the units most
     target_tasks: PositiveInt = 2
     validation_tasks: PositiveInt = 2
 

@@ -11,11 +11,12 @@ import numpy as np
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.datasets.sources.base import MissingDataError, Split
 from mlmtl_cli.experiment.datasets.sources.shares import SharesSource
+from mlmtl_cli.experiment.sections import SpecPath
 
 
 class MatSource(SharesSource):
     kind: Literal["mat"] = "mat"
-    folder: Path
+    folder: SpecPath
     prefix: str  # fox-t2-1.mat has the prefix fox, and is draw 1 at a training share of 0.2
     targets: Literal["classes", "ratings"] = "classes"
     clip: tuple[float, float] | None = None

@@ -5,11 +5,12 @@ from typing import Literal
 
 from mlmtl_cli.experiment.datasets.sources.base import MissingDataError
 from mlmtl_cli.experiment.datasets.sources.faces import Faces, FacesSource
+from mlmtl_cli.experiment.sections import SpecPath
 
 
 class RavdessSource(FacesSource):
     kind: Literal["ravdess"] = "ravdess"
-    folder: Path | None = None  # OpenFace CSV files to use instead
+    folder: SpecPath | None = None  # OpenFace CSV files to use instead
 
     def load(self, data_dir: Path) -> Faces:
         from mlmtl_cli.experiment.datasets import fetching, loaders

@@ -14,6 +14,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.keys import FOLDS
 from mlmtl_cli.experiment.datasets.sources.base import Source, Split
+from mlmtl_cli.experiment.sections import SpecPath
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
@@ -23,17 +24,17 @@ from mlmtl_cli.validation.trial_splits import SplitKind, count_units, split_rows
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, list | tuple) else [value] * (value != "")
 
 
-Columns = Annotated[tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], BeforeValidator(_listed)]
+Columns = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
 class TableSource(Source):
     """The keys are the column options of `mlmtl fit`. A size is a share or a count of training rows."""
 
     kind: Literal["table"] = "table"
-    path: Path
+    path: SpecPath
     target: Annotated[Columns, Field(min_length=1)]
     tasks: Annotated[Columns, Field(min_length=1)]
     features: Columns | None = None
