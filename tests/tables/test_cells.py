@@ -90,6 +90,28 @@ def test_formatted_amounts_come_back(cents, marks):
         ("03.04.2024", "2024-04-03"),
         ("2024-02", "2024-02-01"),
         ("Feb 2024", "2024-02-01"),
+        *[
+            (cell, "2019-02-01")
+            for cell in (
+                "Feb-19",
+                "19-Feb",
+                "Feb 19",
+                "feb19",
+                "2019M02",
+                "2019m2",
+                "2019-M02",
+                "2019 FEB",
+                "2019_02",
+            )
+        ],
+        *[
+            (cell, "2019-04-01")
+            for cell in ("2019 Q2", "2019:Q2", "2019K2", "2Q2019", "Q2-19", "2nd quarter 2019")
+        ],
+        *[(cell, "2019-01-28") for cell in ("2019-W05", "2019w5", "Week 5, 2019", "2019-01-28/2019-02-03")],
+        ("2019-W05-3", "2019-01-30"),
+        ("2019-S2", "2019-07-01"),
+        ("31JAN24:18:30:00", "2024-01-31 18:30"),
         ("2024Q2", "2024-04-01"),
         ("Q4 2024", "2024-10-01"),
         ("2025-W01", "2024-12-30"),
@@ -111,6 +133,20 @@ def test_the_order_of_day_and_month_is_shown_or_remembered_and_never_guessed():
         parse_dates(column(["01/02/2024"]))
     with pytest.raises(InputError, match=r"row 2.*other order than at row 1"):
         parse_dates(column(["13/02/2024", "02/13/2024"]))
+
+
+@pytest.mark.parametrize("form", ["01/{month:02}/{year}", "{month}/1/{year}"])
+def test_dates_that_are_always_on_the_first_are_months(form):
+    cells = [form.format(year=year, month=month) for year, month in ((2019, 11), (2019, 12), (2020, 1))]
+    assert parse_dates(column(cells)).values.tolist() == [
+        *map(days, ["2019-11-01", "2019-12-01", "2020-01-01"])
+    ]
+    with pytest.raises(InputError, match="whether the day or the month comes first"):
+        parse_dates(column(cells[:2]))  # these may as well be two days of January
+
+
+def test_days_without_a_year_are_not_taken_for_months():
+    assert parse_dates(column(["Jan-19", "Jan-26", "Feb-02"])).stray.all()
 
 
 def test_a_day_that_does_not_exist_is_a_stray():

@@ -17,8 +17,14 @@ from mlmtl_cli.tables.roles import quoted
 TEXT = pa.large_string()
 MISSING_WORDS = (
     *("", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "\\n", "none", "nil", "missing", "unknown"),
-    *("?", ".", "..", "...", "-", "--", "---", "–", "—"),
-    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+    *("?", ".", "..", "...", "....", "-", "--", "---", "–", "—", ":"),
+    *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "$null$", "sysmis"),
+    *(f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz"),  # Stata and SAS
+)
+# Agencies' marks of a value that is withheld or absent. Among labels they are labels.
+_WITHHELD = (
+    r"^(: ?[a-z]{1,3}|[(\[]([a-z]|na|n/a|nd)[)\]]|\*+|/|n\.? ?[ad]\.?|n/d|k\. ?a\.|-nan(\(ind\))?|"
+    r"not (available|applicable)|suppressed)$"
 )
 
 
@@ -135,6 +141,11 @@ def matches(text: pa.Array, pattern: str) -> Mask:
 
 def among(text: pa.Array, words: tuple[str, ...]) -> Mask:
     return mask(pc.is_in(text, pa.array(words, text.type)))
+
+
+def is_missing(plain: pa.Array) -> Mask:
+    """Which texts stand for no value in a column of numbers or dates."""
+    return among(plain, MISSING_WORDS) | matches(plain, _WITHHELD)
 
 
 def groups_of(text: pa.Array, pattern: str) -> tuple[Mask, dict[str, pa.Array]]:

@@ -1,13 +1,21 @@
 """Dates and times in their usual spellings, as days since 1970."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlmtl_cli.core.arrays import Floats, Mask
-from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, Parsed, among, floats, groups_of, matches
+from mlmtl_cli.tables.cells.column import Column, Parsed, among, floats, groups_of, is_missing, matches
 
-DAY_FIRST, MONTH_FIRST = "day first", "month first"
+DAY_FIRST, MONTH_FIRST, SHORT_YEARS = "day first", "month first", "years in two digits"
+# Periods that look like numbers, and so are dates only under their own style: each one's form and meaning.
+NUMBERED_PERIODS = {
+    "YYYYMM": (r"^((?:1[89]|20)\d\d)(0[1-9]|1[0-2])(?:\.0+)?$", r"\1m\2"),
+    "YYYYWW": (r"^((?:19|20)\d\d)(0[1-9]|[1-4]\d|5[0-3])(?:\.0+)?$", r"\1w\2"),
+    "YYYYQ": (r"^((?:19|20)\d\d)([1-4])(?:\.0+)?$", r"\1q\2"),
+}
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -15,13 +23,33 @@ _MONTHS = (
 )
 _MONTH_OF = {name: month for month, full in enumerate(_MONTHS, 1) for name in (full, full[:3])} | {"sept": 9}
 _FIX = "Write dates as YYYY-MM-DD."
+_MONTH_COLUMN, _WEEK_NAME = re.compile("month|quarter", re.I), re.compile("week|wk|ww", re.I)
 _PAST_12 = r"(1[3-9]|2\d|3[01])"
 _SERIAL_OF_1970 = 25569
 _RESPELLINGS = (
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3"),
-    (r"^(\d\d?)([a-z]{3})(\d{4})$", r"\1 \2 \3"),
-    (r"^(q[1-4])[-/ ]?(\d{4})$", r"\2\1"),
+    (r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)(?::(\d\d:.*))?$", r"\1 \2 \3 \4"),  # SAS and Stata
+    (r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$| $", r"\1"),  # a span stands for its first day
 )
+_GAP = r"[-/.,:_' ]*"
+_YEAR, _SHORT_YEAR = r"(?P<year>[12]\d{3})", r"(?P<year>\d\d)"
+_MONTH_NAME = r"(?P<unit>[a-z]{3,9})"
+_UNITS = {  # the months in each; statistical offices use the initials of their own languages
+    **dict.fromkeys(("m", "mm", "month", "_"), 1),
+    **dict.fromkeys(("q", "qtr", "quarter", "k", "t"), 3),
+    **dict.fromkeys(("h", "s"), 6),
+}
+_WEEKS = "w", "wk", "week", "cw", "kw"
+_COUNTED = rf"(?P<unit>{'|'.join([*_UNITS, *_WEEKS])}){_GAP}(?P<count>\d\d?)"
+_PERIODS = (
+    rf"^{_YEAR}{_GAP}{_COUNTED}(?:-(?P<weekday>[1-7]))?$",
+    rf"^{_COUNTED}{_GAP}{_YEAR}$",
+    rf"^{_YEAR}{_GAP}{_MONTH_NAME}$",
+    rf"^{_MONTH_NAME}{_GAP}{_YEAR}$",
+    rf"^(?P<count>[1-4])(?:st|nd|rd|th)?{_GAP}(?P<unit>q|qtr|quarter){_GAP}{_YEAR}$",
+    rf"^(?P<unit>q)(?P<count>[1-4])[-/' ]+{_SHORT_YEAR}$",
+)
+_SHORT_MONTHS = rf"^{_MONTH_NAME}{_GAP}{_SHORT_YEAR}$", rf"^{_SHORT_YEAR}{_GAP}{_MONTH_NAME}$"
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/., 年]+)"
@@ -32,20 +60,19 @@ _DATE = (
 
 
 def parse_dates(column: Column, style: str = "") -> Parsed:
-    """Read dates; `style` is the order of day and month that serves where no cell shows it."""
+    """Read dates; `style` settles what no cell shows, such as the order of day and month."""
     if pa.types.is_timestamp(column.cells.type) or pa.types.is_date(column.cells.type):
         moments = column.cells.to_numpy(zero_copy_only=False)
         return Parsed((moments - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
     position = column.distinct[1]
     text = column.plain
-    for pattern, replacement in _RESPELLINGS:
+    for pattern, replacement in (*_RESPELLINGS, *filter(None, [NUMBERED_PERIODS.get(style)])):
         text = pc.replace_substring_regex(text, pattern, replacement)
     _, part = groups_of(text, _DATE)
     first, second, third = (_digits(part[name]) for name in ("first", "second", "third"))
     named_first, named_second = _month(part["first"]), _month(part["second"])
     year_first, no_day = matches(part["first"], r"^\d{4}$"), among(part["third"], ("",))
-    year = np.where(matches(part["third"], r"^(\d\d|\d{4})$"), third, np.nan)
-    year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
+    year = _full_year(np.where(matches(part["third"], r"^(\d\d|\d{4})$"), third, np.nan))
 
     # Forms that can be read in one way only; a month alone stands for its first day.
     month_alone = (
@@ -88,16 +115,49 @@ def parse_dates(column: Column, style: str = "") -> Parsed:
         style = next(iter(shown), DAY_FIRST)
     elif column.day_order is not None and doubtful.any():
         style = column.day_order(column.name) or style
-    if not style and doubtful.any():
+    if style not in either and doubtful.any() and not (style := _order_of_month_starts(column.name, either)):
         raise column.error(
             doubtful.argmax(),
             f"and no cell shows whether the day or the month comes first. {_FIX}",
         )
-    days = np.where(np.isnan(days), either[style or DAY_FIRST], days) + _time_of_day(part)
-    if np.isnan(days).any():
-        days = np.where(np.isnan(days), np.fmax(_counted_days(text), _period_starts(text)), days)
-    stray = (np.isnan(days) & ~among(text, MISSING_WORDS))[position]
+    days = np.where(np.isnan(days), either.get(style, day_first), days) + _time_of_day(part)
+    blank = is_missing(text)
+    if (np.isnan(days) & ~blank).any():
+        short = _period_starts(text, _SHORT_MONTHS)
+        if not np.isnan(short).all() and (style == SHORT_YEARS or not _like_days_of_one_year(short)):
+            days, style = np.fmax(days, short), SHORT_YEARS
+        if (matches(text, r"^[12]\d{3}$") | blank).all():
+            days = _days(_digits(text), np.ones(len(text)), 1)
+        days = np.where(np.isnan(days), np.fmax(_counted_days(text), _period_starts(text, _PERIODS)), days)
+    stray = (np.isnan(days) & ~blank)[position]
     return Parsed(days[position], stray if stray.any() else None, style)
+
+
+def numbered_style(column: Column) -> str:
+    """The style under which every number of this column is a period, such as 201901, or ""."""
+    text = column.plain.filter(~is_missing(column.plain))
+    styles = sorted(
+        NUMBERED_PERIODS, key=lambda style: style != "YYYYWW" or not _WEEK_NAME.search(column.name)
+    )
+    return next((style for style in styles if matches(text, NUMBERED_PERIODS[style][0]).all()), "")
+
+
+def _order_of_month_starts(name: str, either: dict[str, Floats]) -> str:
+    """The order under which every date is a month's first, unless they may well be a few days of January."""
+    for order, days in either.items():
+        dates = np.unique(days[~np.isnan(days)]).astype("datetime64[D]")
+        if (dates == dates.astype("datetime64[M]")).all():
+            years = np.unique(dates.astype("datetime64[Y]"))
+            if len(years) > 1 or len(dates) == 12 or (len(dates) > 1 and _MONTH_COLUMN.search(name)):
+                return order
+    return ""
+
+
+def _like_days_of_one_year(month_starts: Floats) -> bool:
+    """Whether cells such as Jan-19 lie closer together as days without a year than they do as months."""
+    months = month_starts[~np.isnan(month_starts)].astype("datetime64[D]").astype("datetime64[M]").astype(int)
+    day = (1970 + months // 12) % 100
+    return bool(day.min() >= 1 and day.max() <= 31 and np.ptp(months % 12 * 30 + day) < np.ptp(months))
 
 
 def shown_order(column: Column) -> str:
@@ -112,13 +172,26 @@ def _counted_days(text: pa.Array) -> Floats:
     return np.select([count < 1e5, count < 1e10], [count - _SERIAL_OF_1970, count / 86400], count / 86400e3)
 
 
-def _period_starts(text: pa.Array) -> Floats:
-    """The first day of quarters and ISO weeks."""
-    _, part = groups_of(text, r"^(?P<year>\d{4})[-/ ]?(?:q(?P<quarter>[1-4])|w(?P<week>[0-4]?\d|5[0-3]))$")
-    year, quarter, week = (_digits(part[name]) for name in ("year", "quarter", "week"))
-    in_first_week = _days(year, np.ones(len(year)), 4)
-    first_monday = in_first_week - (in_first_week + 3) % 7  # 1970 began on a Thursday
-    return np.fmax(_days(year, 3 * quarter - 2, 1), first_monday + 7 * (week - 1))
+def _period_starts(text: pa.Array, forms: tuple[str, ...]) -> Floats:
+    """The first day of half-years, quarters, months and ISO weeks."""
+    days = np.full(len(text), np.nan)
+    for form in forms:
+        found, part = groups_of(text, form)
+        if not found.any():
+            continue
+        year, unit = _full_year(_digits(part["year"])), part["unit"]
+        count, weekday = (_digits(part.get(name, unit)) for name in ("count", "weekday"))
+        month = np.fmax(_month(unit), (count - 1) * _looked_up(unit, _UNITS) + 1)
+        in_first_week = _days(year, np.ones(len(year)), 4)
+        first_monday = in_first_week - (in_first_week + 3) % 7  # 1970 began on a Thursday
+        weeks = np.where(among(unit, _WEEKS) & (count <= 53), count - 1, np.nan)
+        in_week = first_monday + 7 * weeks + np.nan_to_num(weekday - 1)
+        days = np.fmax(days, np.fmax(_days(year, month, 1), in_week))
+    return days
+
+
+def _full_year(year: Floats) -> Floats:
+    return np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
 
 
 def _digits(text: pa.Array) -> Floats:
@@ -126,8 +199,11 @@ def _digits(text: pa.Array) -> Floats:
 
 
 def _month(text: pa.Array) -> Floats:
-    found = pc.index_in(text, pa.array(_MONTH_OF, text.type))
-    return floats(pa.array(_MONTH_OF.values()).take(found))
+    return _looked_up(text, _MONTH_OF)
+
+
+def _looked_up(text: pa.Array, numbers: dict[str, int]) -> Floats:
+    return floats(pa.array(numbers.values()).take(pc.index_in(text, pa.array(numbers, text.type))))
 
 
 def _days(year: Floats, month: Floats, day: Floats | int) -> Floats:

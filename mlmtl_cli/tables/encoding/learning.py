@@ -212,7 +212,7 @@ def _holds_classes(column: Column) -> bool:
 
 def _time_reading(column: Column) -> Reading:
     fix = "Write times as numbers or dates."
-    if guess := guess_values(column):
+    if guess := guess_values(column, is_time=True):
         return Reading(column.name, guess[0]).accept(column, guess[1], fix)[1]
     return Reading(column.name, "date").read(column, fix)[1]
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.tables.cells.column import Column, Parsed, matches
-from mlmtl_cli.tables.cells.dates import parse_dates
+from mlmtl_cli.tables.cells.dates import numbered_style, parse_dates
 from mlmtl_cli.tables.cells.numbers import parse_numbers
 from mlmtl_cli.tables.roles import named_like_id
 
@@ -18,6 +18,7 @@ Kind = Literal["number", "boolean", "date", "labels", "words"]
 MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
 FEW_LABELS = 20
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
+_PERIOD_NAME = re.compile(r"date|month|week|quarter|period|yyyy|^y(ea)?r?_?m", re.IGNORECASE)
 CORRECT_IT = "Correct the cell or leave it empty."
 
 
@@ -50,34 +51,34 @@ class Reading:
         return values, replace(self, style=parsed.style or self.style, unit=parsed.unit or self.unit)
 
 
-def guess_values(column: Column) -> tuple[Kind, Parsed] | None:
+def guess_values(column: Column, *, is_time: bool = False) -> tuple[Kind, Parsed] | None:
     """The column as numbers, booleans or dates, if most of its cells are; strays are left to the caller."""
     kind = column.cells.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "date", parse_dates(column)
     numbers = parse_numbers(column)
     if numbers.stray is None:
-        if _DATE_NAME.search(column.name) and _like_counted_dates(numbers.values):
-            dates = parse_dates(column)
-            return ("date", dates) if dates.stray is None else ("number", numbers)
-        return "number", numbers
+        dates = _numbered_dates(column, numbers.values, is_time)
+        return ("date", dates) if dates and dates.stray is None else ("number", numbers)
     booleans = parse_numbers(column, booleans=True)
     if booleans.stray is None and set(np.unique(booleans.values[~np.isnan(booleans.values)])) == {0, 1}:
         return "boolean", booleans
     if _mostly_read(column, numbers):
         return "number", numbers
-    if matches(column.plain, r"\d[-/., 年qw].*\d|[a-z]{3}\W*\d\d").any():
+    if matches(column.plain, r"\d[-/., 年].*\d|\d{4}|[a-z]{3}\W*\d\d|\d\W*[a-z]{3}|q\d").any():
         dates = parse_dates(column)
         if _mostly_read(column, dates):
             return "date", dates
     return None
 
 
-def guess_feature(column: Column, *, alone_in_view: bool = False) -> tuple[Kind, Parsed] | None:
+def guess_feature(
+    column: Column, *, alone_in_view: bool = False, is_time: bool = False
+) -> tuple[Kind, Parsed] | None:
     """Like `guess_values`, but ids, codes such as 00501, and pandas categories are labels."""
     if pa.types.is_dictionary(column.cells.type):
         return None
-    guess = guess_values(column)
+    guess = guess_values(column, is_time=is_time)
     if guess is None or guess[0] != "number":
         return guess
     may_be_id = named_like_id(column.name) or (alone_in_view and guess[1].stray is None)
@@ -107,6 +108,18 @@ def _whole(values: Floats) -> bool:
     return not (np.floor(values) < values).any()
 
 
-def _like_counted_dates(values: Floats) -> bool:
-    """Whether all are like 20240131, or like a spreadsheet's serial numbers of 1954 to 2064."""
-    return any(not ((values < low) | (values > high)).any() for low, high in ((19e6, 21e6), (2e4, 6e4)))
+def _numbered_dates(column: Column, values: Floats, is_time: bool) -> Parsed | None:
+    """Numbers such as 20240131 and 202401 as dates, where the column's role or name says that they are."""
+
+    def within(low: float, high: float) -> bool:
+        return not ((values < low) | (values > high)).any()
+
+    named_date = _DATE_NAME.search(column.name)
+    if (
+        (is_time or _PERIOD_NAME.search(column.name))
+        and within(19e3, 21e4)
+        and (style := numbered_style(column))
+    ):
+        return parse_dates(column, style)
+    is_serial = named_date and within(2e4, 6e4)  # a spreadsheet's days of 1954 to 2064
+    return parse_dates(column) if is_serial or ((is_time or named_date) and within(19e6, 21e6)) else None
