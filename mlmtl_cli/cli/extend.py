@@ -26,7 +26,7 @@ def command(model_path: Path, table: Path, encoding: str | None, output: Path) -
     """
     check_outputs([output], [model_path, table])
 
-    from mlmtl_cli.model.explain.inspection import extension_lines, note_lines
+    from mlmtl_cli.model.explain.inspection import extension_lines
     from mlmtl_cli.model.file import load_model, save_model
     from mlmtl_cli.model.fitting import extend_model
     from mlmtl_cli.tables.reading.reader import read_table
@@ -36,5 +36,5 @@ def command(model_path: Path, table: Path, encoding: str | None, output: Path) -
     warn(rows.notes)
     extended, notes = extend_model(model, rows)
     save_model(extended, output)
-    click.echo("\n".join([*extension_lines(model, extended), *note_lines(notes)]))
+    click.echo("\n".join([*extension_lines(model, extended), *notes]))
     click.echo(f"Wrote {output}", err=True)

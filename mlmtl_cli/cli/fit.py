@@ -1,4 +1,3 @@
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,16 +81,17 @@ def command(
     """
     check_outputs([output], [table])
 
-    from mlmtl_cli.model.explain.inspection import fit_lines, note_lines
+    from mlmtl_cli.model.explain.inspection import fit_lines
     from mlmtl_cli.model.file import save_model
     from mlmtl_cli.model.fitting import fit_model
     from mlmtl_cli.model.settings import Settings, gather_params
     from mlmtl_cli.tables.encoding.encoder import Encoder
+    from mlmtl_cli.tables.encoding.marks import Notes
     from mlmtl_cli.tables.reading.reader import Chunks
     from mlmtl_cli.tables.roles import Roles
 
-    def show_reading(encoder: Encoder, notes: Mapping[str, int]) -> None:
-        click.echo("\n".join([*encoder.describe(), *note_lines(notes), ""]))
+    def show_reading(encoder: Encoder, notes: Notes) -> None:
+        click.echo("\n".join([*encoder.describe(), *notes.lines(), ""]))
         warn(encoder.warnings)
 
     roles = Roles(**columns)

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.tables.roles import ROLES, Role
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
@@ -20,8 +21,13 @@ encoding_option = click.option(
 )
 loss_option = click.option(
     "--loss",
-    type=click.Choice(["squared", "logistic", "huber"], case_sensitive=False),
-    help="[default: logistic for a target of two labels, else squared]",
+    type=click.Choice(
+        ["auto", "squared", "huber", "logistic", "poisson", "tweedie", "gamma"], case_sensitive=False
+    ),
+    metavar="NAME",
+    callback=lambda context, option, name: None if name == "auto" else name,
+    help="auto, squared, huber, logistic, poisson, tweedie or gamma. With auto, labels are classes, and for "
+    "numbers the method auto chooses while others use squared.  [default: auto]",
 )
 seed_option = click.option(
     "--seed",
@@ -61,31 +67,15 @@ def _views(context: click.Context, option: click.Parameter, texts: tuple[str, ..
     return views
 
 
-def _columns_option(*names: str, help: str, required: bool = False) -> Callable[..., Any]:
-    return click.option(*names, metavar="COLS", multiple=True, required=required, callback=_names, help=help)
-
-
-_COLUMN_OPTIONS = (
-    _columns_option(
-        "--target", "targets", required=True, help="What to predict. Several columns are one more task mode."
-    ),
-    _columns_option("--tasks", required=True, help="The columns that index the tasks, such as shop,product."),
-    _columns_option("--features", help="What to predict from; '' for nothing.  [default: the other columns]"),
-    _columns_option("--ignore", help="Columns that are not features."),
-    _columns_option("--categorical", help="Columns whose numbers are labels."),
-    _columns_option("--group", help="Rows that agree in these stay on one side of every split."),
-    click.option("--time", metavar="COL", help="Every split holds out the rows that are latest in COL."),
-    click.option(
-        "--view",
-        "views",
-        metavar="NAME=COLS",
-        multiple=True,
-        callback=_views,
-        help="A view for the multi-view methods: ids, text or numbers. Repeat for each view.",
-    ),
-    encoding_option,
-)
-_ROLES = ("targets", "tasks", "features", "ignore", "categorical", "group", "time", "views")
+def _role_option(role: Role) -> Callable[..., Any]:
+    forms: dict[str, dict[str, Any]] = {
+        "column": {"metavar": "COL"},
+        "columns": {"metavar": "COLS", "multiple": True, "callback": _names},
+        "views": {"metavar": "NAME=COLS", "multiple": True, "callback": _views},
+    }
+    return click.option(
+        f"--{role.option}", role.name, required=role.required, help=role.summary, **forms[role.holds]
+    )
 
 
 def column_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -93,12 +83,13 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**options: Any) -> None:
-        columns = {role: options.pop(role) for role in _ROLES}
+        columns = {role.name: options.pop(role.name) for role in ROLES}
         if click.get_current_context().get_parameter_source("features") is click.core.ParameterSource.DEFAULT:
             columns["features"] = None
         command(columns=columns, **options)
 
-    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_COLUMN_OPTIONS), gather)
+    options = [*map(_role_option, ROLES), encoding_option]
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -57,13 +57,12 @@ def command(
     """Write the rows of TABLE with MODEL's predictions.
 
     The column task_status says whether the row's task was seen in training, is a new_combination of known
-    levels, or has a new_level.
+    levels, or has a new_level. The column caution says why a row is doubtful, if it is.
     """
     output = None if str(output) == "-" else output
     check_outputs([output], [model_path, table])
 
     from mlmtl_cli.core.dataset import Status
-    from mlmtl_cli.model.explain.inspection import note_lines
     from mlmtl_cli.model.file import load_model
     from mlmtl_cli.model.predicting import CHUNK_SHARE, write_predictions
     from mlmtl_cli.tables.reading.reader import Chunks
@@ -80,5 +79,5 @@ def command(
     chunks = Chunks(table, encoding=encoding, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
     written = write_predictions(model, chunks, destination, interval, clip)
     by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)
-    click.echo("\n".join([f"Predicted: {by_status}", *note_lines(written.notes)]), err=True)
+    click.echo("\n".join([f"Predicted: {by_status}", *written.notes.lines()]), err=True)
     warn(written.warnings)

@@ -22,8 +22,9 @@ from mlmtl_cli.model.file import save_model
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
 from mlmtl_cli.model.settings import Settings, gather_params
+from mlmtl_cli.tables.encoding.marks import Finding, Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
-from mlmtl_cli.tables.roles import Roles
+from mlmtl_cli.tables.roles import ROLES, Roles
 from mlmtl_cli.tables.table import Table
 
 
@@ -49,6 +50,8 @@ class MultilinearEstimator(BaseEstimator):
         loss: str | None = None,
         params: dict[str, Any] | None = None,
         intervals: bool | None = None,
+        weight: Any = None,
+        exposure: Any = None,
     ) -> None:
         self.tasks = tasks
         self.method = method
@@ -65,6 +68,8 @@ class MultilinearEstimator(BaseEstimator):
         self.loss = loss
         self.params = params
         self.intervals = intervals
+        self.weight = weight
+        self.exposure = exposure
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, which holds the task columns and the features. A missing target is skipped."""
@@ -75,21 +80,25 @@ class MultilinearEstimator(BaseEstimator):
         roles = self._roles(given, names, inputs.join_targets(frame, targets))
         about = {"columns": names, "named": inputs.has_names(given), "flat": np.asarray(y).ndim == 1}
         about |= self._code_targets(frame, list(roles.targets), y)
-        table, weights = Table.from_frame(frame), None
         if sample_weight is not None:
-            weights = inputs.as_weights(sample_weight, len(frame))
-            if not weights.all():
-                table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
-            if "penalty" not in settings.params:  # their scale matters only beside a given penalty
-                weights = weights / weights.mean()
-        model = fit_model([table], roles, settings, weights)
-        for warning in model.encoder.warnings:
+            if roles.weight is not None:
+                raise InputError("the rows have both a weight column and sample_weight. Give one of the two.")
+            frame[inputs.SAMPLE_WEIGHT] = inputs.as_weights(sample_weight, len(frame))
+            roles = replace(roles, weight=inputs.SAMPLE_WEIGHT)
+        told: list[str] = []
+        model = fit_model(
+            [Table.from_frame(frame)],
+            roles,
+            settings,
+            on_read=lambda _, notes: told.extend(notes.lines(but=Finding.WEIGHTLESS)),
+        )
+        for warning in *told, *model.encoder.warnings:
             warnings.warn(warning, stacklevel=2)
         for warning in model.fit_warnings:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
         return self._adopt(replace(model, estimator=about))
 
-    def extend(self, X: Any, y: Any) -> Self:
+    def extend(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A new estimator that also knows the new levels in X; no other prediction changes."""
         frame = self._frame(X)
         names, targets = self.model_.encoder.roles.targets, inputs.as_targets(y, len(frame))
@@ -98,12 +107,21 @@ class MultilinearEstimator(BaseEstimator):
         if set(targets.columns) != set(names):
             targets = inputs.renamed(targets, names)
         frame[list(targets.columns)] = targets
+        if sample_weight is not None:
+            if (column := self.model_.encoder.roles.weight) is None:
+                raise InputError("this model was fitted without weights, so leave out sample_weight.")
+            frame[column] = inputs.as_weights(sample_weight, len(frame))
         return copy.copy(self)._adopt(extend_model(self.model_, Table.from_frame(frame))[0])
 
     def task_status(self, X: Any) -> Any:
         """For each prediction: "seen", "new_combination" or "new_level"."""
         status = self._predict(X, warn=False).status
         return self._shaped(np.array([each.label for each in Status], dtype=object)[status])
+
+    def caution(self, X: Any) -> Any:
+        """For each row, why its prediction is doubtful; an empty text if it is not."""
+        texts, codes = self._predict(X, warn=False).cautions()
+        return np.array(texts, dtype=object)[codes]
 
     @property
     def weights_(self) -> pd.DataFrame:
@@ -134,7 +152,7 @@ class MultilinearEstimator(BaseEstimator):
         return {}
 
     def _settings(self) -> Settings:
-        if self.loss not in (None, *self._losses):
+        if self.loss not in (None, "auto", *self._losses):
             raise InputError(
                 f"{type(self).__name__} takes {' or '.join(self._losses)} loss, not {self.loss!r}."
             )
@@ -143,25 +161,24 @@ class MultilinearEstimator(BaseEstimator):
         if not isinstance(seed, int | np.integer) or seed < 0:
             seed = check_random_state(seed).randint(2**31 - 1)
         intervals = "penalty" not in params if self.intervals is None else self.intervals
-        loss = self.loss or self._losses[0]
+        loss = self._losses[0] if self.loss in (None, "auto") else self.loss
         return Settings(self.method, params, loss, bool(self.preprocess), int(seed), intervals)
 
     def _roles(self, frame: pd.DataFrame, names: list[str], targets: tuple[str, ...]) -> Roles:
         def columns(references: Any) -> tuple[str, ...]:
             return inputs.resolve(references, frame, names)
 
-        if len(time := columns(self.time)) > 1:
-            raise InputError(f"time is one column, not {len(time)}.")
-        return Roles(
-            targets=targets,
-            tasks=columns(self.tasks) or (inputs.ONLY_TASK,),
-            features=None if self.features is None else columns(self.features),
-            ignore=columns(self.ignore),
-            categorical=columns(self.categorical),
-            group=columns(self.group),
-            time=time[0] if time else None,
-            views={name: columns(view) for name, view in (self.views or {}).items()},
-        )
+        found: dict[str, Any] = {"targets": targets}
+        for role in ROLES:
+            if role.name in found or (value := getattr(self, role.name)) is None:
+                continue
+            if role.holds != "column":
+                found[role.name] = role.mapped(value, columns)
+            elif len(named := columns(value)) > 1:
+                raise InputError(f"{role.name} is one column, not {len(named)}.")
+            else:
+                found[role.name] = named[0] if named else None
+        return Roles(**found | {"tasks": found.get("tasks") or (inputs.ONLY_TASK,)})
 
     def _with_task(self, frame: pd.DataFrame) -> pd.DataFrame:
         if self.tasks is None or np.size(self.tasks) == 0:
@@ -202,7 +219,8 @@ class MultilinearEstimator(BaseEstimator):
         table = Table.from_frame(self._frame(X))
         pieces = table.pieces(chunk_rows(len(self.model_.encoder.feature_names), 0.25))
         predictions = Predictions.join([self.model_.predict(piece, interval) for piece in pieces])
-        for warning in self.model_.transfer_warnings(predictions.status_counts) if warn else ():
+        told = [*Notes(predictions.marks).lines(), *self.model_.transfer_warnings(predictions.status_counts)]
+        for warning in told if warn else ():
             warnings.warn(warning, stacklevel=3)
         return predictions
 

@@ -1,4 +1,4 @@
-"""The estimator for two classes."""
+"""The estimator for classes."""
 
 import json
 from dataclasses import replace
@@ -12,34 +12,29 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.estimators.base import MultilinearEstimator
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.cells.labels import Labels
 
 
 class MultilinearClassifier(ClassifierMixin, MultilinearEstimator):
-    """Two classes with any labels, under logistic loss. The parameters are those of MultilinearRegressor."""
+    """Classes with any labels, under logistic loss. The parameters are those of MultilinearRegressor."""
 
     _losses = ("logistic",)
 
     def decision_function(self, X: Any) -> Floats:
-        """The log-odds of `classes_[1]`."""
-        return self._shaped(self._predict(X).scores)
+        """The log-odds of `classes_[1]`; of three or more classes, those of each against the others."""
+        scores = self._predict(X).scores
+        return scores if len(self._labels) > 2 else self._shaped(scores)
 
     def predict(self, X: Any) -> Any:
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(int)]
+        likeliest = self._predict(X).probabilities.argmax(axis=-1)
+        return self._labels[self._shaped(likeliest)]
 
-    def predict_proba(self, X: Any) -> Floats:
-        """(rows, 2), or (rows, targets, 2) for several targets."""
-        scores = self.decision_function(X)
-        return np.stack([probability(-scores), probability(scores)], axis=-1)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+    def predict_proba(self, X: Any) -> Any:
+        """(rows, classes). For several targets, a list with such an array for each, as in scikit-learn."""
+        each = list(self._predict(X).probabilities.swapaxes(0, 1))
+        return each if len(each) > 1 else each[0]
 
     def _code_targets(self, frame: pd.DataFrame, targets: list[str], y: Any) -> dict[str, Any]:
         if len(targets) == 1:
@@ -47,26 +42,28 @@ class MultilinearClassifier(ClassifierMixin, MultilinearEstimator):
         labels = frame[targets].to_numpy()
         known = pd.notna(labels)
         classes = sorted(pd.unique(labels[known]).tolist())
-        if len(classes) != 2:
-            check_classification_targets(np.tile(classes, 3))
-            raise InputError(f"Only binary classification is supported, and y has {len(classes)} class(es).")
-        # As 0 and 1, so that the labels' spelling cannot merge or reorder them.
+        check_classification_targets(np.tile(classes, 3))
+        if len(classes) < 2:
+            raise InputError(f"y has {len(classes)} class(es), but a classifier needs two or more.")
+        # As numbers, so that the labels' spelling cannot merge or reorder them.
         codes = np.full(labels.shape, np.nan)
-        codes[known] = labels[known] == classes[1]
+        codes[known] = pd.Index(classes).get_indexer(labels[known])
         frame[targets] = codes
         return {"flat": len(targets) == 1, "classes": classes}
 
     def _adopt(self, model: Model) -> Self:
         if classes := model.estimator.get("classes"):
-            first, second = map(str, classes)
-            labels = Labels((first, second), exact=first.casefold() == second.casefold())
+            names = tuple(map(str, classes))
+            labels = Labels(names, exact=len({name.casefold() for name in names}) < len(names))
             model = replace(model, encoder=replace(model.encoder, class_labels=labels))
-        self.classes_ = np.array(classes or _as_values(model.encoder.classes or ()))
+        self._labels = np.array(classes or _as_values(model.encoder.classes or ()))
+        n_targets = len(model.encoder.roles.targets)
+        self.classes_ = [self._labels] * n_targets if n_targets > 1 else self._labels
         return super()._adopt(model)
 
 
 def _as_values(labels: tuple[str, ...]) -> list[Any]:
-    """A table's labels as pandas would read them: numbers or truth values if both are."""
+    """A table's labels as pandas would read them: numbers or truth values if all are."""
     try:
         values = [json.loads(label.lower()) for label in labels]
     except ValueError:

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from mlmtl_cli.core.errors import InputError
 
 ONLY_TASK = "(all rows)"  # the task column of an estimator without one
+SAMPLE_WEIGHT = "(sample weight)"
 
 
 def as_frame(X: Any) -> pd.DataFrame:

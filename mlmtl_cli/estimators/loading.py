@@ -7,6 +7,7 @@ from mlmtl_cli.estimators.classifier import MultilinearClassifier
 from mlmtl_cli.estimators.regressor import MultilinearRegressor
 from mlmtl_cli.model.file import load_model
 from mlmtl_cli.model.fitting import as_json
+from mlmtl_cli.tables.roles import ROLES
 
 
 def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassifier:
@@ -16,7 +17,7 @@ def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassif
     given = {name: record.params[name] for name in record.given}
     params = model.estimator.get("params") or {
         **{name: list(getattr(roles, name)) for name in ("tasks", "features", "categorical", "group")},
-        "time": roles.time,
+        **{role.name: getattr(roles, role.name) for role in ROLES if role.holds == "column"},
         "views": as_json(dict(roles.views)) or None,
         "method": record.method,
         "penalty": given.pop("penalty", None),

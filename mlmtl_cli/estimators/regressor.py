@@ -26,13 +26,15 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
     random_state : seeds the folds and the samplers.
     features, ignore, categorical : columns to use (by default all others), to leave out, to read as labels.
     views : the columns of each view, by its name, for the multi-view methods.
-    loss : "squared" (the default) or "huber".
+    loss : "auto" (the default), "squared", "huber", "poisson", "tweedie" or "gamma".
     params : other parameters of the method.
     intervals : whether to calibrate `predict_interval`, which costs a cross-validation. None does so unless
         a penalty is given.
+    weight : a column of row weights; `sample_weight` does the same.
+    exposure : a column to which the expected target is proportional.
     """
 
-    _losses = ("squared", "huber")
+    _losses = ("auto", "squared", "huber", "poisson", "tweedie", "gamma")
 
     def predict(self, X: Any) -> Floats:
         return self._shaped(self._predict(X).scores)

@@ -14,11 +14,11 @@ from mlmtl_cli import __version__
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.files import atomic_path
 from mlmtl_cli.model.fitted import Model, Record
+from mlmtl_cli.model.migrations import FORMAT, Node, map_nodes, migrate
 from mlmtl_cli.predictors import LinearPredictor, Predictor, predictor_kinds
 from mlmtl_cli.predictors.intervals import Intervals
 from mlmtl_cli.tables.encoding.encoder import Encoder
 
-FORMAT = 1
 HEADER = "model.json"
 MAX_BYTES = 8 * 2**30  # unpacked
 MAX_HEADER_BYTES = 2**30
@@ -86,9 +86,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
                 with archive.open(name) as member:
                     return np.lib.format.read_array(member, allow_pickle=False)
             case {"kind": kind, "fields": values}:
-                if kind not in kinds:
-                    raise _newer(path, f"holds a predictor of kind {kind!r}")
-                return kinds[kind](**{name: unpack(each) for name, each in values.items()})
+                return Node(kind, {name: unpack(each) for name, each in values.items()})
             case {"tuple": values}:
                 return tuple(map(unpack, values))
             case {"dict": pairs}:
@@ -97,9 +95,16 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
                 return list(map(unpack, value))
         return value
 
+    def build(node: Node) -> Any:
+        if node.kind not in kinds:
+            raise _newer(path, f"holds a predictor of kind {node.kind!r}")
+        return kinds[node.kind](**node.fields)
+
+    header |= {name: unpack(header[name]) for name in _PACKED if name in header}
+    migrate(header)
     model = Model(
         Encoder.from_json(header["encoder"]),
-        **{name: unpack(header[name]) for name in _PACKED},
+        **{name: map_nodes(header[name], build) for name in _PACKED},
         record=Record(**header["record"]),
         estimator=header["estimator"],
     )

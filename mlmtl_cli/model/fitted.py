@@ -1,24 +1,27 @@
 """A fitted model of a user's table: how to read it, what predicts, and what the fit found."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
-from mlmtl_cli.core.dataset import Status, task_status
+from mlmtl_cli.core.dataset import Dataset, Status, task_status
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.intervals import Intervals
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
+from mlmtl_cli.tables.encoding.marks import Finding, Mark
 from mlmtl_cli.tables.table import Table
 
 # Named here because asking the table of methods would import every solver into `predict`.
 SOME_THAT_TRANSFER = ("auto", "mlmtl-nc", "mlmtl-c")
 MAX_WEIGHT_CELLS = 20_000_000  # a larger grid lists the weights of its seen tasks only
+UNSEEN_WIDENING = 1.5  # of the interval, for each cell with a category or an id that training did not have
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,43 @@ class Record:
     objective: float | None
     gap: float | None
     training_error: float  # MSE, or log loss for classes
-    validation_error: float | None  # MSE, MAE under huber loss, or log loss; None if nothing was held out
+    validation_error: float | None  # the likelihood's error; None if nothing was held out
     validation_split: str
     extension_rows: int = 0
+    widens: bool = True  # the intervals of doubtful rows; a model of format 1 keeps its own
+
+
+def class_probabilities(scores: Floats) -> Floats:
+    """(rows, classes) probabilities that sum to one, from each class's log-odds against the others."""
+    logs = -np.logaddexp(0.0, -scores)
+    chances = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return chances / chances.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Arrays of (rows, targets)."""
-
-    scores: Floats  # in the target's units, or the log-odds of the second class
-    status: Ints
+    # (rows, outputs) in the target's units, or the log-odds of the second class, or of each of three or more
+    scores: Floats
+    status: Ints  # (rows, targets)
     bounds: tuple[Floats, Floats] | None
-    notes: Mapping[str, int]  # what reading the table had to make up for
+    marks: Sequence[Mark]  # what reading the table had to make up for, or doubts
+
+    @property
+    def probabilities(self) -> Floats:
+        """(rows, targets, classes), for a classifier."""
+        if self.scores.shape != self.status.shape:
+            return class_probabilities(self.scores)[:, None]
+        return np.stack([probability(-self.scores), probability(self.scores)], axis=-1)
+
+    def cautions(self) -> tuple[list[str], Ints]:
+        """The distinct reasons to doubt a row, beginning with "" for none, and that of each row."""
+        texts, codes = [""], np.zeros(len(self.status), dtype=np.int64)
+        for mark in self.marks:
+            if mark.caution:
+                earlier, position = np.unique(codes[mark.rows], return_inverse=True)
+                codes[mark.rows] = len(texts) + position
+                texts += ["; ".join(filter(None, [texts[code], mark.caution])) for code in earlier]
+        return texts, codes
 
     @classmethod
     def join(cls, parts: Sequence["Predictions"]) -> "Predictions":
@@ -59,11 +86,16 @@ class Predictions:
             if parts[0].bounds
             else None
         )
+        starts = np.cumsum([0, *(len(part.status) for part in parts)])
         return cls(
             np.concatenate([part.scores for part in parts]),
             np.concatenate([part.status for part in parts]),
             None if bounds is None else (bounds[0], bounds[1]),
-            sum((Counter(part.notes) for part in parts), Counter()),
+            [
+                replace(mark, rows=mark.rows + start)
+                for part, start in zip(parts, starts, strict=False)
+                for mark in part.marks
+            ],
         )
 
     @property
@@ -82,7 +114,7 @@ class Model:
 
     @property
     def classifies(self) -> bool:
-        return self.record.loss == "logistic"
+        return self.encoder.likelihood.classifies
 
     @property
     def fit_warnings(self) -> list[str]:
@@ -108,29 +140,72 @@ class Model:
                 "without them. Fit it again with more rows, or with intervals=True."
             )
 
+    @cached_property
+    def support(self) -> tuple[float, float]:
+        """The least and the greatest target that the model holds possible."""
+        low, high = self.predictor.describe().get("support") or self.encoder.likelihood.support
+        return -math.inf if low is None else low, math.inf if high is None else high
+
     def predict(self, table: Table, interval: float | None = None) -> Predictions:
         encoded = self.encoder.encode(table, with_target=False)
-        data = encoded.data
-        n_targets = len(self.encoder.roles.targets)
-
-        def restored(scores: Floats) -> Floats:
-            return self.encoder.restore(scores, data.tasks).reshape(-1, n_targets)
-
+        data, width = encoded.data, len(self.encoder.outputs)
         tasks, position = data.task_index
         status = task_status(self.seen, tasks)[position]
         with np.errstate(over="ignore", invalid="ignore"):
             scores = self.predictor.predict(data) if len(data) else np.empty(0)
-            values = restored(scores)
-        if not np.isfinite(values).all():
-            row = int(np.argmin(np.isfinite(values).all(axis=1)))
-            raise InputError(f"{table.place(row)}: the prediction overflows. Correct this row's huge number.")
+            values = scores if self.classifies else self.means(scores, data)
+        if not (finite := np.isfinite(scores) & np.isfinite(values)).all():
+            place = table.place(encoded.rows[finite.argmin()])
+            raise InputError(f"{place}: the prediction overflows. Correct this row's huge number.")
         bounds = None
         if interval is not None:
             self.check_interval(interval)
-            assert self.intervals is not None
-            lower, upper = self.intervals.bounds(scores, status, data.tasks, interval)
-            bounds = restored(lower), restored(upper)
-        return Predictions(values, status.reshape(-1, n_targets), bounds, reading_notes(encoded))
+            lower, upper = self._bounds(data, scores, status, interval)
+            self._widen(lower, upper, encoded, status, interval)
+            bounds = lower.reshape(-1, width), upper.reshape(-1, width)
+        status = status.reshape(-1, width)[:, : len(self.encoder.roles.targets)]
+        return Predictions(values.reshape(-1, width), status, bounds, encoded.marks)
+
+    def actual(self, table: Table) -> Floats:
+        """(rows, targets) in the user's units, or each class's position; NaN where blank."""
+        return self.encoder.read_targets(table)
+
+    def means(self, scores: Floats, data: Dataset) -> Floats:
+        """(n,) the expected targets in the user's units, for the predictor's scores."""
+        return self._totals(self.encoder.likelihood.mean(scores), data)
+
+    def _totals(self, values: Floats, data: Dataset) -> Floats:
+        rates = np.clip(self.encoder.restore(values, data.tasks), *self.support)
+        return rates if data.exposure is None else rates * data.exposure
+
+    def _bounds(self, data: Dataset, scores: Floats, status: Ints, level: float) -> tuple[Floats, Floats]:
+        assert self.intervals is not None
+        lower, upper = self.intervals.bounds(self.encoder.likelihood.mean(scores), status, data.tasks, level)
+        return self._totals(lower, data), self._totals(upper, data)
+
+    def _widen(self, lower: Floats, upper: Floats, encoded: Encoded, status: Ints, level: float) -> None:
+        """Stretch the bounds of doubtful rows, in place.
+
+        Nothing shows whether an effect goes on beyond the training range or ends there. So the bounds also
+        hold the interval at the range's edge, which grows with the distance from it.
+        """
+        factors = np.ones(encoded.rows.max(initial=0) + 1)
+        for mark in encoded.marks:
+            if mark.caution and self.record.widens:
+                factors[mark.rows] += mark.beyond if mark.finding is Finding.FAR else UNSEEN_WIDENING - 1
+        if not len(rows := np.flatnonzero(factors[encoded.rows] > 1)):
+            return
+        edge, factors = encoded.data.take(rows), factors[encoded.rows[rows]]
+        edge = replace(edge, x=self.encoder.within_range(edge.x))
+        scores = self.predictor.predict(edge)
+        centre = self.means(scores, edge)
+        below, above = (
+            centre + factors * (end - centre) for end in self._bounds(edge, scores, status[rows], level)
+        )
+        exposure = np.maximum(1.0 if edge.exposure is None else edge.exposure, 1e-300)
+        low, high = self.support
+        lower[rows] = np.minimum(lower[rows], np.maximum(below, low * exposure))
+        upper[rows] = np.maximum(upper[rows], np.minimum(above, high * exposure))
 
     def transfer_warnings(self, status_counts: Ints) -> list[str]:
         """What to say about predictions, counted by Status, that the method can only guess."""
@@ -159,11 +234,3 @@ class Model:
                 "Fit one with auto or mlmtl-nc."
             )
         return self.encoder.raw_coefficients(*self.predictor.coefficients(tasks), tasks)
-
-
-def reading_notes(encoded: Encoded) -> dict[str, int]:
-    return {
-        "blank target(s) skipped": encoded.skipped,
-        "blank feature cell(s) filled from the training rows": encoded.filled,
-        "cell(s) with a category that training did not have": encoded.unseen,
-    }

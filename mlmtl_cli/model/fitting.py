@@ -2,27 +2,28 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, distinct_rows
-from mlmtl_cli.core.dataset import Dataset, Sample, concatenate, observed_tasks
+from mlmtl_cli.core.arrays import distinct_rows
+from mlmtl_cli.core.dataset import Dataset, Sample, observed_tasks
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared, get_likelihood
-from mlmtl_cli.core.threads import blas_threads, overlapped, read_ahead
+from mlmtl_cli.core.threads import blas_threads, read_ahead
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Trained
 from mlmtl_cli.methods.intervals import calibrate
-from mlmtl_cli.model.fitted import Model, Record, reading_notes
+from mlmtl_cli.model.fitted import Model, Record, class_probabilities
+from mlmtl_cli.model.rows import load_chunks, load_table
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
+from mlmtl_cli.tables.encoding.marks import Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
 from mlmtl_cli.tables.roles import Roles
 from mlmtl_cli.tables.table import Table
@@ -31,29 +32,34 @@ from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 # Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
 
-Notify = Callable[[Encoder, Mapping[str, int]], None]
+Notify = Callable[[Encoder, Notes], None]
 
 
 def fit_model(
     chunks: Iterable[Table],
     roles: Roles,
     settings: Settings,
-    weights: Floats | None = None,
     on_read: Notify | None = None,
 ) -> Model:
-    """Fit re-iterable `chunks`. `weights` needs a single chunk. `on_read` is called before the long part."""
+    """Fit re-iterable `chunks`. `on_read` is called before the long part."""
     method = choose_method(settings, roles)
-    fixed, grids = parse_params(method, settings.params, len(roles.tasks) + (len(roles.targets) > 1))
     counted = Counted(chunks)
-    classify = None if settings.loss is None else settings.loss == "logistic"
+    loss = None if settings.loss == "auto" else settings.loss
     with blas_threads(1):
-        first_pass = counted if isinstance(chunks, list) else read_ahead(counted)
-        encoder = fit_encoder(first_pass, roles, preprocess=settings.preprocess, classify=classify)
-        likelihood = get_likelihood(settings.loss or ("logistic" if encoder.classes else "squared"))
-        is_open = settings.loss is None and not encoder.classes
+        encoder = fit_encoder(
+            counted if isinstance(chunks, list) else read_ahead(counted),
+            roles,
+            preprocess=settings.preprocess,
+            classify=None if loss is None else get_likelihood(loss).classifies,
+            loss=loss or "squared",
+            takes_codes=method.takes_categories,
+            scale_weights="penalty" not in settings.params,  # their scale matters beside a given penalty
+        )
+        fixed, grids = parse_params(method, settings.params, len(encoder.shape))
+        likelihood, is_open = encoder.likelihood, loss is None and not encoder.classes
         context = Context(likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open)
         takes_stats = likelihood.quadratic and not method.needs_rows
-        streams = likelihood.quadratic and weights is None and _streams(method, encoder)
+        streams = likelihood.quadratic and _streams(method, encoder)
         if streams and counted.chunks == 1:
             chunks = _pieces(next(iter(chunks)), encoder)
             streams = len(chunks) > 1
@@ -64,7 +70,13 @@ def fit_model(
                 holdouts = [Holdout(holdout.train, reduced.sample) for holdout in plan.holdouts]
                 plan = Plan(plan.final, lambda: holdouts)
         else:
-            data, notes = _load_rows(chunks, encoder, weights, overlap=counted.chunks > 1)
+            is_whole = counted.chunks == 1
+            rows = (
+                load_table(next(iter(chunks)), encoder)
+                if is_whole
+                else load_chunks(chunks, encoder, counted.rows)
+            )
+            data, notes = rows.data, rows.notes
             plan, sample = cross_validation(data, settings.seed, takes_stats and data.groups is None), None
         encoder = with_leak_warnings(encoder, data)
     if on_read is not None:
@@ -75,7 +87,7 @@ def fit_model(
     with blas_threads(None if is_large else 1):
         trained = method.train(plan, fixed, grids, context)
         predictor = trained.fit.predictor.storable()
-        training_error = _training_error(predictor, plan.final, encoder, likelihood, takes_stats)
+        training_error = _training_error(predictor, plan.final, encoder, takes_stats)
         if not math.isfinite(training_error):
             raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
         calibrates = settings.intervals and not likelihood.classifies and plan.holdouts
@@ -103,7 +115,7 @@ def fit_model(
     return Model(encoder, predictor, observed_tasks(plan.final), intervals, record)
 
 
-def extend_model(model: Model, table: Table) -> tuple[Model, Counter[str]]:
+def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
     """A model that also knows the new levels of `table`, and notes on the rows that were read."""
     record = model.record
     method = get_method(record.method)
@@ -111,16 +123,18 @@ def extend_model(model: Model, table: Table) -> tuple[Model, Counter[str]]:
         able = ", ".join(other.name for other in all_methods() if other.extends)
         raise InputError(f"a model of {method.name} cannot be extended. Fit one that can: {able}.")
     encoder = model.encoder.with_levels_of(table)
-    data, notes = _load_rows([table], encoder)
+    rows = load_table(table, encoder)
+    data, notes = rows.data, rows.notes.lines()
     is_new = (data.tasks - model.encoder.shape).max(axis=1) >= 0
     if not is_new.any():
         raise InputError(
             f"{table.name}: no row with a target has a new level of {' or '.join(encoder.roles.tasks)}. "
             "To learn from more rows of known levels, fit again on all the rows."
         )
-    notes["row(s) of known levels left out, since their predictions stay as they are"] = int((~is_new).sum())
+    if known := int((~is_new).sum()):
+        notes.append(f"{known:,} row(s) of known levels left out, since their predictions stay as they are")
     data = data.take(is_new)
-    context = Context(get_likelihood(record.loss), record.seed, intercept=encoder.preprocess)
+    context = Context(encoder.likelihood, record.seed, intercept=encoder.preprocess)
     params = {name: tuple(each) if isinstance(each, list) else each for name, each in record.params.items()}
     with blas_threads(1):
         predictor = method.extend(model.predictor, data, params, context).storable()
@@ -129,7 +143,9 @@ def extend_model(model: Model, table: Table) -> tuple[Model, Counter[str]]:
     seen = distinct_rows(np.concatenate([model.seen, observed_tasks(data)]))[0]
     intervals = model.intervals and model.intervals.extended(data, record.rows + record.extension_rows)
     record = replace(record, extension_rows=record.extension_rows + len(data))
-    return Model(encoder, predictor, seen, intervals, record, model.estimator), notes
+    return replace(
+        model, encoder=encoder, predictor=predictor, seen=seen, intervals=intervals, record=record
+    ), notes
 
 
 def as_json(value: Any) -> Any:
@@ -152,32 +168,25 @@ def _pieces(table: Table, encoder: Encoder) -> list[Table]:
     return table.pieces(step)
 
 
-def _load_rows(
-    chunks: Iterable[Table], encoder: Encoder, weights: Floats | None = None, overlap: bool = False
-) -> tuple[Dataset, Counter[str]]:
-    parts, notes = [], Counter[str]()
-    apply: Any = overlapped if overlap else map
-    for encoded in apply(lambda chunk: encoder.encode(chunk, with_target=True), chunks):
-        parts.append(
-            encoded.data if weights is None else replace(encoded.data, weights=weights[encoded.rows])
-        )
-        notes.update(reading_notes(encoded))
-    return concatenate(parts), notes
-
-
-def _training_error(
-    predictor: Predictor, data: Sample, encoder: Encoder, likelihood: Likelihood, reduced: bool
-) -> float:
+def _training_error(predictor: Predictor, data: Sample, encoder: Encoder, reduced: bool) -> float:
+    """The MSE of what `predict` gives, or its log loss."""
     if not isinstance(data, Dataset):
-        return _mean_error(predictor, data, encoder, likelihood)
+        return _mean_error(predictor, data, encoder, Squared())
     if reduced and isinstance(predictor, LinearPredictor) and data.weights is None and encoder.preprocess:
         # Statistics save a pass over the rows, unless the error is so small that they cancel.
-        error = _mean_error(predictor, data.stats, encoder, likelihood)
+        error = _mean_error(predictor, data.stats, encoder, Squared())
         if error > 1e-6 * np.max(encoder.target_scale(data.stats.tasks)) ** 2:
             return error
     if data.groups is not None:
         data = replace(data, groups=None)  # as in `predict`, where every row is of a new group
-    return _mean_error(predictor, data, encoder, Squared() if isinstance(likelihood, Huber) else likelihood)
+    scores, weights = predictor.predict(data), encoder.row_weights(data)
+    if encoder.is_multiclass:
+        own = class_probabilities(scores.reshape(-1, len(encoder.outputs))).ravel()[data.y > 0]
+        return float(np.average(-np.log(np.maximum(own, 1e-300)), weights=weights[data.y > 0]))
+    if encoder.classes:
+        return float(np.average(encoder.likelihood.errors(data.y, scores), weights=weights))
+    errors = encoder.totals(encoder.likelihood.mean(scores), data) - encoder.totals(data.y, data)
+    return float(np.average(errors**2, weights=weights))
 
 
 def _validation_error(trained: Trained, plan: Plan, encoder: Encoder, likelihood: Likelihood) -> float | None:
@@ -206,4 +215,5 @@ def _mean_error(predictor: Predictor, data: Sample, encoder: Encoder, likelihood
     if intercepts.any():  # only with preprocessing, whose last column is the constant
         weights = np.column_stack([weights[:, :-1], weights[:, -1] + intercepts])
     errors = data.energy - np.einsum("td,td->t", weights, 2 * data.moment - data.apply(weights))
-    return max(float(np.sum(errors * encoder.target_scale(data.tasks) ** 2)), 0.0) / len(data)
+    total_weight = len(data) * (encoder.weight.mean / encoder.weight.scale if encoder.weight else 1.0)
+    return max(float(np.sum(errors * encoder.target_scale(data.tasks) ** 2)), 0.0) / total_weight

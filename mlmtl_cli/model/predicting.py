@@ -1,6 +1,5 @@
 """A table's rows with their predictions, written a chunk at a time."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,9 @@ import numpy as np
 from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.core.threads import blas_threads, overlapped
 from mlmtl_cli.model.fitted import Model, Predictions
+from mlmtl_cli.tables.encoding.marks import Notes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.writing import Columns, Output, labels, status_labels
 
@@ -22,7 +21,7 @@ CHUNK_SHARE = 0.2  # of the usual chunk: rows are predicted apart, and their tex
 @dataclass(frozen=True, eq=False)
 class Written:
     status_counts: Ints
-    notes: Counter[str]
+    notes: Notes
     warnings: list[str]
 
 
@@ -38,17 +37,20 @@ def write_predictions(
     def predict(chunk: Table) -> tuple[Any, Predictions, tuple[str, ...]]:
         predictions = model.predict(chunk, interval)
         added = _prediction_columns(model, predictions, clip)
+        # A table of the user's may well have a column of this name.
+        caution = "prediction_caution" if "caution" in chunk.frame.columns else "caution"
+        added = [*added, (caution, labels(*predictions.cautions()))]
         if taken := [name for name, _ in added if name in chunk.frame.columns]:
             raise InputError(f"{chunk.name}: the output would overwrite the column {taken[0]!r}. Rename it.")
         return output.format([*chunk.frame.items(), *added]), predictions, chunk.notes
 
-    counts, notes, warnings = np.zeros(len(Status), dtype=int), Counter[str](), list[str]()
+    counts, notes, warnings = np.zeros(len(Status), dtype=int), Notes(), list[str]()
     with blas_threads(1), output.open() as write:
         for formatted, predictions, passed_over in overlapped(predict, chunks):
             write(formatted)
             del formatted
             counts += predictions.status_counts
-            notes.update(predictions.notes)
+            notes.add(predictions.marks)
             warnings += passed_over
     return Written(counts, notes, [*dict.fromkeys(warnings), *model.transfer_warnings(counts)])
 
@@ -63,9 +65,13 @@ def _prediction_columns(model: Model, predictions: Predictions, clip: tuple[floa
             own["lower"], own["upper"] = (bound[:, index] for bound in predictions.bounds)
         if clip is not None:
             own |= {name: np.clip(own[name], *clip) for name in own.keys() - {"task_status"}}
-        if model.encoder.classes:
-            own["prediction"] = labels(model.encoder.classes, (scores > 0).astype(np.int8))
-            own["probability"] = probability(scores)
+        if classes := model.encoder.classes:
+            chances = predictions.probabilities[:, index]
+            own["prediction"] = labels(classes, chances.argmax(axis=1))
+            if len(classes) == 2:
+                own["probability"] = chances[:, 1]
+            else:
+                own |= {f"probability_{name}": chances[:, at] for at, name in enumerate(classes)}
         columns += [
             (f"{name}_{target}" if len(targets) > 1 else name, values) for name, values in own.items()
         ]

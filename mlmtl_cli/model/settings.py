@@ -17,7 +17,7 @@ from mlmtl_cli.tables.roles import Roles
 class Settings:
     method: str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)  # penalty and ranks included; a list is a grid
-    loss: str | None = None  # None: logistic for two labels, else squared
+    loss: str | None = None  # None or "auto": logistic for labels, else squared or what `auto` chooses
     preprocess: bool = True
     seed: int = 0
     intervals: bool = True
@@ -32,8 +32,8 @@ def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:
 
 
 def choose_method(settings: Settings, roles: Roles) -> Method:
-    if settings.loss not in (None, *LIKELIHOODS):
-        raise InputError(f"there is no loss {settings.loss!r}. Use {', '.join(LIKELIHOODS)}.")
+    if settings.loss not in (None, "auto", *LIKELIHOODS):
+        raise InputError(f"there is no loss {settings.loss!r}. Use auto, {', '.join(LIKELIHOODS)}.")
     if settings.method is not None:
         method = get_method(settings.method)
     elif roles.views:

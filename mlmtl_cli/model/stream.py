@@ -1,6 +1,5 @@
 """A table of many chunks, reduced to task statistics as it is read, so that memory follows the model."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -11,8 +10,8 @@ from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.keys import FOLDS, row_keys
 from mlmtl_cli.core.stats import TaskStats, merge
 from mlmtl_cli.core.threads import blas_threads, overlapped
-from mlmtl_cli.model.fitted import reading_notes
 from mlmtl_cli.tables.encoding.encoder import Encoder
+from mlmtl_cli.tables.encoding.marks import Marks, Notes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.splits import Holdout, Plan, latest_rows
 
@@ -24,7 +23,7 @@ SAMPLE_CELLS = 5_000_000
 class Reduced:
     plan: Plan  # of statistics, with one holdout, or none if the rows cannot be split
     sample: Dataset  # of the validation rows
-    notes: Counter[str]
+    notes: Notes
 
 
 def reduce_chunks(chunks: Iterable[Table], encoder: Encoder, seed: int, n_rows: int) -> Reduced:
@@ -33,22 +32,22 @@ def reduce_chunks(chunks: Iterable[Table], encoder: Encoder, seed: int, n_rows: 
     sample_rows = min(SAMPLE_ROWS, SAMPLE_CELLS // (len(encoder.feature_names) + 1))
     sample_share = sample_rows * FOLDS / (n_rows * len(encoder.roles.targets))
 
-    def reduce(numbered: tuple[int, Table]) -> tuple[TaskStats, Dataset, dict[str, int]]:
+    def reduce(numbered: tuple[int, Table]) -> tuple[TaskStats, Dataset, Marks]:
         index, chunk = numbered
         encoded = encoder.encode(chunk, with_target=True)
         data = encoded.data
         keys = row_keys(data, seed)
         held = keys % FOLDS == 0 if latest is None else latest[index]
         sampled = held & (_sample_keys(data, keys, seed) < sample_share * 2.0**63)
-        return data.stats_by_side(held), data.take(sampled), reading_notes(encoded)
+        return data.stats_by_side(held), data.take(sampled), encoded.marks
 
     parts: list[TaskStats] = []
-    samples, notes = [], Counter[str]()
+    samples, notes = [], Notes()
     with blas_threads(1):
-        for stats, sample, chunk_notes in overlapped(reduce, enumerate(chunks)):
+        for stats, sample, marks in overlapped(reduce, enumerate(chunks)):
             parts += [stats] if len(stats) else []
             samples.append(sample)
-            notes.update(chunk_notes)
+            notes.add(marks)
             del stats
             # Merging only when the newcomers rival the total keeps the work linear while tasks hold rows.
             if parts and sum(map(_size, parts[1:])) >= _size(parts[0]):

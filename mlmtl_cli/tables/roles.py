@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from mlmtl_cli.core.errors import InputError, nearest
 
-_LISTS = "targets", "tasks", "features", "ignore", "categorical", "group"
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|sku|zip|(zip|post)?code)|^id[\W_].*|^unnamed: \d+|(user|item)id)$|[a-z\d](ID|Id|Code)$"
 )
@@ -70,6 +70,56 @@ def quoted(text: str) -> str:
 
 
 @dataclass(frozen=True)
+class Role:
+    """The options of the commands, the keys of a spec and the estimators' parameters follow from these."""
+
+    name: str  # of the field of Roles, and of the estimators' parameter
+    holds: Literal["columns", "column", "views"]
+    summary: str
+    exclusive: bool = False  # its columns are features only if --features lists them
+    required: bool = False
+    alias: str = ""  # the option, where that is not the name
+
+    @property
+    def option(self) -> str:
+        return self.alias or self.name
+
+    @property
+    def key(self) -> str:
+        """In a spec, where one key holds all the views."""
+        return self.name if self.holds == "views" else self.option
+
+    def columns(self, value: Any) -> tuple[str, ...]:
+        if value is None:
+            return ()
+        if self.holds == "views":
+            return tuple(name for names in value.values() for name in names)
+        return (value,) if self.holds == "column" else tuple(value)
+
+    def mapped(self, value: Any, find: Callable[[Any], tuple[str, ...]]) -> Any:
+        """`value` with `find` applied to each of its lists of columns."""
+        if value is None:
+            return None
+        if self.holds == "views":
+            return {view: find(names) for view, names in value.items()}
+        return find([value])[0] if self.holds == "column" else find(value)
+
+
+ROLES = (
+    Role("targets", "columns", "What to predict. Several are one more task mode.", True, True, "target"),
+    Role("tasks", "columns", "The columns that index the tasks, such as shop,product.", True, True),
+    Role("features", "columns", "What to predict from; '' for nothing.  [default: the other columns]"),
+    Role("ignore", "columns", "Columns that are not features."),
+    Role("categorical", "columns", "Columns whose numbers are labels."),
+    Role("group", "columns", "Rows that agree in these stay on one side of every split.", True),
+    Role("time", "column", "Every split holds out the rows that are latest in COL."),
+    Role("weight", "column", "How much each row counts, such as the trials behind a proportion.", True),
+    Role("exposure", "column", "What the target is proportional to, such as the days on sale.", True),
+    Role("views", "views", "A view: ids, text or numbers. Repeat for each view.", True, alias="view"),
+)
+
+
+@dataclass(frozen=True)
 class Roles:
     targets: tuple[str, ...]
     tasks: tuple[str, ...]
@@ -79,38 +129,32 @@ class Roles:
     group: tuple[str, ...] = ()
     time: str | None = None
     views: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    weight: str | None = None
+    exposure: str | None = None
 
     def __post_init__(self) -> None:
-        for role in _LISTS:
-            if (names := getattr(self, role)) is not None:
-                object.__setattr__(self, role, tuple(names))
-        object.__setattr__(self, "views", {name: tuple(columns) for name, columns in self.views.items()})
+        for role in ROLES:
+            object.__setattr__(self, role.name, role.mapped(getattr(self, role.name), tuple))
 
-    @property
-    def viewed(self) -> tuple[str, ...]:
-        return tuple(name for columns in self.views.values() for name in columns)
+    def columns(self, role: Role) -> tuple[str, ...]:
+        return role.columns(getattr(self, role.name))
 
     @property
     def named(self) -> tuple[str, ...]:
         """Every column that the roles mention: what `read_table` may expect."""
-        lists = [getattr(self, role) or () for role in _LISTS]
-        time = [] if self.time is None else [self.time]
-        return tuple(dict.fromkeys([*(name for names in lists for name in names), *time, *self.viewed]))
+        return tuple(dict.fromkeys(name for role in ROLES for name in self.columns(role)))
 
     def resolve(self, header: Header) -> "Roles":
         """The same roles in the table's own spelling, with the features listed and ordered by name."""
-        found = {role: header.find_all(getattr(self, role) or ()) for role in _LISTS}
-        views = {name: by_name(header.find_all(columns)) for name, columns in self.views.items()}
-        viewed = {name for columns in views.values() for name in columns}
-        time = None if self.time is None else header.find(self.time)
-        others = {role: found[role] for role in ("tasks", "features", "ignore", "group")}
-        for role, names in (others | {"view": tuple(viewed), "time": (time or "",)}).items():
-            if both := [name for name in found["targets"] if name in names]:
+        found = Roles(**{role.name: role.mapped(getattr(self, role.name), header.find_all) for role in ROLES})
+        for role in ROLES:
+            both = [name for name in found.targets if name in found.columns(role)]
+            if both and role.name not in ("targets", "categorical"):
                 raise InputError(
-                    f"{header.table}: column {both[0]!r} is in both --target and --{role}. Give it one role."
+                    f"{header.table}: column {both[0]!r} is in both --target and --{role.option}. "
+                    "Give it one role."
                 )
-        if self.features is None:
-            taken = {*found["targets"], *found["tasks"], *found["group"], *viewed}
-            found["features"] = tuple(name for name in header.names if name not in taken)
-        found["features"] = by_name(set(found["features"]) - set(found["ignore"]))
-        return Roles(**found, time=time, views=views)
+        taken = {name for role in ROLES if role.exclusive for name in found.columns(role)}
+        features = set(header.names) - taken if found.features is None else set(found.features)
+        views = {view: by_name(names) for view, names in found.views.items()}
+        return replace(found, features=by_name(features - set(found.ignore)), views=views)

@@ -85,7 +85,7 @@ def test_a_wide_table_has_columns_and_errors_for_each_target(fit, predict, sales
     assert (errors**2).mean() == pytest.approx(reported("training MSE", output))
     assert 1 < reported("validation MSE", output) / (errors**2).mean() < 2
     assert "127 blank target" in output
-    rows = rows.dropna()
+    rows = rows.dropna(subset="revenue")
     for name in "units", "revenue":
         assert 0.85 < rows[name].between(rows[f"lower_{name}"], rows[f"upper_{name}"]).mean() < 0.98
         assert f"task_status_{name}" in rows
@@ -183,7 +183,7 @@ def test_typed_columns_of_any_kind_pass_through(fit, ok):
 def test_a_table_without_rows_gives_a_header(fit, ok):
     fit(*QUICK)
     header = "shop,product,date,price,promotion"
-    assert ok("predict", "m.mlmtl", "-", stdin=header).stdout == f"{header},prediction,task_status\n"
+    assert ok("predict", "m.mlmtl", "-", stdin=header).stdout == f"{header},prediction,task_status,caution\n"
 
 
 def test_a_table_without_features_gives_each_task_about_its_mean(fit, predict, sales):

@@ -37,7 +37,8 @@ def test_format_1_models_still_predict_the_same(mlmtl, path):
     result = mlmtl(
         "predict", path, MODELS / "rows.csv", *([] if "probability" in expected else ["--interval", 0.8])
     )
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(result.stdout)), expected, rtol=1e-6)
+    written = pd.read_csv(io.StringIO(result.stdout)).drop(columns="caution")
+    pd.testing.assert_frame_equal(written, expected, rtol=1e-6)
     assert json.loads(mlmtl("inspect", path, "--json").stdout)["method"] in mlmtl("inspect", path).stdout
 
 
@@ -75,7 +76,7 @@ def test_foreign_files_are_named_as_such(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": lambda header: header | {"mlmtl_model_format": 2}}, "format 2.*Upgrade"),
+        ({"header": lambda header: header | {"mlmtl_model_format": 3}}, "format 3.*Upgrade"),
         ({"header": lambda header: header | {"predictor": {"kind": "new", "fields": {}}}}, "'new'.*Upgrade"),
         ({"header": lambda header: header | {"encoder": {}}}, "damaged"),
         ({"arrays": lambda array: array.astype(object)}, "damaged"),

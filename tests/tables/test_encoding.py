@@ -10,6 +10,7 @@ from mlmtl_cli.tables.encoding import encoder as encoder_module
 from mlmtl_cli.tables.encoding import learning, survey
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
+from mlmtl_cli.tables.encoding.marks import Finding
 from mlmtl_cli.tables.roles import Roles
 from mlmtl_cli.tables.table import Table
 
@@ -96,7 +97,7 @@ def test_features_are_filled_marked_and_scaled_by_the_training_rows():
     }
     assert encoder.feature_names == tuple(expected)
     np.testing.assert_allclose(encoded.data.x[:2].T, list(expected.values()), atol=1e-12)
-    assert (encoded.filled, encoded.unseen) == (N / 2, N / 2)
+    assert (encoded.notes.count(Finding.FILLED), encoded.notes.count(Finding.UNSEEN)) == (N / 2, N / 2)
 
 
 def test_without_preprocessing_values_are_as_given():
@@ -110,7 +111,7 @@ def test_a_row_without_a_target_is_skipped_before_anything_is_learned():
     rows = table(task=["a", "b", "only here", ""], y=["1", "2", "", "NA"], c=["0", "2", "1000", "oops"])
     encoder = learn(rows)
     encoded = encoder.encode(rows, with_target=True)
-    assert (encoder.levels, encoded.skipped) == ((("a", "b"),), N / 2)
+    assert (encoder.levels, encoded.notes.count(Finding.SKIPPED)) == ((("a", "b"),), N / 2)
     assert encoded.data.x[:2, 0].tolist() == [-0.5, 0.5]
 
 

@@ -17,11 +17,6 @@ from mlmtl_cli.tables.writing import Columns, labels, status_labels
 WIDTH = 110
 SHOWN_FEATURES = 30
 SHOWN_LEVELS = 10
-VALIDATION_METRICS = {"squared": "MSE", "huber": "MAE", "logistic": "log loss"}
-
-
-def note_lines(notes: Mapping[str, int]) -> list[str]:
-    return [f"{count:,} {note}" for note, count in notes.items() if count]
 
 
 def fit_lines(model: Model, *, with_members: bool = False) -> list[str]:
@@ -39,7 +34,8 @@ def fit_lines(model: Model, *, with_members: bool = False) -> list[str]:
         ("tasks", f"{len(model.seen):,} with rows, of {math.prod(encoder.shape):,} ({grid})"),
     ]
     if encoder.classes:
-        lines.append(("classes", f"{', '.join(encoder.classes)}; the probability is of {encoder.classes[1]}"))
+        which = "" if encoder.is_multiclass else f"; the probability is of {encoder.classes[1]}"
+        lines.append(("classes", ", ".join(encoder.classes) + which))
     for name, value in record.params.items():
         lines.append((name, f"{_text(value)} ({'given' if name in record.given else 'chosen'})"))
     details = {
@@ -50,7 +46,7 @@ def fit_lines(model: Model, *, with_members: bool = False) -> list[str]:
     validation = "not measured: nothing was tuned on held-out rows"
     if record.validation_error is not None:
         validation = f"{record.validation_error:.6g} (on {record.validation_split})"
-    lines.append((f"validation {VALIDATION_METRICS[record.loss]}", validation))
+    lines.append((f"validation {encoder.likelihood.error_name}", validation))
     lines.append((f"training {'log loss' if model.classifies else 'MSE'}", f"{record.training_error:.8g}"))
     width = max(len(name) for name, _ in lines) + 1
     return [
@@ -97,7 +93,7 @@ def facts(model: Model) -> dict[str, Any]:
     encoder, details = model.encoder, model.predictor.describe()
     return {
         **asdict(model.record),
-        "validation_metric": VALIDATION_METRICS[model.record.loss],
+        "validation_metric": encoder.likelihood.error_name,
         "ranks": details.get("ranks"),
         "penalty": model.record.params.get("penalty"),
         "details": details,

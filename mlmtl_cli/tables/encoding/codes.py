@@ -1,17 +1,19 @@
 """How one column's cells become columns of numbers, once the training rows have been seen."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.tables.cells.column import Column, among
 from mlmtl_cli.tables.cells.labels import Labels, split_words
+from mlmtl_cli.tables.encoding.marks import Finding, Marks
 from mlmtl_cli.tables.encoding.readings import Reading
 from mlmtl_cli.tables.roles import listed
+
+FAR = 0.5  # a value is far out if it lies beyond the training range by this share of that range
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Numbers:
     scale: float = 1.0
     varies: bool = True  # if not, only the indicator is left
     missing_centre: float | None = None  # None: no indicator
+    low: float | None = None  # of the training rows; format 1 does not hold the range
+    high: float | None = None
 
     @property
     def names(self) -> list[str]:
@@ -36,15 +40,30 @@ class Numbers:
         indicator = [] if self.missing_centre is None else [(self.missing_centre, 1.0)]
         return [(self.centre, self.scale)] * self.varies + indicator
 
-    def read(self, column: Column, counts: Counter[str]) -> list[Any]:
+    def read(self, column: Column, marks: Marks) -> list[Any]:
         """The values of each encoded column, before scaling."""
         values = self.reading.read(column)[0]
         missing = np.broadcast_to(False, len(values))
         if np.isnan(values @ values):
             missing = np.isnan(values)
             values = np.where(missing, self.mean, values)
-            counts["filled"] += int(missing.sum())
+            marks.add(Finding.FILLED, column, missing)
+        self._mark_far(column, values, missing, marks)
         return [values] * self.varies + [missing] * (self.missing_centre is not None)
+
+    def _mark_far(self, column: Column, values: Floats, missing: Mask, marks: Marks) -> None:
+        if self.low is None or self.high is None or not self.varies or not len(values):
+            return
+        width = self.high - self.low
+        if max(self.low - values.min(), values.max() - self.high) > FAR * width:
+            beyond = np.maximum(self.low - values, values - self.high) / width
+            far = (beyond > FAR) & ~missing
+            span = f"{self.shown(self.low)} to {self.shown(self.high)}"
+            caution = f"{self.reading.name} is far outside the training range of {span}"
+            marks.add(Finding.FAR, column, far, caution, beyond[far])
+
+    def shown(self, value: float) -> str:
+        return str(np.datetime64(int(value), "D")) if self.reading.kind == "date" else f"{value:.6g}"
 
     def write(self, cells: list[Any], rows: slice, out: Floats) -> None:
         """Put `rows` of what `read` gave into `out` (width, rows)."""
@@ -80,12 +99,14 @@ class Categories:
     def scaling(self) -> list[tuple[float, float]]:
         return [(centre, 1.0) for centre in self.centres]
 
-    def read(self, column: Column, counts: Counter[str]) -> Ints:
+    def read(self, column: Column, marks: Marks) -> Ints:
         text, position = column.distinct
         codes, blank = self.labels.find(text), among(text, ("",))
-        for what, cells in ("filled", blank), ("unseen", (codes < 0) & ~blank):
-            if cells.any():
-                counts[what] += int(cells[position].sum())
+        if blank.any():
+            marks.add(Finding.FILLED, column, blank[position])
+        if (unseen := (codes < 0) & ~blank).any():
+            caution = f"{self.reading.name} holds a category that training did not have"
+            marks.add(Finding.UNSEEN, column, unseen[position], caution)
         return codes[position]
 
     @cached_property
@@ -104,6 +125,20 @@ class Categories:
 
 
 @dataclass(frozen=True)
+class CategoryCodes(Categories):
+    """Too many labels for indicators. What `read` gives is a column of `Dataset.categories`, and not of x."""
+
+    centres: tuple[float, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return []
+
+    def write(self, cells: Ints, rows: slice, out: Floats) -> None:
+        pass
+
+
+@dataclass(frozen=True)
 class Tokens:
     """A view's ids or words as sparse columns; a blank or unseen cell gives a zero row."""
 
@@ -111,7 +146,7 @@ class Tokens:
     labels: Labels
     unit_length: bool = False
 
-    def encode(self, column: Column, counts: Counter[str]) -> Any:
+    def encode(self, column: Column, marks: Marks) -> Any:
         from scipy import sparse
 
         text, position = column.distinct
@@ -127,7 +162,9 @@ class Tokens:
             if self.unit_length
             else np.ones(cells.nnz)
         )
-        counts["unseen"] += int(((lengths == 0) & ~among(text, ("",)))[position].sum())
+        what = "only words" if self.reading.kind == "words" else "an id"
+        caution = f"{self.reading.name} holds {what} that training did not have"
+        marks.add(Finding.UNSEEN, column, ((lengths == 0) & ~among(text, ("",)))[position], caution)
         return cells[position]
 
     def describe(self) -> str:
@@ -147,7 +184,7 @@ def code_from_json(fields: dict[str, Any]) -> Code:
         return replace(Numbers(**fields), reading=reading)
     labels = labels_from_json(fields["labels"])
     if "centres" in fields:
-        return Categories(reading, labels, tuple(fields["centres"]))
+        return (Categories if fields["centres"] else CategoryCodes)(reading, labels, tuple(fields["centres"]))
     return Tokens(reading, labels, fields["unit_length"])
 
 

@@ -1,6 +1,5 @@
 """A fitted Encoder: tables to Datasets, and scores and weights back to the user's units."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
@@ -8,20 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, scramble
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, scramble
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.keys import content_keys
+from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
+from mlmtl_cli.core.schema import Feature, Schema
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
 from mlmtl_cli.tables.encoding.codes import (
     Categories,
+    CategoryCodes,
     Code,
     Numbers,
     Tokens,
     code_from_json,
     labels_from_json,
 )
+from mlmtl_cli.tables.encoding.marks import Finding, Marks, Notes
 from mlmtl_cli.tables.encoding.readings import Reading
 from mlmtl_cli.tables.roles import Roles, listed
 from mlmtl_cli.tables.table import Table
@@ -33,10 +36,12 @@ _BLOCK_ROWS, _BLOCK_CELLS = 4096, 2**20  # at most, so that a block stays in the
 @dataclass(frozen=True, eq=False)
 class Encoded:
     data: Dataset
-    rows: Ints  # the table's row behind each row of `data`; a wide row gives one for each target, in order
-    skipped: int = 0  # blank targets
-    filled: int = 0  # blank feature cells
-    unseen: int = 0  # cells with a category or id that the training rows lack
+    rows: Ints  # the table's row behind each row of `data`; a row gives one for each output, in order
+    marks: Marks
+
+    @property
+    def notes(self) -> Notes:
+        return Notes(self.marks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,19 +56,37 @@ class Encoder:
     time: Reading | None
     left_out: Mapping[str, str]  # column: why
     warnings: tuple[str, ...] = ()
+    loss: str = "squared"  # it sets the targets that are allowed, and how exposure weighs a row
+    weight: Numbers | None = None
+    exposure: Numbers | None = None  # with preprocessing, in multiples of the mean exposure
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return get_likelihood(self.loss)
 
     @property
     def is_wide(self) -> bool:
         return len(self.roles.targets) > 1
 
     @property
+    def is_multiclass(self) -> bool:
+        return len(self.classes or ()) > 2
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """What a row of the table gets a score for: each target, or each of three or more classes."""
+        return self.classes if self.classes and self.is_multiclass else self.roles.targets
+
+    @property
     def levels(self) -> tuple[tuple[str, ...], ...]:
-        return tuple(labels.names for labels in self.task_labels) + (self.roles.targets,) * self.is_wide
+        """Several outputs are one more mode."""
+        return tuple(labels.names for labels in self.task_labels) + (self.outputs,) * (len(self.outputs) > 1)
 
     @property
     def mode_names(self) -> tuple[str, ...]:
-        targets = "(target)" if "target" in self.roles.tasks else "target"
-        return self.roles.tasks + (targets,) * self.is_wide
+        name = "class" if self.is_multiclass else "target"
+        name = f"({name})" if name in self.roles.tasks else name
+        return self.roles.tasks + (name,) * (len(self.outputs) > 1)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,63 +99,137 @@ class Encoder:
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """The labels coded -1 and +1."""
+        """Two are coded -1 and +1. Of more, a row's own class is +1 and the others are -1."""
         return None if self.class_labels is None else self.class_labels.names
 
     @property
     def needed_columns(self) -> tuple[str, ...]:
         """The columns that a table must have to be predicted for."""
         codes = [*self.features, *(code for view in self.views.values() for code in view)]
+        codes += [self.exposure] if self.exposure else []
         return tuple(dict.fromkeys([*self.roles.tasks, *(code.reading.name for code in codes)]))
 
-    def encode(self, table: Table, *, with_target: bool) -> Encoded:
-        """With targets, observations whose target is blank are skipped; without, y is zero."""
-        table.header.find_all(self.needed_columns + self.roles.targets * with_target)
-        width = len(self.roles.targets)
-        y = self._read_targets(table) if with_target else np.zeros((len(table), width))
-        observed, rows = ~np.isnan(y), np.arange(len(table))
-        skipped = y.size - int(np.count_nonzero(observed))
-        if skipped:
-            kept = np.flatnonzero(observed.any(axis=1))
-            table, y, observed, rows = table.take(kept), y[kept], observed[kept], rows[kept]
-        if (cells := np.count_nonzero(observed) * len(self.feature_names)) > MAX_ENCODED_CELLS:
-            raise InputError(
-                f"{table.name}: the encoded table would take {cells * 8e-9:,.0f} GB, more than the limit of "
-                f"{MAX_ENCODED_CELLS * 8e-9:.0f} GB. Use fewer rows or categories."
+    @cached_property
+    def schema(self) -> Schema:
+        features, width, n_coded = [], 0, 0
+        for code in self.features:
+            name, columns = code.reading.name, tuple(range(width, width + len(code.names)))
+            width += len(columns)
+            if isinstance(code, CategoryCodes):
+                features.append(Feature(name, "codes", (n_coded,)))
+                n_coded += 1
+                continue
+            if isinstance(code, Numbers) and code.varies:
+                features.append(_numbers(code.reading, columns[:1], code.centre, code.scale))
+                columns = columns[1:]
+            features += [Feature(name, "indicators", columns)] if columns else []
+        time = time_mode = None
+        if self.time is not None:
+            own = (
+                each for each in features if each.name == self.time.name and each.kind in ("number", "date")
             )
-        counts: Counter[str] = Counter()
+            time = next(own, _numbers(self.time, ()))
+            time_mode = self.roles.tasks.index(time.name) if time.name in self.roles.tasks else None
+        return Schema(
+            tuple(features),
+            tuple((code.centre, code.scale) for code in self.targets)
+            or ((0.0, 1.0),) * len(self.roles.targets),
+            time,
+            time_mode,
+            classes=len(self.outputs) * self.is_multiclass,
+            weight_scale=self.weight.scale if self.weight else 1.0,
+        )
+
+    def encode(self, table: Table, *, with_target: bool) -> Encoded:
+        """With targets, observations with a blank target or no weight are skipped; without, y is 0."""
+        table.header.find_all(self.needed_columns + self.roles.targets * with_target)
+        marks, rows, width = Marks(), np.arange(len(table)), len(self.outputs)
+        y = self._training_targets(table, marks) if with_target else np.zeros((len(table), width))
+        observed = ~np.isnan(y)
+        if not observed.all():
+            rows = np.flatnonzero(observed.any(axis=1))
+            table, y, observed = table.take(rows), y[rows], observed[rows]
+        self.check_size(int(np.count_nonzero(observed)), table.name)
         tasks = np.empty((len(table), len(self.task_labels)), dtype=np.int64)
         for mode, (name, labels) in enumerate(zip(self.roles.tasks, self.task_labels, strict=True)):
             tasks[:, mode] = labels.codes(required(table.column(name), "a task"))
-        x = _dense(self.features, table, counts, constant=self.preprocess)
-        views = {name: _view(codes, table, counts) for name, codes in self.views.items()}
+        x, categories = _dense(self.features, table, marks, constant=self.preprocess)
+        views = {name: _view(codes, table, marks) for name, codes in self.views.items()}
+        weights, exposure = self._weights_and_exposure(table)
+        if with_target and self.targets:
+            y = self._scaled_targets(y, exposure)
         groups = self._groups(table) if with_target else None
-        if with_target and self.is_wide and groups is None:
-            groups = content_keys([x, np.nan_to_num(y), *views.values()], tasks)
+        if with_target and width > 1 and groups is None:
+            codes = tasks if categories is None else np.hstack([tasks, categories])
+            own = y @ np.arange(width)[:, None] if self.is_multiclass else np.nan_to_num(y)
+            groups = content_keys([x, own, *views.values()], codes)
         time = self._times(table, with_target)
-        data = Dataset(x, y[:, 0], tasks, self.shape, groups=groups, time=time, views=views)
-        if self.is_wide:
-            row, target = np.nonzero(observed)
+        data = Dataset(
+            x, y[:, 0], tasks, self.shape, weights, groups, time, views, categories, exposure, self.schema
+        )
+        if width > 1:
+            row, output = np.nonzero(observed)
             data, rows = data.take(row), rows[row]
-            data = replace(data, y=y[observed], tasks=np.column_stack([data.tasks, target]))
-        return Encoded(data, rows, skipped, counts["filled"], counts["unseen"])
+            data = replace(data, y=y[observed], tasks=np.column_stack([data.tasks, output]))
+        return Encoded(data, rows, marks)
 
-    def _read_targets(self, table: Table) -> Floats:
-        """(n, targets) in the Dataset's units, NaN where blank."""
+    def check_size(self, n_rows: int, name: str) -> None:
+        if (cells := n_rows * len(self.feature_names)) > MAX_ENCODED_CELLS:
+            raise InputError(
+                f"{name}: the encoded table would take {cells * 8e-9:,.0f} GB, more than the limit of "
+                f"{MAX_ENCODED_CELLS * 8e-9:.0f} GB. Use fewer rows or categories."
+            )
+
+    def read_targets(self, table: Table) -> Floats:
+        """(n, targets) in the user's units, or each class's position; NaN where blank."""
         y = np.empty((len(table), len(self.roles.targets)))
         for at, name in enumerate(self.roles.targets):
             column = table.column(name)
             if self.class_labels is None:
-                code = self.targets[at]
-                y[:, at] = (code.reading.read(column)[0] - code.centre) / code.scale
+                y[:, at] = self.targets[at].reading.read(column)[0]
                 continue
             text, position = column.distinct
             codes = self.class_labels.find(text)
             if (stray := ((codes < 0) & ~among(column.plain, MISSING_WORDS))[position]).any():
                 classes = listed(self.class_labels.names)
                 raise column.error(stray.argmax(), f"not one of the classes {classes}. Correct the cell.")
-            y[:, at] = np.where(codes < 0, np.nan, 2.0 * codes - 1)[position]
+            y[:, at] = np.where(codes < 0, np.nan, codes)[position]
         return y
+
+    def _training_targets(self, table: Table, marks: Marks) -> Floats:
+        """(n, outputs) in the user's units, or ±1 for classes; NaN where there is nothing to learn from."""
+        y = self.read_targets(table)
+        for name, values in zip(self.roles.targets, y.T, strict=True):
+            marks.add(Finding.SKIPPED, table.column(name), np.isnan(values))
+        for code in filter(None, [self.weight, self.exposure]):
+            column = table.column(code.reading.name)
+            amounts = training_amounts(column, code.reading, y, is_exposure=code is self.exposure)
+            marks.add(Finding.WEIGHTLESS, column, (amounts == 0) & ~np.isnan(y).all(axis=1))
+            y[amounts == 0] = np.nan
+        if self.is_multiclass:
+            return np.where(np.isnan(y), np.nan, 2.0 * (y == np.arange(len(self.outputs))) - 1)
+        if self.classes:
+            return 2 * y - 1
+        for name, values in zip(self.roles.targets, y.T, strict=True):
+            check_support(table.column(name), values, self.likelihood)
+        return y
+
+    def _scaled_targets(self, y: Floats, exposure: Floats | None) -> Floats:
+        centre, scale = np.array(self.schema.targets).T
+        return ((y if exposure is None else y / exposure[:, None]) - centre) / scale
+
+    def _weights_and_exposure(self, table: Table) -> tuple[Floats | None, Floats | None]:
+        """A row that is only predicted may lack a weight, and then has the mean one."""
+        weights = exposure = None
+        if self.weight and self.weight.reading.name in table.header:
+            given = read_amounts(table.column(self.weight.reading.name), self.weight.reading, False)
+            weights = np.where(given > 0, given, self.weight.mean) / self.weight.scale
+        if self.exposure:
+            given = read_amounts(table.column(self.exposure.reading.name), self.exposure.reading, True)
+            exposure = given / self.exposure.scale
+            factor = np.where(exposure > 0, exposure, 1.0) ** (2 - self.likelihood.power)
+            weights = factor if weights is None else weights * factor
+        return weights, exposure
 
     def _groups(self, table: Table) -> Ints | None:
         if not self.roles.group:
@@ -166,9 +263,22 @@ class Encoder:
         return self._target_scaling(tasks)[1]
 
     def restore(self, scores: Floats, tasks: Ints) -> Floats:
-        """(n,) scores in the user's units; those of classes are unchanged."""
+        """(n,) values of y in the user's units, at an exposure of 1; those of classes are unchanged."""
         centre, scale = self._target_scaling(tasks)
         return scores * scale + centre
+
+    def totals(self, values: Floats, data: Dataset) -> Floats:
+        """(n,) values of y in the user's units, at each row's own exposure."""
+        restored = self.restore(values, data.tasks)
+        return restored if data.exposure is None else restored * data.exposure
+
+    def row_weights(self, data: Dataset) -> Floats:
+        """(n,) the rows' weights without what exposure adds to them."""
+        if data.exposure is None:
+            return data.row_weights
+        return data.row_weights / np.where(data.exposure > 0, data.exposure, 1.0) ** (
+            2 - self.likelihood.power
+        )
 
     def raw_coefficients(
         self, weights: Floats, intercepts: Floats | float, tasks: Ints
@@ -180,12 +290,25 @@ class Encoder:
         centre, scale = _scaling(self.features)
         slopes = weights[:, : len(scale)] / scale
         at_zero = intercepts + weights[:, len(scale) :].sum(axis=1) - slopes @ centre
-        return slopes * self.target_scale(tasks)[:, None], self.restore(at_zero, tasks)
+        slopes, at_zero = slopes * self.target_scale(tasks)[:, None], self.restore(at_zero, tasks)
+        unit = self.exposure.scale if self.exposure else 1.0
+        if self.likelihood.link_name == "log":
+            return slopes, at_zero - np.log(unit)
+        return slopes / unit, at_zero / unit
+
+    def within_range(self, x: Floats) -> Floats:
+        """x with each number moved to the nearest value of its training range."""
+        x, width = x.copy(), 0
+        for code in self.features:
+            if isinstance(code, Numbers) and code.low is not None and code.high is not None:
+                x[:, width] = x[:, width].clip(*(np.array([code.low, code.high]) - code.centre) / code.scale)
+            width += len(code.names)
+        return x
 
     def with_levels_of(self, table: Table) -> "Encoder":
         """This encoder with the new levels of the table's rows that have a target, after the known ones."""
         if all(name in table.header for name in self.roles.targets):
-            table = table.take(np.flatnonzero(~np.isnan(self._read_targets(table)).all(axis=1)))
+            table = table.take(np.flatnonzero(~np.isnan(self._training_targets(table, Marks())).all(axis=1)))
         extended = []
         for name, labels in zip(self.roles.tasks, self.task_labels, strict=True):
             text, position = required(table.column(name), "a task").distinct
@@ -203,6 +326,8 @@ class Encoder:
         for name, labels in zip(roles.tasks, self.task_labels, strict=True):
             lines.append(f"{name}: task, {len(labels):,} level{'s' * (len(labels) != 1)}")
         lines += [f"{name}: group" for name in roles.group]
+        lines += [f"{roles.weight}: weight"] if roles.weight else []
+        lines += [f"{roles.exposure}: exposure"] if roles.exposure else []
         lines += [f"{self.time.name}: time, {self.time.kind}"] if self.time else []
         lines += [f"{code.reading.name}: {code.describe()}" for code in self.features]
         for view, codes in self.views.items():
@@ -232,6 +357,8 @@ class Encoder:
             time=saved["time"] and Reading(**saved["time"]),
             left_out=saved["left_out"],
             warnings=tuple(saved["warnings"]),
+            loss=saved["loss"],
+            **{role: saved[role] and codes([saved[role]])[0] for role in ("weight", "exposure")},
         )
 
 
@@ -244,11 +371,41 @@ def required(column: Column, what: str) -> Column:
     return column
 
 
+def read_amounts(column: Column, reading: Reading, needed: Mask | bool) -> Floats:
+    """Weights or exposures. They may be blank, and are then NaN, where they are not `needed`."""
+    values = reading.read(column, "Correct the cell.")[0]
+    if (wrong := (values < 0) | (np.isnan(values) & needed)).any():
+        raise column.error(wrong.argmax(), "but it needs a number of at least 0. Correct the cell.")
+    return values
+
+
+def training_amounts(column: Column, reading: Reading, y: Floats, *, is_exposure: bool) -> Floats:
+    """The weights or exposures of rows whose targets are y (n, targets)."""
+    values = read_amounts(column, reading, ~np.isnan(y).all(axis=1))
+    if is_exposure and (wrong := (values == 0) & np.nan_to_num(y).any(axis=1)).any():
+        raise column.error(wrong.argmax(), "but this row's target is not 0. Correct one of the two.")
+    return values
+
+
+def check_support(column: Column, values: Floats, likelihood: Likelihood) -> None:
+    if likelihood.support[0] == 0 and (wrong := ~likelihood.accepts(values) & ~np.isnan(values)).any():
+        wanted = "of at least 0" if likelihood.accepts(np.zeros(1))[0] else "above 0"
+        raise column.error(
+            wrong.argmax(),
+            f"but the {likelihood.name} loss needs targets {wanted}. Correct the cell, or use --loss auto.",
+        )
+
+
+def _numbers(reading: Reading, columns: tuple[int, ...], centre: float = 0.0, scale: float = 1.0) -> Feature:
+    return Feature(reading.name, "date" if reading.kind == "date" else "number", columns, centre, scale)
+
+
 def _dense(
-    codes: Sequence[Numbers | Categories], table: Table, counts: Counter[str], *, constant: bool
-) -> Floats:
-    """Columns are written into a small transposed block, which then fills whole rows of the result."""
-    cells: list[Any] = [code.read(table.column(code.reading.name), counts) for code in codes]
+    codes: Sequence[Numbers | Categories], table: Table, marks: Marks, *, constant: bool
+) -> tuple[Floats, Ints | None]:
+    """x and the categories. Columns go into a small transposed block, which then fills whole rows of x."""
+    cells: list[Any] = [code.read(table.column(code.reading.name), marks) for code in codes]
+    coded = [values for code, values in zip(codes, cells, strict=True) if isinstance(code, CategoryCodes)]
     edges = np.cumsum([0, *(len(code.names) for code in codes)]).tolist()
     x = np.empty((len(table), edges[-1] + constant))
     centre, scale = _scaling(codes)
@@ -265,7 +422,7 @@ def _dense(
             part[: len(scale)] -= centre[:, None]
             part[: len(scale)] *= 1 / scale[:, None]
         x[rows] = part.T
-    return x
+    return x, np.column_stack(coded) if coded else None
 
 
 def _scaling(codes: Sequence[Numbers | Categories]) -> tuple[Floats, Floats]:
@@ -274,11 +431,12 @@ def _scaling(codes: Sequence[Numbers | Categories]) -> tuple[Floats, Floats]:
     return pairs[:, 0], pairs[:, 1]
 
 
-def _view(codes: Sequence[Code], table: Table, counts: Counter[str]) -> Any:
-    # A blank in a view is a missing view, not a filled cell.
-    dense = _dense([code for code in codes if not isinstance(code, Tokens)], table, Counter(), constant=False)
+def _view(codes: Sequence[Code], table: Table, marks: Marks) -> Any:
+    own = Marks()
+    dense = _dense([code for code in codes if not isinstance(code, Tokens)], table, own, constant=False)[0]
+    marks += [mark for mark in own if mark.caution]  # a blank in a view is a missing view, not a filled cell
     blocks = [
-        code.encode(table.column(code.reading.name), counts) for code in codes if isinstance(code, Tokens)
+        code.encode(table.column(code.reading.name), marks) for code in codes if isinstance(code, Tokens)
     ]
     if not blocks:
         return dense

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlmtl_cli.core.arrays import Mask
+from mlmtl_cli.core.arrays import Floats, Mask
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_keys
-from mlmtl_cli.tables.encoding.codes import Numbers
-from mlmtl_cli.tables.encoding.encoder import Encoder, required
+from mlmtl_cli.tables.encoding.codes import CategoryCodes, Numbers
+from mlmtl_cli.tables.encoding.encoder import Encoder, required, training_amounts
 from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading, guess_values
 from mlmtl_cli.tables.encoding.survey import Moments, Survey, check_levels, tallied_labels
 from mlmtl_cli.tables.roles import Roles, listed
 from mlmtl_cli.tables.table import Table
 
 MAX_FEATURES = 20_000  # after encoding
+MAX_CLASSES = 200  # each row of the table becomes a row for each class
 TELLING_CORRELATION = 0.9
 _SAMPLE_ROWS = 2_000  # enough to see such a correlation
 
@@ -32,18 +34,22 @@ def fit_encoder(
     preprocess: bool = True,
     classify: bool | None = False,
     like: Encoder | None = None,
+    loss: str = "squared",
+    takes_codes: bool = False,
+    scale_weights: bool = True,
 ) -> Encoder:
     """Learn levels, categories, fill values and scaling from the rows that have a target.
 
     `like` fixes the roles, each column's kind, the classes and the task levels. With `classify=None`,
-    the targets are classes if they are booleans or two labels that are not numbers.
+    the targets are classes if they are booleans or labels that are not numbers. `loss` is that of numbers.
+    With `takes_codes`, a feature of many categories becomes codes. Scaled weights average 1.
     """
     learner = None
     for table in chunks:
-        learner = learner or _Learner(table, roles, classify, like)
+        learner = learner or _Learner(table, roles, classify, like, takes_codes)
         learner.add(table)
     assert learner is not None, "a table has at least one chunk"
-    return learner.encoder(preprocess)
+    return learner.encoder(preprocess, like.likelihood if like else get_likelihood(loss), scale_weights)
 
 
 class _NumberTargets:
@@ -51,41 +57,49 @@ class _NumberTargets:
         self.readings = {code.reading.name: code.reading for code in like.targets} if like else {}
         self.moments = {name: Moments() for name in names}
 
-    def add(self, name: str, column: Column) -> Mask:
-        """Take in a column; which of its cells are targets."""
-        fix = f"{CORRECT_IT} For two classes, use --loss logistic."
+    def read(self, name: str, column: Column) -> Floats:
+        fix = f"{CORRECT_IT} For classes, use --loss logistic."
         if name in self.readings:
             values, self.readings[name] = self.readings[name].read(column, fix)
         elif (guess := guess_values(column)) and guess[0] != "date":
             values, self.readings[name] = Reading(name, guess[0]).accept(column, guess[1], fix)
         else:
             values, self.readings[name] = Reading(name, "number").read(column, fix)
-        self.moments[name].add(values)
-        return ~np.isnan(values)
+        return values
 
-    def codes(self, preprocess: bool) -> tuple[Numbers, ...]:
-        return tuple(
-            Numbers(self.readings[name], m.mean, m.mean, m.deviation if m.varies else 1.0, m.varies)
-            if preprocess
-            else Numbers(self.readings[name], m.mean)
-            for name, m in self.moments.items()
-        )
+    def add(self, name: str, column: Column, values: Floats, exposure: Floats | None) -> None:
+        self.moments[name].add(values if exposure is None else values / exposure, exposure)
+
+    def codes(self, standardise: bool, unit: float) -> tuple[Numbers, ...]:
+        """For the targets at an exposure of `unit`."""
+        codes = []
+        for name, moments in self.moments.items():
+            mean, scale = moments.mean * unit, moments.deviation * unit if moments.varies else 1.0
+            code = Numbers(self.readings[name], mean)
+            codes.append(
+                replace(code, centre=mean, scale=scale, varies=moments.varies) if standardise else code
+            )
+        return tuple(codes)
 
 
 class _ClassTargets:
     def __init__(self, like: Encoder | None) -> None:
         self.known, self.tally = like.class_labels if like else None, Tally()
 
-    def add(self, name: str, column: Column) -> Mask:
+    def read(self, name: str, column: Column) -> Floats:
+        """0 for a class, and NaN for a blank."""
         text, position = column.distinct
         if self.known is not None:
-            return self.known.codes(column) >= 0
+            return np.where(self.known.codes(column) >= 0, 0.0, np.nan)
         counts = np.bincount(position, minlength=len(text))
         blank = among(column.plain, MISSING_WORDS)
         if len(label_keys(text.filter(~blank & (counts > 0))).unique()) < 2:
             blank = among(text, ("",))  # a class may be called "none"
-        self.tally.add(text, counts * ~blank)
-        return ~blank[position]
+        return np.where(blank, np.nan, 0.0)[position]
+
+    def add(self, name: str, column: Column, values: Floats, exposure: Floats | None) -> None:
+        text, position = column.distinct
+        self.tally.add(text, np.bincount(position[~np.isnan(values)], minlength=len(text)))
 
     def labels(self, table: str, names: tuple[str, ...]) -> Labels:
         if self.known is not None:
@@ -94,26 +108,58 @@ class _ClassTargets:
         classes = list(labels.names)
         if len(classes) > 2:
             classes = [label for label in classes if label.lower() not in MISSING_WORDS]
-        if len(classes) != 2:
+        try:
+            classes.sort(key=float)
+            are_amounts = any(float(label) % 1 for label in classes) and len(classes) > 2
+        except ValueError:
+            are_amounts = False
+        most = MAX_CLASSES if len(names) == 1 else 2
+        if are_amounts or not 2 <= len(classes) <= most:
+            wanted = f"2 to {most} labels or whole numbers" if len(names) == 1 else "two for several targets"
             raise InputError(
                 f"{table}: the target {listed(names)} has {len(classes):,} class{'es' * (len(classes) != 1)} "
-                f"({listed(classes, 4)}), but the logistic loss needs two. "
-                "Correct the cells, or use --loss squared for numbers."
+                f"({listed(classes, 4)}), but the logistic loss needs {wanted}. "
+                "Correct the cells, or use --loss auto for numbers and proportions."
             )
-        try:
-            return replace(labels, names=tuple(sorted(classes, key=float)))
-        except ValueError:
-            return replace(labels, names=tuple(classes))
+        return replace(labels, names=tuple(classes))
+
+
+class _Amounts:
+    """The column of weights, or that of exposures."""
+
+    def __init__(self, name: str, like: Numbers | None, *, is_exposure: bool) -> None:
+        self.reading = like.reading if like else Reading(name, "number")
+        self.is_exposure, self.moments = is_exposure, Moments()
+
+    def read(self, table: Table, y: Floats) -> Floats:
+        column = table.column(self.reading.name)
+        self.reading = self.reading.read(column, "Correct the cell.")[1]
+        return training_amounts(column, self.reading, y, is_exposure=self.is_exposure)
+
+    def code(self, scaled: bool) -> Numbers:
+        return Numbers(self.reading, self.moments.mean, scale=self.moments.mean if scaled else 1.0)
 
 
 class _Learner:
-    def __init__(self, first: Table, roles: Roles, classify: bool | None, like: Encoder | None) -> None:
+    def __init__(
+        self, first: Table, roles: Roles, classify: bool | None, like: Encoder | None, takes_codes: bool
+    ) -> None:
+        self.takes_codes = takes_codes
         self.table, self.like, self.warnings = first.name, like, list[str]()
         self.roles = roles = like.roles if like else roles.resolve(first.header)
         if classify is None:
             columns = (first.column(name) for name in roles.targets)
             classify = bool(like.classes) if like else all(map(_holds_classes, columns))
         self.targets = _ClassTargets(like) if classify else _NumberTargets(roles.targets, like)
+        if classify and roles.exposure:
+            raise InputError(
+                f"{self.table}: classes have no exposure. Leave out --exposure, or use --weight."
+            )
+        self.amounts = {
+            role: _Amounts(name, like and getattr(like, role), is_exposure=role == "exposure")
+            for role in ("weight", "exposure")
+            if (name := getattr(roles, role))
+        }
         self.has_target = dict.fromkeys(roles.targets, False)
         self.levels = {} if like else {name: Tally() for name in roles.tasks}
         self.time = like.time if like else None
@@ -131,17 +177,30 @@ class _Learner:
             }
 
     def _survey(self, name: str, view_width: int, reading: Reading | None = None) -> Survey:
+        categorical, takes_codes = name in self.roles.categorical, self.takes_codes
         return Survey(
-            name, categorical=name in self.roles.categorical, view_width=view_width, reading=reading
+            name, categorical=categorical, view_width=view_width, reading=reading, takes_codes=takes_codes
         )
+
+    def _add_targets(self, table: Table) -> Mask:
+        """Which rows have something to learn from."""
+        names = self.roles.targets
+        y = np.array([self.targets.read(name, table.column(name)) for name in names]).T
+        amounts = {role: each.read(table, y) for role, each in self.amounts.items()}
+        for values in amounts.values():
+            y[values == 0] = np.nan
+        observed = ~np.isnan(y)
+        for at, name in enumerate(names):
+            self.targets.add(name, table.column(name), y[:, at], amounts.get("exposure"))
+            self.has_target[name] |= bool(observed[:, at].any())
+        kept = observed.any(axis=1)
+        for role, values in amounts.items():
+            self.amounts[role].moments.add(values[kept])
+        return kept
 
     def add(self, table: Table) -> None:
         self.warnings += table.notes
-        kept = np.zeros(len(table), dtype=bool)
-        for name in self.roles.targets:
-            observed = self.targets.add(name, table.column(name))
-            self.has_target[name] |= bool(observed.any())
-            kept |= observed
+        kept = self._add_targets(table)
         if not kept.any():
             return
         table = table if kept.all() else table.take(kept)
@@ -153,12 +212,13 @@ class _Learner:
         if self.roles.time is not None and self.time is None:
             self.time = _time_reading(table.column(self.roles.time))
 
-    def encoder(self, preprocess: bool) -> Encoder:
+    def encoder(self, preprocess: bool, likelihood: Likelihood, scale_weights: bool) -> Encoder:
         roles, like, warnings = self.roles, self.like, self.warnings
         empty = [name for name, seen in self.has_target.items() if not seen]
         if len(empty) == len(roles.targets) or (empty and not like):
             raise InputError(
-                f"{self.table}: no row has a value in the target {empty[0]!r}. Add rows that do."
+                f"{self.table}: no row has a value in the target {empty[0]!r}"
+                f"{' and a weight or exposure above 0' * bool(self.amounts)}. Add rows that do."
             )
         left_out = dict(like.left_out) if like else {}
 
@@ -171,12 +231,15 @@ class _Learner:
             tallied_labels(tally, name, name in roles.categorical, warnings)[0]
             for name, tally in self.levels.items()
         )
-        targets = self.targets
+        targets, scaled = self.targets, {"weight": scale_weights, "exposure": preprocess}
+        amounts: dict[str, Any] = {role: each.code(scaled[role]) for role, each in self.amounts.items()}
+        unit = amounts["exposure"].scale if roles.exposure else 1.0
+        standardise = preprocess and likelihood.link_name == "identity"
         encoder = Encoder(
             roles=roles,
             preprocess=preprocess,
             task_labels=like.task_labels if like else levels,
-            targets=targets.codes(preprocess) if isinstance(targets, _NumberTargets) else (),
+            targets=targets.codes(standardise, unit) if isinstance(targets, _NumberTargets) else (),
             class_labels=targets.labels(self.table, roles.targets)
             if isinstance(targets, _ClassTargets)
             else None,
@@ -184,6 +247,8 @@ class _Learner:
             views={view: codes(surveys) for view, surveys in self.views.items()},
             time=self.time,
             left_out=left_out,
+            loss=likelihood.name if isinstance(targets, _NumberTargets) else "logistic",
+            **amounts,
         )
         self._check_width(encoder)
         return replace(encoder, warnings=tuple(warnings))
@@ -195,7 +260,7 @@ class _Learner:
                 f"{self.table}: the columns encode to {width:,} features, more than the limit of "
                 f"{MAX_FEATURES:,}. Move columns of many categories to a --view, or leave them out."
             )
-        if not width and not encoder.views:
+        if not (width or encoder.views or any(isinstance(code, CategoryCodes) for code in encoder.features)):
             raise InputError(
                 f"{self.table}: there are no features, and so nothing to fit. Drop --no-preprocess."
             )
@@ -205,9 +270,9 @@ def _holds_classes(column: Column) -> bool:
     if pa.types.is_boolean(column.cells.type):
         return True
     guess = guess_values(column)
-    if guess is not None:
-        return guess[0] == "boolean" or (guess[1].stray is not None and len(column.distinct[0]) == 2)
-    return len(label_keys(column.plain.filter(~among(column.plain, MISSING_WORDS))).unique()) <= 2
+    if guess is None:
+        return True
+    return guess[0] == "boolean" or (guess[1].stray is not None and len(column.distinct[0]) == 2)
 
 
 def _time_reading(column: Column) -> Reading:
@@ -220,8 +285,8 @@ def _time_reading(column: Column) -> Reading:
 def with_leak_warnings(encoder: Encoder, data: Dataset) -> Encoder:
     """`encoder`, warning of features that nearly determine a target, as one measured after it would."""
     warnings = []
-    for at, target in enumerate(encoder.roles.targets):
-        rows = np.flatnonzero(data.tasks[:, -1] == at) if encoder.is_wide else np.arange(len(data))
+    for at, target in enumerate(encoder.outputs):
+        rows = np.flatnonzero(data.tasks[:, -1] == at) if len(encoder.outputs) > 1 else np.arange(len(data))
         rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
         x, y = data.x[rows], data.y[rows]
         if len(y) < 20:

@@ -1,7 +1,7 @@
 """What one pass over the training rows learns about a column."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,44 +10,54 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.cells.column import TEXT, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, split_words
-from mlmtl_cli.tables.encoding.codes import Categories, Code, Numbers, Tokens
+from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Code, Numbers, Tokens
 from mlmtl_cli.tables.encoding.readings import CORRECT_IT, FEW_LABELS, Reading, guess_feature, holds_words
 from mlmtl_cli.tables.roles import quoted
 
-MAX_CATEGORIES = 1_000
+MAX_CATEGORIES = 1_000  # as indicators
+MOST_INDICATORS = 30  # for a method that takes categories as codes
+SURELY_MANY = 1_000_000  # labels; to count further in a column of unique ones would only take time
 MAX_LEVELS = 10_000_000  # of a task mode, and ids or words of a view's column
 
 
 @dataclass
 class Moments:
-    count: int = 0
+    count: float = 0
     mean: float = 0.0
     squares: float = 0.0  # about the mean
     low: float = math.inf
     high: float = -math.inf
+    near_values: set[float] = field(default_factory=set)  # a few, while rounding could explain the range
 
-    def add(self, values: Floats) -> None:
-        total = values.sum()
-        if np.isnan(total):
-            values = values[~np.isnan(values)]
-            total = values.sum()
+    def add(self, values: Floats, weights: Floats | None = None) -> None:
+        if np.isnan(values.sum()):
+            known = ~np.isnan(values)
+            values, weights = values[known], None if weights is None else weights[known]
         if not len(values):
             return
-        mean, count = float(total) / len(values), self.count + len(values)
+        added = len(values) if weights is None else float(weights.sum())
+        mean, count = float(np.average(values, weights=weights)), self.count + added
         deviations, shift = values - mean, mean - self.mean
-        self.squares += float(deviations @ deviations) + shift**2 * self.count * len(values) / count
-        self.mean += shift * (len(values) / count)
+        squares = deviations @ (deviations if weights is None else weights * deviations)
+        self.squares += float(squares) + shift**2 * self.count * added / count
+        self.mean += shift * (added / count)
         self.count = count
         self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        if self._within(2**-22):
+            self.near_values.update(np.unique(values)[:5].tolist())
+
+    def _within(self, precision: float) -> bool:
+        return self.high - self.low <= precision * max(abs(self.low), abs(self.high))
 
     @property
     def deviation(self) -> float:
-        return math.sqrt(self.squares / max(self.count, 1))
+        return math.sqrt(self.squares / (self.count or 1))
 
     @property
     def varies(self) -> bool:
-        """Whether the values differ by more than rounding."""
-        return self.high - self.low > 1e-14 * max(abs(self.low), abs(self.high)) and self.deviation > 0
+        """Whether the values differ by more than rounding, that of float32 included."""
+        copies = self._within(2**-22) and self.high - self.low < 1 and len(self.near_values) < 5
+        return not (copies or self._within(1e-14)) and self.deviation > 0
 
     @property
     def two_valued(self) -> bool:
@@ -79,8 +89,15 @@ class Survey:
     """A feature or a view's column. The first chunk with a value in it decides its kind."""
 
     def __init__(
-        self, name: str, *, categorical: bool, view_width: int = 0, reading: Reading | None = None
+        self,
+        name: str,
+        *,
+        categorical: bool,
+        view_width: int = 0,
+        reading: Reading | None = None,
+        takes_codes: bool = False,
     ) -> None:
+        self.takes_codes = takes_codes
         self.name, self.categorical, self.view_width = name, categorical, view_width
         self.given = reading is not None or categorical
         self.reading = reading or (Reading(name, "labels") if categorical else None)
@@ -109,7 +126,9 @@ class Survey:
             self.moments.add(values)
         elif not self.nearly_unique:
             self.tally.add_column(column)
-            if not self.view_width and len(self.tally) > MAX_CATEGORIES:
+            if not self.view_width and len(self.tally) > (
+                SURELY_MANY if self.takes_codes else MAX_CATEGORIES
+            ):
                 self._check_categories(table)
         check_levels(self.tally, table, self.name)
 
@@ -119,10 +138,11 @@ class Survey:
 
     def _check_categories(self, table: str) -> None:
         self.nearly_unique = self._is_nearly_unique()
-        if not self.nearly_unique:
+        if not (self.nearly_unique or self.takes_codes):
             raise InputError(
                 f"{table}: column {self.name!r} has {len(self.tally):,} categories, more than the limit of "
-                f"{MAX_CATEGORIES:,}. Move it to --tasks or a --view, or leave it out with --ignore."
+                f"{MAX_CATEGORIES:,} for this method. Use the method auto, move the column to --tasks or a "
+                "--view, or leave it out with --ignore."
             )
 
     def code(self, preprocess: bool, warnings: list[str]) -> Code | str:
@@ -141,6 +161,8 @@ class Survey:
         if self.view_width:
             labels = replace(labels, names=tuple(filter(None, labels.names)))
             return Tokens(self.reading, labels, unit_length=preprocess)
+        if self.takes_codes and len(labels) > MOST_INDICATORS:
+            return CategoryCodes(self.reading, labels)
         if not preprocess:
             return Categories(self.reading, labels, (0.0,) * len(labels))
         shares = (counts / counts.sum()).tolist()
@@ -158,8 +180,11 @@ class Survey:
             reading = replace(reading, kind="boolean")
         missing = 1 - moments.count / self.rows
         indicator = None if self.view_width or not missing else missing * preprocess
+        span = (moments.low, moments.high) if moments.varies else (None, None)
         if not preprocess:
-            return Numbers(reading, 0.0 if self.view_width else moments.mean, missing_centre=indicator)
+            return Numbers(
+                reading, 0.0 if self.view_width else moments.mean, 0.0, 1.0, True, indicator, *span
+            )
         if not moments.varies:
             return (
                 "constant"
@@ -168,4 +193,4 @@ class Survey:
             )
         # Two deviations put a continuous column on the scale of an indicator (Gelman, 2008).
         scale = moments.high - moments.low if moments.two_valued else 2 * moments.deviation
-        return Numbers(reading, moments.mean, moments.mean, scale, True, indicator)
+        return Numbers(reading, moments.mean, moments.mean, scale, True, indicator, *span)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from mlmtl_cli.core.arrays import Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
@@ -18,7 +18,7 @@ from mlmtl_cli.experiment.sections import SpecPath
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
-from mlmtl_cli.tables.roles import Roles
+from mlmtl_cli.tables.roles import ROLES, Role, Roles
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.trial_splits import SplitKind, count_units, split_rows, subsample, with_units
 
@@ -30,19 +30,24 @@ def _listed(value: Any) -> Any:
 Columns = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
-class TableSource(Source):
+def _key(role: Role) -> tuple[Any, Any]:
+    """The type and the default of a role's key."""
+    if role.required:
+        return Annotated[Columns, Field(min_length=1)], ...
+    default = getattr(Roles((), ()), role.name)
+    kind: Any = {"columns": Columns, "column": str, "views": dict[str, Columns]}[role.holds]
+    return kind | None if default is None else kind, default
+
+
+_KEYS: dict[str, Any] = {role.key: _key(role) for role in ROLES}
+_WithRoles: Any = create_model("_WithRoles", __base__=Source, **_KEYS)
+
+
+class TableSource(_WithRoles):
     """The keys are the column options of `mlmtl fit`. A size is a share or a count of training rows."""
 
     kind: Literal["table"] = "table"
     path: SpecPath
-    target: Annotated[Columns, Field(min_length=1)]
-    tasks: Annotated[Columns, Field(min_length=1)]
-    features: Columns | None = None
-    ignore: Columns = ()
-    categorical: Columns = ()
-    group: Columns = ()
-    time: str | None = None
-    views: dict[str, Columns] = Field(default_factory=dict)
     encoding: str | None = None
     classify: bool | None = None  # None: numbers, unless the target turns out to be two labels
     split: SplitKind | None = None
@@ -59,6 +64,10 @@ class TableSource(Source):
     @property
     def loss(self) -> str:
         return "logistic" if self.classify else "squared"
+
+    @property
+    def roles(self) -> Roles:
+        return Roles(**{role.name: getattr(self, role.key) for role in ROLES})
 
     @property
     def modes(self) -> int:
@@ -84,10 +93,7 @@ class TableSource(Source):
         """The table, whatever kind of target it turns out to have."""
         if not self.path.is_file():
             raise InputError(f"{self.path}: there is no such table. A spec's path is relative to the spec.")
-        same_names = self.model_dump(
-            include={"tasks", "features", "ignore", "categorical", "group", "time", "views"}
-        )
-        roles = Roles(targets=self.target, **same_names)
+        roles = self.roles
         table = read_table(self.path, encoding=self.encoding, expect=roles.named)
         encoder = fit_encoder([table], roles, classify=self.classify)
         encoded = encoder.encode(table, with_target=True)
