@@ -8,6 +8,7 @@ from mlmtl_cli.cli.options import (
     TABLE,
     check_outputs,
     column_options,
+    jobs_option,
     loss_option,
     seed_option,
     warn,
@@ -38,7 +39,7 @@ def _params(context: click.Context, option: click.Parameter, texts: tuple[str, .
 
 
 @click.command()
-@click.argument("table", type=TABLE)
+@click.argument("tables", metavar="TABLE...", type=TABLE, nargs=-1, required=True)
 @column_options
 @click.option("--method", metavar="NAME", help="See `mlmtl methods`.  [default: auto; mfm-bayes with views]")
 @click.option("--penalty", type=float, metavar="X", help="The weight of the penalty.  [default: tuned]")
@@ -58,9 +59,10 @@ def _params(context: click.Context, option: click.Parameter, texts: tuple[str, .
     help="Another parameter of the method. Repeat for each.",
 )
 @seed_option
+@jobs_option
 @click.option("-o", "--output", type=OUTPUT_FILE, metavar="MODEL", required=True, help="The file to write.")
 def command(
-    table: Path,
+    tables: tuple[Path, ...],
     columns: dict[str, Any],
     encoding: str | None,
     method: str | None,
@@ -70,17 +72,19 @@ def command(
     no_preprocess: bool,
     params: dict[str, Any],
     seed: int,
+    jobs: int | None,
     output: Path,
 ) -> None:
-    """Fit a model to TABLE, a file or - for standard input.
+    """Fit a model to TABLE, a file or - for standard input, or to several with the same columns.
 
     With --penalty, --ranks or --no-preprocess, the default method is mlmtl-nc.
 
     \b
     mlmtl fit sales.csv --target units --tasks shop,product -o sales.mlmtl
     """
-    check_outputs([output], [table])
+    check_outputs([output], tables)
 
+    from mlmtl_cli.cli.interrupting import interruptible
     from mlmtl_cli.model.explain.inspection import fit_lines
     from mlmtl_cli.model.file import save_model
     from mlmtl_cli.model.fitting import fit_model
@@ -88,6 +92,7 @@ def command(
     from mlmtl_cli.tables.encoding.encoder import Encoder
     from mlmtl_cli.tables.encoding.marks import Notes
     from mlmtl_cli.tables.reading.reader import Chunks
+    from mlmtl_cli.tables.reading.several import SeveralFiles
     from mlmtl_cli.tables.roles import Roles
 
     def show_reading(encoder: Encoder, notes: Notes) -> None:
@@ -96,9 +101,9 @@ def command(
 
     roles = Roles(**columns)
     params = gather_params(params, penalty=penalty, ranks=None if ranks is None else _value(ranks))
-    chunks = Chunks(table, encoding=encoding, expect=roles.named)
-    settings = Settings(method, params, loss, not no_preprocess, seed)
-    model = fit_model(chunks, roles, settings, on_read=show_reading)
+    chunks = SeveralFiles(tables, lambda path: Chunks(path, encoding=encoding, expect=roles.named))
+    settings = Settings(method, params, loss, not no_preprocess, seed, jobs=jobs)
+    model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))
     save_model(model, output)
     click.echo("\n".join(fit_lines(model)))
     warn(model.fit_warnings)

@@ -37,6 +37,9 @@ seed_option = click.option(
     show_default=True,
     help="Seeds the splits and the fits.",
 )
+jobs_option = click.option(
+    "--jobs", type=click.IntRange(min=1), metavar="N", help="The most cores to use.  [default: all]"
+)
 raw_option = click.option(
     "--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula."
 )

@@ -8,6 +8,7 @@ from mlmtl_cli.cli.options import (
     TABLE,
     check_outputs,
     encoding_option,
+    jobs_option,
     raw_option,
     warn,
 )
@@ -36,6 +37,7 @@ def _range(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option(
     "--clip", metavar="LOW,HIGH", callback=_range, help="Keep predictions in a range; one end may be empty."
 )
+@jobs_option
 @raw_option
 @encoding_option
 @click.option(
@@ -50,6 +52,7 @@ def command(
     table: Path,
     interval: float | None,
     clip: tuple[float, float] | None,
+    jobs: int | None,
     raw: bool,
     encoding: str | None,
     output: Path | None,
@@ -77,7 +80,7 @@ def command(
             f"{model_path}: a classifier predicts labels, which have no range. Leave out --clip."
         )
     chunks = Chunks(table, encoding=encoding, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
-    written = write_predictions(model, chunks, destination, interval, clip)
+    written = write_predictions(model, chunks, destination, interval, clip, jobs)
     by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)
     click.echo("\n".join([f"Predicted: {by_status}", *written.notes.lines()]), err=True)
     warn(written.warnings)

@@ -1,11 +1,12 @@
-"""Threads for one fit or prediction: overlapped chunks when a table is large, one BLAS thread when not."""
+"""How many cores one fit or prediction may use, and the overlapping of a large table's chunks."""
 
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -14,13 +15,49 @@ Result = TypeVar("Result")
 
 MAX_WORKERS = 3  # each holds a chunk, so memory would otherwise grow with the number of cores
 
+_cores: ContextVar[int | None] = ContextVar("cores", default=None)
+
+
+def cores() -> int:
+    """The cores that the work at hand may use.
+
+    Unless `using_cores` was given a number, that is as many as BLAS may use, so that a limit set by
+    threadpoolctl, joblib or OMP_NUM_THREADS holds. In a worker thread of a fit it is therefore 1.
+    """
+    if (count := _cores.get()) is not None:
+        return count
+    libraries = _controller(len(sys.modules)).select(user_api="blas").info()
+    return min([_usable_cores(), *(library["num_threads"] for library in libraries)])
+
+
+@contextmanager
+def using_cores(jobs: int | None) -> Iterator[None]:
+    """Fix `cores()`, and keep BLAS to one thread. As in joblib, -1 is every core and -2 all but one."""
+    token = _cores.set(cores() if not jobs else jobs if jobs > 0 else max(_usable_cores() + 1 + jobs, 1))
+    try:
+        with blas_threads(1):
+            yield
+    finally:
+        _cores.reset(token)
+
+
+@contextmanager
+def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that an error or Ctrl-C leaves at once, without waiting for the work that is under way."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
 
 def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with the next few items being read and worked on while the caller uses a result."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, MAX_WORKERS)
+    if (workers := min(cores(), MAX_WORKERS)) == 1:
+        yield from map(work, items)
+        return
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    with thread_pool(workers) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
             del item
@@ -32,16 +69,23 @@ def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
 
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """`items`, each read while the caller uses the one before."""
+    if cores() == 1:
+        yield from items
+        return
     remaining = iter(items)
-    with ThreadPoolExecutor(1) as pool:
+    with thread_pool(1) as pool:
         upcoming = pool.submit(next, remaining, None)
         while (item := upcoming.result()) is not None:
             upcoming = pool.submit(next, remaining, None)
             yield item
 
 
-def blas_threads(limit: int | None) -> AbstractContextManager[Any]:
+def blas_threads(limit: int) -> AbstractContextManager[Any]:
     return _controller(len(sys.modules)).limit(limits=limit, user_api="blas")
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @lru_cache(maxsize=1)

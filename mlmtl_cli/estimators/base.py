@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.threads import using_cores
 from mlmtl_cli.estimators import inputs
 from mlmtl_cli.model.explain.inspection import weight_columns
 from mlmtl_cli.model.file import save_model
@@ -52,6 +53,7 @@ class MultilinearEstimator(BaseEstimator):
         intervals: bool | None = None,
         weight: Any = None,
         exposure: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.tasks = tasks
         self.method = method
@@ -70,6 +72,7 @@ class MultilinearEstimator(BaseEstimator):
         self.intervals = intervals
         self.weight = weight
         self.exposure = exposure
+        self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, which holds the task columns and the features. A missing target is skipped."""
@@ -162,7 +165,7 @@ class MultilinearEstimator(BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         intervals = "penalty" not in params if self.intervals is None else self.intervals
         loss = self._losses[0] if self.loss in (None, "auto") else self.loss
-        return Settings(self.method, params, loss, bool(self.preprocess), int(seed), intervals)
+        return Settings(self.method, params, loss, bool(self.preprocess), int(seed), intervals, self.n_jobs)
 
     def _roles(self, frame: pd.DataFrame, names: list[str], targets: tuple[str, ...]) -> Roles:
         def columns(references: Any) -> tuple[str, ...]:
@@ -218,7 +221,8 @@ class MultilinearEstimator(BaseEstimator):
     def _predict(self, X: Any, interval: float | None = None, warn: bool = True) -> Predictions:
         table = Table.from_frame(self._frame(X))
         pieces = table.pieces(chunk_rows(len(self.model_.encoder.feature_names), 0.25))
-        predictions = Predictions.join([self.model_.predict(piece, interval) for piece in pieces])
+        with using_cores(self.n_jobs):
+            predictions = Predictions.join([self.model_.predict(piece, interval) for piece in pieces])
         told = [*Notes(predictions.marks).lines(), *self.model_.transfer_warnings(predictions.status_counts)]
         for warning in told if warn else ():
             warnings.warn(warning, stacklevel=3)

@@ -32,6 +32,7 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
         a penalty is given.
     weight : a column of row weights; `sample_weight` does the same.
     exposure : a column to which the expected target is proportional.
+    n_jobs : the most cores to use. None takes all, within a limit that threadpoolctl or joblib has set.
     """
 
     _losses = ("auto", "squared", "huber", "poisson", "tweedie", "gamma")

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import distinct_rows
 from mlmtl_cli.core.dataset import Dataset, Sample, observed_tasks
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared, get_likelihood
-from mlmtl_cli.core.threads import blas_threads, read_ahead
+from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, using_cores
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Trained
 from mlmtl_cli.methods.intervals import calibrate
@@ -45,7 +46,8 @@ def fit_model(
     method = choose_method(settings, roles)
     counted = Counted(chunks)
     loss = None if settings.loss == "auto" else settings.loss
-    with blas_threads(1):
+    with using_cores(settings.jobs), progress.shown():
+        progress.report("reading the table")
         encoder = fit_encoder(
             counted if isinstance(chunks, list) else read_ahead(counted),
             roles,
@@ -60,6 +62,8 @@ def fit_model(
         context = Context(likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open)
         takes_stats = likelihood.quadratic and not method.needs_rows
         streams = likelihood.quadratic and _streams(method, encoder)
+        if counted.chunks == len(counted.files) > 1:  # several short files are fitted as one would be
+            streams &= counted.rows > chunk_rows(len(encoder.feature_names))
         if streams and counted.chunks == 1:
             chunks = _pieces(next(iter(chunks)), encoder)
             streams = len(chunks) > 1
@@ -79,19 +83,22 @@ def fit_model(
             data, notes = rows.data, rows.notes
             plan, sample = cross_validation(data, settings.seed, takes_stats and data.groups is None), None
         encoder = with_leak_warnings(encoder, data)
-    if on_read is not None:
-        on_read(encoder, notes)
+        if on_read is not None:
+            with progress.hidden():
+                on_read(encoder, notes)
 
-    width = len(encoder.feature_names)
-    is_large = width >= THREADED_FEATURES and len(plan.final) * width**2 >= THREADED_WORK
-    with blas_threads(None if is_large else 1):
-        trained = method.train(plan, fixed, grids, context)
-        predictor = trained.fit.predictor.storable()
-        training_error = _training_error(predictor, plan.final, encoder, takes_stats)
-        if not math.isfinite(training_error):
-            raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
-        calibrates = settings.intervals and not likelihood.classifies and plan.holdouts
-        intervals = calibrate(method, trained, plan, context, sample) if calibrates else None
+        width = len(encoder.feature_names)
+        is_large = width >= THREADED_FEATURES and len(plan.final) * width**2 >= THREADED_WORK
+        with blas_threads(cores() if is_large else 1):
+            progress.report(f"fitting {method.name}")
+            trained = method.train(plan, fixed, grids, context)
+            predictor = trained.fit.predictor.storable()
+            training_error = _training_error(predictor, plan.final, encoder, takes_stats)
+            if not math.isfinite(training_error):
+                raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
+            progress.report("measuring the errors")
+            calibrates = settings.intervals and not likelihood.classifies and plan.holdouts
+            intervals = calibrate(method, trained, plan, context, sample) if calibrates else None
     fit = trained.fit
     record = Record(
         method=method.name,
@@ -136,7 +143,7 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
     data = data.take(is_new)
     context = Context(encoder.likelihood, record.seed, intercept=encoder.preprocess)
     params = {name: tuple(each) if isinstance(each, list) else each for name, each in record.params.items()}
-    with blas_threads(1):
+    with using_cores(None):
         predictor = method.extend(model.predictor, data, params, context).storable()
         if not np.isfinite(predictor.predict(data)).all():
             raise FitError(f"{method.name} diverged on the new rows, so there is no model.")

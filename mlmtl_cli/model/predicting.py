@@ -9,7 +9,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.threads import blas_threads, overlapped
+from mlmtl_cli.core.threads import overlapped, using_cores
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.tables.encoding.marks import Notes
 from mlmtl_cli.tables.table import Table
@@ -31,6 +31,7 @@ def write_predictions(
     output: Output,
     interval: float | None = None,
     clip: tuple[float, float] | None = None,
+    jobs: int | None = None,
 ) -> Written:
     """Write each input row with its predictions."""
 
@@ -45,7 +46,7 @@ def write_predictions(
         return output.format([*chunk.frame.items(), *added]), predictions, chunk.notes
 
     counts, notes, warnings = np.zeros(len(Status), dtype=int), Notes(), list[str]()
-    with blas_threads(1), output.open() as write:
+    with using_cores(jobs), output.open() as write:
         for formatted, predictions, passed_over in overlapped(predict, chunks):
             write(formatted)
             del formatted

@@ -21,6 +21,7 @@ class Settings:
     preprocess: bool = True
     seed: int = 0
     intervals: bool = True
+    jobs: int | None = None  # the most cores to use
 
 
 def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:

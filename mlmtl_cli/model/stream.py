@@ -90,9 +90,11 @@ class Counted:
 
     def __init__(self, chunks: Iterable[Table]) -> None:
         self.source, self.chunks, self.rows = chunks, 0, 0
+        self.files: set[str] = set()
 
     def __iter__(self) -> Iterator[Table]:
         self.chunks = self.rows = 0
         for chunk in self.source:
             self.chunks, self.rows = self.chunks + 1, self.rows + len(chunk)
+            self.files.add(chunk.name)
             yield chunk

@@ -319,3 +319,18 @@ def test_predict_in_a_new_process_agrees_and_imports_nothing_heavy(fit, ok, mlmt
     imported = set(re.findall(r"\| +(\w+)", result.stderr))
     assert "pandas" in imported
     assert not imported & {"sklearn", "scipy", "numba", "matplotlib", "pydantic", "rich"}
+
+
+def test_several_files_are_one_table(fit, ok, predict, sales, mlmtl):
+    fit("--method", "rr")
+    expected = predict("next_week.csv", "--interval", "0.9")
+    sales[:300].to_csv("a.csv", index=False)
+    sales[300:].iloc[:, ::-1].to_parquet("b.parquet")
+    ok("fit", "a.csv", "b.parquet", *COLUMNS, "--method", "rr", "--jobs", 2, "-o", "m.mlmtl")
+    pd.testing.assert_frame_equal(predict("next_week.csv", "--interval", "0.9"), expected, rtol=1e-5)
+    sales.drop(columns="price").to_csv("c.csv", index=False)
+    for other, message in (
+        ("c.csv", "c.csv: there is no column 'price', which a.csv has"),
+        ("./a.csv", "twice"),
+    ):
+        assert message in mlmtl("fit", "a.csv", other, *COLUMNS, "-o", "n.mlmtl").stderr
