@@ -26,6 +26,7 @@ from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.multiview.distinct_rows import one_hot
+from mlmtl_cli.solvers.problem import Problem
 
 RANK, SEED = 20, 0
 SWEEPS = 10, 15, 20, 30, 40, 50, 70, 100  # the last is the default of both samplers
@@ -122,7 +123,7 @@ def fit_amazon(share: float) -> None:
     with threadpool_limits(1):
         method.fit(amazon(0.001), params, Context())  # compiles, or loads the cache
         data, start = amazon(share), time.process_time()
-        design_of(data)
+        design_of(Problem(data))
         prepared = time.process_time()
         fit = method.fit(data, params, Context())
         each = (time.process_time() - prepared) / fit.iterations

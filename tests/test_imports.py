@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,13 @@ def test_imports_go_one_way():
     inside = list(own_imports())
     assert len(inside) > 100
     assert not [(module, other) for module, other in inside if layer(other) > layer(module)]
+
+
+def test_no_import_goes_in_a_circle():
+    graph = TopologicalSorter()
+    for module, other in own_imports():
+        graph.add(module, other)
+    assert len(list(graph.static_order())) > 100
 
 
 def test_libraries_stay_in_their_layers():

@@ -32,7 +32,9 @@ def command(name: str | None, plugins: tuple[Path, ...]) -> None:
         page.write_text(f"{method.name}: {_describe(method)}")
         if method.parameters:
             with page.section("Parameters"):
-                page.write_dl([(key, parameter.summary) for key, parameter in method.parameters.items()])
+                page.write_dl(
+                    [(key, parameter.description or "") for key, parameter in method.parameters.items()]
+                )
     else:
         own = [find_method(found, [plugin]) for plugin in loaded for found in plugin_classes(plugin)]
         methods = [*all_methods(), *own]

@@ -85,7 +85,6 @@ class RowBlock:
     def __len__(self) -> int:
         return len(self.x)
 
-    @cached_property
     def systems(self) -> ShiftedSystems:
         return ShiftedSystems(self.x @ self.x.mT)
 
@@ -112,8 +111,7 @@ class RowBlock:
     def traces(self) -> Floats:
         return np.einsum("trd,trd->t", self.x, self.x)
 
-    def proximal(self, shift: float) -> Solve:
-        solve = self.systems.solver(shift)
+    def proximal(self, solve: Solve, shift: float) -> Solve:
         return lambda centre: centre + transposed_times(self.x, solve(self.y - times(self.x, centre)))
 
 
@@ -125,7 +123,6 @@ class GramBlock:
     def __len__(self) -> int:
         return len(self.gram)
 
-    @cached_property
     def systems(self) -> ShiftedSystems:
         return ShiftedSystems(self.gram)
 
@@ -151,8 +148,7 @@ class GramBlock:
     def traces(self) -> Floats:
         return np.einsum("tii->t", self.gram)
 
-    def proximal(self, shift: float) -> Solve:
-        solve = self.systems.solver(shift)
+    def proximal(self, solve: Solve, shift: float) -> Solve:
         return lambda centre: solve(self.xy + shift * centre)
 
 

@@ -61,6 +61,28 @@ class Dataset:
         return distinct_rows(self.tasks)
 
     @property
+    def rows(self) -> "Dataset":
+        return self
+
+    @property
+    def n_features(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def observed(self) -> Ints:
+        return self.task_index[0]
+
+    def of_tasks(self, keep: Mask) -> "Dataset":
+        """The rows of the `observed` tasks where `keep` (T,) holds."""
+        return self.take(keep[self.task_index[1]])
+
+    def pooled(self, mode: int) -> "Dataset":
+        """Task mode `mode` dropped."""
+        return replace(
+            self, tasks=np.delete(self.tasks, mode, 1), shape=self.shape[:mode] + self.shape[mode + 1 :]
+        )
+
+    @property
     def row_weights(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
@@ -90,7 +112,9 @@ class Dataset:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
-Sample = Dataset | TaskStats  # both have `shape`, `stats`, and a length in rows
+# Both have a length in rows, `shape`, `n_features`, `observed`, `of_tasks`, `pooled`, `stats` and `rows`,
+# which is None for statistics.
+Sample = Dataset | TaskStats
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:
@@ -114,7 +138,7 @@ def _stack(blocks: Sequence[Any]) -> Any:
 
 def observed_tasks(sample: Sample) -> Ints:
     """The tasks (T, modes) that have rows."""
-    return sample.task_index[0] if isinstance(sample, Dataset) else sample.tasks
+    return sample.observed
 
 
 def observed_share(tasks: Ints) -> float:

@@ -21,6 +21,7 @@ class Likelihood:
     support: ClassVar[tuple[float, float]] = -math.inf, math.inf  # of y
     power: ClassVar[float] = 0.0  # the variance of y grows as its mean to this power
     quadratic: ClassVar[bool] = False  # one least-squares fit minimises the loss, so statistics will do
+    bounded: ClassVar[bool] = True  # the parabola of curvature `bound` stays above the loss
     classifies: ClassVar[bool] = False
     loss_unit: ClassVar[float] = 0.5  # the loss times this is minus a log-likelihood of dispersion 1
     error_name: ClassVar[str]  # of the mean of `errors`
@@ -192,6 +193,7 @@ class LogLink(Likelihood):
 
     link_name = "log"
     support = 0.0, math.inf
+    bounded = False
     error_name = "deviance"
 
     def mean(self, f: Floats) -> Floats:
@@ -214,6 +216,14 @@ class LogLink(Likelihood):
         # No parabola stays above an exponential. This one moves no score by more than 1.
         return 2 * np.maximum(y, self.mean(f)) * self.mean((1 - self.power) * f)
 
+    def dual(self, y: Floats, u: Floats) -> Floats:
+        f = self.link(self.mean_at(y, u))  # where no mean has that descent, the least score stands in for −∞
+        return self.value(y, f) + u * f
+
+    def mean_at(self, y: Floats, u: Floats) -> Floats:
+        """The mean at which `descent` is u."""
+        raise NotImplementedError
+
     def best_constant(self, y: Floats, weights: Floats) -> float:
         return float(np.log(np.average(y, weights=weights) or 0.5 / weights.sum()))
 
@@ -229,6 +239,9 @@ class Poisson(LogLink):
     def value(self, y: Floats, f: Floats) -> Floats:
         return 2 * (y * (self.link(y) - f - 1) + self.mean(f))
 
+    def mean_at(self, y: Floats, u: Floats) -> Floats:
+        return y - u / 2
+
 
 @dataclass(frozen=True)
 class Tweedie(LogLink):
@@ -239,6 +252,9 @@ class Tweedie(LogLink):
         root = self.mean(f / 2)
         return 4 * (np.sqrt(y) - root) ** 2 / root
 
+    def mean_at(self, y: Floats, u: Floats) -> Floats:
+        return (np.sqrt(u * u / 16 + y) - u / 4) ** 2
+
 
 @dataclass(frozen=True)
 class Gamma(LogLink):
@@ -247,6 +263,9 @@ class Gamma(LogLink):
 
     def value(self, y: Floats, f: Floats) -> Floats:
         return 2 * (f - self.link(y) + y * self.mean(-f) - 1)
+
+    def mean_at(self, y: Floats, u: Floats) -> Floats:
+        return y / np.maximum(1 + u / 2, 1e-100)
 
     def accepts(self, y: Floats) -> Mask:
         return y > 0

@@ -1,14 +1,13 @@
 """All that squared loss needs from the rows, for observed tasks only, in O(min(rows·d, tasks·d²)) memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, stable_order
-from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock, Solve
+from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock
 
 BUCKET_RATIO = 1.3  # tasks this close in size share a batch, which bounds the padding
 GATHER_CELLS = 2**18  # rows are gathered in pieces that stay in the processor's cache
@@ -21,7 +20,8 @@ class TaskStats:
     counts: Ints  # (T,) rows
     energy: Floats  # (T,) yᵀy
     blocks: tuple[Block, ...]
-    cache: dict[Any, Any] = field(default_factory=dict, init=False)  # work that solvers share along a path
+
+    rows = None
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -29,6 +29,10 @@ class TaskStats:
     @property
     def stats(self) -> "TaskStats":
         return self
+
+    @property
+    def observed(self) -> Ints:
+        return self.tasks
 
     @property
     def n_features(self) -> int:
@@ -79,40 +83,28 @@ class TaskStats:
         """(T, d, d) XᵀX. For tasks with few rows this is larger than the rows."""
         return _join([block.grams() for block in self.blocks])
 
-    def proximal(self, shift: float) -> Solve:
-        """The map from centres c (T, d) to each task's argmin |y − Xw|² + shift·|w − c|²."""
-        solves = [(block.proximal(shift), span) for block, span in self.spans()]
-        return lambda centres: _join([solve(centres[span]) for solve, span in solves])
-
     def squared_error(self, weights: Floats) -> float:
         explained = np.vdot(weights, 2 * self.moment - self.apply(weights))
         return max(float(self.energy.sum() - explained), 0.0)
 
-    def select(self, keep: Mask) -> "TaskStats":
+    def of_tasks(self, keep: Mask) -> "TaskStats":
         """The tasks where `keep` (T,) holds."""
         blocks = tuple(block.select(keep[span]) for block, span in self.spans() if keep[span].any())
         return TaskStats(self.tasks[keep], self.shape, self.counts[keep], self.energy[keep], blocks)
 
     def at_last_level(self, level: int) -> "TaskStats":
         """The tasks at `level` of the last mode, without that mode."""
-        part = self.select(self.tasks[:, -1] == level)
+        part = self.of_tasks(self.tasks[:, -1] == level)
         return replace(part, tasks=part.tasks[:, :-1], shape=part.shape[:-1])
 
     def flattened(self) -> "TaskStats":
         """One task mode, with a level for each observed task."""
-        if "flattened" not in self.cache:
-            tasks = np.arange(len(self.tasks))[:, None]
-            self.cache["flattened"] = replace(self, tasks=tasks, shape=(len(tasks),))
-        return self.cache["flattened"]
+        return replace(self, tasks=np.arange(len(self.tasks))[:, None], shape=(len(self.tasks),))
 
     def pooled(self, mode: int) -> "TaskStats":
         """Task mode `mode` dropped, and its rows pooled."""
-        if ("pooled", mode) not in self.cache:
-            shape = self.shape[:mode] + self.shape[mode + 1 :]
-            self.cache["pooled", mode] = merge(
-                [replace(self, tasks=np.delete(self.tasks, mode, 1), shape=shape)]
-            )
-        return self.cache["pooled", mode]
+        shape = self.shape[:mode] + self.shape[mode + 1 :]
+        return merge([replace(self, tasks=np.delete(self.tasks, mode, 1), shape=shape)])
 
 
 def _join(parts: Sequence[Floats]) -> Floats:

@@ -12,13 +12,9 @@ from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource
 from mlmtl_cli.experiment.loading import spec_from_mapping
 from mlmtl_cli.experiment.spec import Spec
-from mlmtl_cli.methods import get_method
+from mlmtl_cli.methods import COMPARED, COMPARED_ON_VIEWS, get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.methods.foreign import plugin_classes, read_plugins
-
-BASELINES = "mean", "task-mean", "last", "pooled"
-METHODS = *BASELINES, "boosting", "rr", "mtl-c", "mlmtl-c", "mlmtl-nc", "effects", "bayes", "auto"
-VIEW_METHODS = *BASELINES, "fm", "tf", "rmtfl", "mfm-t", "mfm-f", "mfm-f-s", "mfm-bayes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +75,8 @@ def _default_methods(
     """The methods that accept the table, and why each of the others was left out."""
     train = loaded.draw_trial(1, 0, context.seed).train
     accepted, refusals = [], []
-    for name in VIEW_METHODS if source.views else METHODS:
-        if name == "last" and source.split_kind != "time":
+    for name in COMPARED_ON_VIEWS if source.views else COMPARED:
+        if get_method(name).needs_time and source.split_kind != "time":
             continue
         try:
             get_method(name).check(train, context)

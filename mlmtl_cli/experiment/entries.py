@@ -8,7 +8,7 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.reading import guess, lookup, place_of, spelling
 from mlmtl_cli.experiment.sections import Section, blame, known_keys, validate
 from mlmtl_cli.experiment.spec import INHERITED, MAX_GRID, TUNE, MethodEntry, Spec
-from mlmtl_cli.methods.adapter import ANY_VALUE, ForeignMethod
+from mlmtl_cli.methods.adapter import ForeignMethod
 from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.foreign import Plugin, find_method
 
@@ -83,7 +83,7 @@ def _read_entry(
 
 
 def _inherited_keys(method: Method) -> Iterator[str]:
-    if "ranks" in method.parameters and method.parameters["ranks"].per_mode:
+    if method.list_is_one_value("ranks"):
         yield "ranks"
     if "penalty" in method.parameters and method.family is Family.PAPER:
         yield "penalty"
@@ -93,12 +93,5 @@ def _read_parameter(method: Method, key: str, value: Any, spec: Spec) -> Any:
     """A parsed value, or a list of them for a grid."""
     if key in INHERITED and isinstance(value, str) and value.lower() == TUNE:
         return TUNE
-    parameter = method.parameters.get(key, ANY_VALUE)
-    if value == []:
-        raise ValueError("the list is empty. Give at least one value")
-    is_grid = isinstance(value, list) and (not parameter.per_mode or any(isinstance(v, list) for v in value))
-    values = [parameter.parse(item) for item in (value if is_grid else [value])]
-    for parsed in values:
-        for source in spec.sources.values():
-            method.check_params({key: parsed}, source.modes)
-    return values if is_grid else values[0]
+    parsed = [method.parse(key, value, source.modes) for source in spec.sources.values()]
+    return parsed[0]

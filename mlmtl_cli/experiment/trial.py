@@ -76,6 +76,7 @@ class Trial:
             intercept=self.split.intercept,
             criterion=self.scorer.criterion(self.rules.metrics[0]),
             unlabelled=concatenate([_without_targets(self.split.valid), self.blind_test]),
+            assesses=False,
         )
 
     def check_targets(self) -> None:
@@ -85,12 +86,12 @@ class Trial:
             raise InputError(f"{wanted[0]} needs targets of two classes, but this data has numeric targets.")
 
     def plan(self, method: Method) -> Plan:
-        takes_stats = not method.needs_rows and self.rules.loss == "squared"
-        train, valid = _private(self.split.train, takes_stats), self.split.valid
-        final = _private(self.final, takes_stats) if self.rules.refit else train
+        train, valid, final = self.split.train, self.split.valid, self.final
+        takes_stats = method.takes_stats(self.context.likelihood)
+        for rows in (train, valid, final) if takes_stats else ():
+            _ = rows.stats  # outside the timing, since all methods share them
         if not len(valid):
             return Plan(final, list)
-        valid = _private(valid, takes_stats)
         # Statistics score a setting without a pass over the validation rows.
         by_stats = takes_stats and self.context.criterion is None and valid.weights is None
         return Plan(final, lambda: [Holdout(train, valid.stats if by_stats else valid)])
@@ -179,17 +180,6 @@ class Workload:
 def trial_seeds(seed: int, size: float, trial: int) -> list[np.random.SeedSequence]:
     """Seeds for the rows and for the methods. Variants share them, so they are paired too."""
     return np.random.SeedSequence(seed, spawn_key=(trial, *float(size).as_integer_ratio())).spawn(2)
-
-
-def _private(data: Dataset, with_stats: bool) -> Dataset:
-    """The same rows and statistics, without the work that solvers have cached on them.
-
-    A cache alters rounding, so a shared one would make scores depend on which methods ran before.
-    """
-    copy = replace(data)
-    if with_stats:
-        vars(copy)["stats"] = replace(data.stats, blocks=tuple(map(replace, data.stats.blocks)))
-    return copy
 
 
 def _without_targets(data: Dataset) -> Dataset:

@@ -1,6 +1,6 @@
 """The table of named methods. To add one, write a module with a METHODS tuple and list it here."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import import_module
 
 from mlmtl_cli.core.errors import InputError, nearest
@@ -21,6 +21,18 @@ MODULES = {
     "multiview": ("rmtfl", "item2", "csl-mtmv"),
 }
 NAMES = {name: module for module, names in MODULES.items() for name in names}
+
+# What `mlmtl compare` runs unless it is told which, without views and with them.
+BASELINES = "mean", "task-mean", "last", "pooled"
+COMPARED = *BASELINES, "boosting", "rr", "mtl-c", "mlmtl-c", "mlmtl-nc", "effects", "bayes", "auto"
+COMPARED_ON_VIEWS = *BASELINES, "fm", "tf", "rmtfl", "mfm-t", "mfm-f", "mfm-f-s", "mfm-bayes"
+
+
+def default_name(has_views: bool, given: Collection[str], preprocess: bool) -> str:
+    """The method for a user who named none, but may have `given` some parameters."""
+    if has_views:
+        return "mfm-bayes"
+    return "mlmtl-nc" if {"penalty", "ranks"} & set(given) or not preprocess else "auto"
 
 
 def get_method(name: str) -> Method:

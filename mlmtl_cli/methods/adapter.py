@@ -3,27 +3,40 @@
 import inspect
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
+from pydantic.fields import FieldInfo
 
 from mlmtl_cli.core.arrays import Floats, Ints, stable_order
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import Likelihood
-from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    ANY_CASE,
+    Parameters,
+)
 from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.validation.tuning import (
+    Params,
+)
 
 MAX_INDICATOR_CELLS = 50_000_000  # past this, the indicator columns are sparse
-TASK_INPUT = Parameter(
-    "indicators (a column for each level), separate (an estimator for each task) or none",
-    choice("indicators", "separate", "none"),
-)
+
+
+class TaskInput(Parameters):
+    task_input: Annotated[Literal["indicators", "separate", "none"], ANY_CASE] = Field(
+        description="indicators (a column for each level), separate (an estimator for each task) or none"
+    )
 
 
 def describe_error(error: BaseException, file: Path | None) -> str:
@@ -37,9 +50,7 @@ def describe_error(error: BaseException, file: Path | None) -> str:
 
 class ForeignMethod(Method):
     family = Family.USER
-    likelihoods = (
-        Likelihood,
-    )  # the class has a loss of its own; ours only says how its predictions are read
+    likelihoods = (Likelihood,)  # ours only says how the class's predictions are read
     iterative = False
 
     def __init__(self, name: str, estimator: type, file: Path | None = None, file_digest: str = "") -> None:
@@ -50,15 +61,23 @@ class ForeignMethod(Method):
         named = [a for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
         self.required = [argument.name for argument in named if argument.default is argument.empty]
         self.takes_any_key = any(argument.kind is argument.VAR_KEYWORD for argument in arguments)
-        own = {argument.name: ANY_VALUE for argument in named}
-        self.parameters = own if self.takes_tasks else own | {"task_input": TASK_INPUT}
+        self.arguments = {argument.name: Field(description="an argument of the class") for argument in named}
+        self.parameter_model = Parameters if self.takes_tasks else TaskInput
 
-    def check_params(self, params: Params, modes: int) -> None:
+    @property
+    def parameters(self) -> Mapping[str, FieldInfo]:
+        return self.arguments | self.parameter_model.model_fields
+
+    def parse_one(self, name: str, value: Any, modes: int) -> Any:
+        if name in self.parameter_model.model_fields:
+            return super().parse_one(name, value, modes)
+        value = tuple(value) if isinstance(value, list) else value
         if self.file is None:  # scikit-learn declares what each parameter accepts
             from sklearn.utils._param_validation import validate_parameter_constraints
 
             constraints = getattr(self.estimator, "_parameter_constraints", {})
-            validate_parameter_constraints(constraints, params, self.estimator.__name__)
+            validate_parameter_constraints(constraints, {name: value}, self.estimator.__name__)
+        return value
 
     def check(self, data: Any, context: Context) -> None:
         super().check(data, context)
@@ -66,8 +85,8 @@ class ForeignMethod(Method):
         if classifies and (np.abs(data.y) != 1).any():
             raise InputError(f"{self.name} is a classifier, but the targets are numbers. Use a regressor.")
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        arguments = dict(params)
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        data, arguments = problem.rows, dict(params)
         task_input = "codes" if self.takes_tasks else arguments.pop("task_input", "indicators")
         if "random_state" in self.parameters:
             arguments.setdefault("random_state", context.seed)
@@ -98,9 +117,6 @@ class ForeignMethod(Method):
 
 
 Scores = Callable[[Dataset], Floats]
-ANY_VALUE = Parameter(
-    "an argument of the class", lambda value: tuple(value) if isinstance(value, list) else value
-)
 
 
 @dataclass(frozen=True)

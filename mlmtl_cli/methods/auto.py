@@ -1,26 +1,30 @@
 """`auto`: a blend of a few linear methods, weighted on held-out rows for each task status."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_tasks
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood, Logistic, Squared
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.methods.base import Context, Family, Method, Params, Trained
+from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.candidates import Contest, Entrant
-from mlmtl_cli.methods.held_out import HeldOut
-from mlmtl_cli.methods.penalised import STOPPING
-from mlmtl_cli.methods.tuning import validation_error
+from mlmtl_cli.methods.parameters import (
+    Iterations,
+)
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.blend import Blend
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.validation.held_out import HeldOut
 from mlmtl_cli.validation.splits import Plan, cross_validation
 from mlmtl_cli.validation.stacking import FEWEST_UNITS, stack
+from mlmtl_cli.validation.tuning import Grids, Params, Trained, validation_error
 
 # The proportions until held-out rows say otherwise. What effects learns from a level's other tasks may not
 # hold for a task without rows, so there it is pulled towards one model for all.
@@ -35,17 +39,16 @@ class Auto(Method):
     name = "auto"
     summary = "a validated blend of effects, bayes and a few others, with nothing to tune"
     family = Family.OURS
-    parameters = {"max_iter": STOPPING["max_iter"]}
+    parameter_model = Iterations
     likelihoods = Squared, Huber, Logistic
     streams = True
     transfers = True
     extends = True
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        return self.train(cross_validation(data, context.seed), params, {}, context).fit
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        return self.train(cross_validation(problem.rows, context.seed), params, {}, context).fit
 
-    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
-        """The fit's state is the blend's HeldOut scores, if any, from which intervals are calibrated."""
+    def train(self, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
         self.check(plan.final, context)
         params = {name: max(values) for name, values in grids.items()} | dict(fixed)
         contest = Contest(plan, context, params)
@@ -73,7 +76,7 @@ class Auto(Method):
             for index, holdout in enumerate(plan.holdouts)
         ]
         error = validation_error(folds, plan, context)
-        return Trained(Fit(final, stop, iterations, state=blended), params, error, tuple(folds))
+        return Trained(Fit(final, stop, iterations), params, error, tuple(folds), blended)
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
         if not predictor.shares[-1].any():

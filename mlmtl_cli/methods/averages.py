@@ -3,23 +3,45 @@
 from dataclasses import replace
 
 import numpy as np
+from pydantic import Field
 
-from mlmtl_cli.core.dataset import Dataset, Sample
-from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.likelihoods import Logistic, Squared
-from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.likelihoods import Likelihood, Logistic, LogLink, Squared
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    Number,
+    Parameters,
+)
 from mlmtl_cli.methods.pooled import START, search_penalties, tolerance
-from mlmtl_cli.methods.tuning import Search
 from mlmtl_cli.predictors.pooled import Offsets
 from mlmtl_cli.solvers.additive.pooled import constant, fit_pooled
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.validation.tuning import (
+    Params,
+    Search,
+)
 
-LEVEL_PENALTY = Parameter("shrinks each level's mean to the overall mean, as that many rows would", number())
+
+class LevelPenalty(Parameters):
+    penalty: Number = Field(
+        description="shrinks each level's mean to the overall mean, as that many rows would"
+    )
+
+
+class TaskMeanParameters(LevelPenalty):
+    task_penalty: Number = Field(
+        description="shrinks each task's mean to its levels'; a given penalty serves"
+    )
+
+
+class LastParameters(LevelPenalty):
+    confidence: Number = Field(description="under logistic loss, the log-odds that the latest class repeats")
 
 
 class Average(Method):
     family = Family.BASELINE
-    likelihoods = Squared, Logistic
+    likelihoods: tuple[type[Likelihood], ...] = Squared, Logistic, LogLink
     takes_views = True
 
 
@@ -28,19 +50,14 @@ class Mean(Average):
     summary = "The mean of all training targets"
     iterative = False
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        return Fit(constant(data, context.likelihood), Stop.EXACT)
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        return Fit(constant(problem.rows, context.likelihood), Stop.EXACT)
 
 
 class TaskMean(Average):
     name = "task-mean"
     summary = "Each task's mean, shrunk to what its levels' means predict"
-    parameters = {
-        "penalty": LEVEL_PENALTY,
-        "task_penalty": Parameter(
-            "shrinks each task's mean to its levels'; a given penalty serves", number()
-        ),
-    }
+    parameter_model = TaskMeanParameters
     transfers = True
 
     def search(self, search: Search) -> None:
@@ -51,30 +68,22 @@ class TaskMean(Average):
         else:
             search_penalties(search, "task_penalty", "penalty")
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         penalties = {"levels": params["penalty"]}
-        if len(data.shape) > 1:
+        if len(problem.data.shape) > 1:
             penalties["tasks"] = params["task_penalty"]
         return fit_pooled(
-            data, context.likelihood, penalties, use_features=False, tol=tolerance(context), warm=warm
+            problem, context.likelihood, penalties, use_features=False, tol=tolerance(context), warm=warm
         )
 
 
 class Last(Average):
     name = "last"
     summary = "Each task's latest target; for a task without rows, what its levels' means predict"
-    parameters = {
-        "penalty": LEVEL_PENALTY,
-        "confidence": Parameter("under logistic loss, the log-odds that the latest class repeats", number()),
-    }
+    parameter_model = LastParameters
+    likelihoods = Squared, Logistic
+    needs_time = True
     transfers = True
-
-    def check(self, data: Sample, context: Context) -> None:
-        super().check(data, context)
-        if not isinstance(data, Dataset) or data.time is None:
-            raise InputError(
-                "last needs the time of each row. Name that column with --time, or use task-mean."
-            )
 
     def search(self, search: Search) -> None:
         search.default(penalty=START)
@@ -83,11 +92,12 @@ class Last(Average):
             search.ladder("confidence", 1.5)
         search_penalties(search, "penalty")
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        data = problem.rows
         assert data.time is not None
         penalties = {"levels": params["penalty"]}
         fit = fit_pooled(
-            data, context.likelihood, penalties, use_features=False, tol=tolerance(context), warm=warm
+            problem, context.likelihood, penalties, use_features=False, tol=tolerance(context), warm=warm
         )
         assert isinstance(fit.predictor, Offsets)
 

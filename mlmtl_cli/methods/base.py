@@ -1,24 +1,23 @@
 """What a named method is: its parameters, how it searches them, and how it fits."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import LIKELIHOODS, Likelihood, Squared
+from mlmtl_cli.methods.parameters import LIST_IS_ONE_VALUE, Parameters
 from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.splits import Plan
-
-if TYPE_CHECKING:
-    from mlmtl_cli.methods.tuning import Search
-
-Params = Mapping[str, Any]
+from mlmtl_cli.validation.tuning import Grids, Params, Search, Trained
 
 
 class Family(StrEnum):
@@ -30,89 +29,45 @@ class Family(StrEnum):
     USER = "user"
 
 
-@dataclass(frozen=True)
-class Parameter:
-    summary: str
-    parse: Callable[[Any], Any]  # the checked value; raises ValueError saying what is expected
-    per_mode: bool = False  # one value may be a list, feature mode first; a grid is then a list of lists
-
-
-def number(low: float = 0.0) -> Callable[[Any], float]:
-    def parse(value: Any) -> float:
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | float | np.number)
-            or not low <= value < np.inf
-        ):
-            raise ValueError(f"expected a number of at least {low:g}, not {value!r}")
-        return float(value)
-
-    return parse
-
-
-def whole(low: int = 1) -> Callable[[Any], int]:
-    def parse(value: Any) -> int:
-        if number(low)(value) % 1:
-            raise ValueError(f"expected a whole number, not {value!r}")
-        return int(value)
-
-    return parse
-
-
-def choice(*options: Any) -> Callable[[Any], Any]:
-    def parse(value: Any) -> Any:
-        folded = value.lower() if isinstance(value, str) else value
-        if folded not in options:
-            raise ValueError(
-                f"expected one of {', '.join(str(option).lower() for option in options)}, not {value!r}"
-            )
-        return folded
-
-    return parse
-
-
-def for_each_mode(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: (
-        tuple(map(parse, value)) if isinstance(value, list | tuple | np.ndarray) else parse(value)
-    )
-
-
-@dataclass(frozen=True)
-class Context:
-    """What holds for a whole fit, whatever the parameters."""
-
-    likelihood: Likelihood = field(default_factory=Squared)
-    seed: int = 0
-    intercept: bool = False  # x is standardised and ends in a constant column; a numeric y is standardised
-    rough: bool = False  # the fit is one of many in a search, so less precision will do
-    criterion: Callable[[Dataset, Floats], float] | None = None  # validation error of scores; lower is better
-    unlabelled: Dataset | None = (
-        None  # the rows to be predicted, their targets zeroed, for transductive methods
-    )
-    open_likelihood: bool = False  # the user named none for a numeric target, so `auto` may choose another
-
-
-@dataclass(frozen=True, eq=False)
-class Trained:
-    fit: Fit
-    params: Params
-    validation: float | None = None  # the held-out error of `params`, if anything was tuned
-    held_out: tuple[Fit, ...] = field(default=(), repr=False)  # the fits of `params`, one for each holdout
-
-
 class Method:
+    """A subclass declares itself and writes `solve`. To tune, it adds `search` or replaces `train`."""
+
     name: str
     summary: str
     family: Family
-    parameters: Mapping[str, Parameter] = {}
+    parameter_model: type[Parameters] = Parameters
     likelihoods: tuple[type[Likelihood], ...] = (Squared,)  # with their subclasses
-    needs_rows: bool = True  # if not, under squared loss `fit` accepts TaskStats and reads only `data.stats`
+    needs_rows: bool = True  # if not, under a quadratic loss `solve` reads only the statistics
     streams: bool = False  # statistics and a sample of rows will do, unless groups or times relate the rows
+    needs_time: bool = False
+    transductive: bool = False  # needs the rows to predict while it fits, so it leaves no model
     takes_views: bool = False
     takes_categories: bool = False  # a feature of many categories comes as codes, and not as indicators
     transfers: bool = False  # predicts a task without rows from what its levels learned elsewhere
     extends: bool = False
     iterative: bool = True  # a rough fit differs from a full one
+
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        """`warm` is a fit of the same shape, but maybe of other rows."""
+        raise NotImplementedError
+
+    def search(self, search: Search) -> None:
+        """Steer the search through the parameters that the caller left open."""
+
+    def train(self, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
+        """Tune what is not `fixed`, over `grids` where given, and fit `plan.final`."""
+        self.check(plan.final, context)
+        search = Search(self.solve, plan, fixed, grids, context)
+        self.search(search)
+        return search.conclude(self.name, self.iterative)
+
+    def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+        """One fit, with nothing tuned."""
+        return self.solve(Problem(data), params, context, warm)
+
+    def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
+        """Learn the levels that `data.shape` adds at the end of each mode; change no other prediction."""
+        raise NotImplementedError
 
     @property
     def losses(self) -> tuple[str, ...]:
@@ -122,31 +77,9 @@ class Method:
     def takes(self, likelihood: Likelihood) -> bool:
         return isinstance(likelihood, self.likelihoods)
 
-    def search(self, search: "Search") -> None:
-        """Steer the search through the parameters that the caller left open."""
-
-    def fit(self, data: Any, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        """Fit a Sample (a Dataset if `needs_rows`). `warm` has the same shape, but maybe other rows."""
-        raise NotImplementedError
-
-    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
-        """Tune what is not `fixed`, over `grids` where given, and fit `plan.final`."""
-        from mlmtl_cli.methods.tuning import tune
-
-        return tune(self, plan, fixed, grids, context)
-
-    def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
-        """Learn the levels that `data.shape` adds at the end of each mode; change no other prediction."""
-        raise NotImplementedError
-
-    def check_params(self, params: Params, modes: int) -> None:
-        """Raise ValueError if parsed `params` do not suit `modes` task modes."""
-        for name, value in params.items():
-            if isinstance(value, tuple) and self.parameters[name].per_mode and len(value) != modes + 1:
-                raise ValueError(
-                    f"{name} lists {len(value)} values, but there are {modes + 1} modes: the features, then "
-                    f"{modes} task mode(s). Give one value for each, or one number for all"
-                )
+    def takes_stats(self, likelihood: Likelihood) -> bool:
+        """Whether the tasks' statistics may stand in for the rows."""
+        return likelihood.quadratic and not self.needs_rows
 
     def check(self, data: Sample, context: Context) -> None:
         """Raise InputError, before any work, if this method cannot fit `data`."""
@@ -155,7 +88,58 @@ class Method:
                 f"{self.name} has no {context.likelihood.name} loss. Use {' or '.join(self.losses)} loss, "
                 "or another method; `mlmtl methods` lists the losses of each."
             )
-        if isinstance(data, Dataset) and data.views and not self.takes_views:
+        if data.rows is not None and data.rows.views and not self.takes_views:
             raise InputError(
                 f"{self.name} does not take views. Use mfm-bayes, or give the columns as features."
             )
+        if self.needs_time and (data.rows is None or data.rows.time is None):
+            raise InputError(
+                f"{self.name} needs the time of each row. Name that column with --time, or use task-mean."
+            )
+        if context.unlabelled is None:
+            self.refuse_if_transductive()
+
+    def refuse_if_transductive(self) -> None:
+        if self.transductive:
+            raise InputError(
+                f"{self.name} is transductive: it needs the rows to predict while it fits, so it leaves no "
+                "model. Use it in `mlmtl compare` or `mlmtl run`, or fit mfm-bayes."
+            )
+
+    @property
+    def parameters(self) -> Mapping[str, FieldInfo]:
+        return self.parameter_model.model_fields
+
+    def list_is_one_value(self, name: str) -> bool:
+        return name in self.parameters and LIST_IS_ONE_VALUE in self.parameters[name].metadata
+
+    def parse(self, name: str, value: Any, modes: int) -> Any:
+        """A parameter's checked value, or a list of them for a grid. A ValueError says what is wrong."""
+        value = _plain(value)
+        if not isinstance(value, list):
+            return self.parse_one(name, value, modes)
+        if not value:
+            raise ValueError("the list is empty. Give at least one value")
+        if self.list_is_one_value(name) and not any(isinstance(each, list) for each in value):
+            return self.parse_one(name, value, modes)
+        return [self.parse_one(name, each, modes) for each in value]
+
+    def parse_one(self, name: str, value: Any, modes: int) -> Any:
+        blank = self.parameter_model.model_construct()
+        try:
+            blank.__pydantic_validator__.validate_assignment(blank, name, value, context={"modes": modes})
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "value_error":
+                raise first["ctx"]["error"] from None
+            wanted = (
+                first["msg"].removeprefix("Input should be ").replace("greater than or equal to", "at least")
+            )
+            raise ValueError(f"expected {wanted}, not {first['input']!r}") from None
+        return getattr(blank, name)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value

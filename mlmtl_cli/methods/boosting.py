@@ -3,18 +3,31 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Logistic, Squared
-from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number, whole
-from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    Count,
+    Parameters,
+    Positive,
+)
 from mlmtl_cli.predictors import Predictor
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, Stop, WarmState, warm_state
 from mlmtl_cli.validation.splits import Holdout
+from mlmtl_cli.validation.tuning import (
+    WORTHWHILE,
+    Params,
+    Search,
+    held_out_error,
+)
 
 DEFAULTS = {"leaves": 8, "learning_rate": 0.1, "bins": 255}
 LEAVES = {8: 0, 31: 0, 127: 20_000}  # tried in turn while they gain, each from this many rows on
@@ -23,22 +36,27 @@ UNTUNED_ROUNDS, MAX_ROUNDS = 100, 300
 CHECKPOINTS = frozenset(np.geomspace(1, MAX_ROUNDS, 60).round().astype(int).tolist())
 
 
-def _bins(value: Any) -> int:
-    if whole(2)(value) > 255:
-        raise ValueError(f"expected at most 255, not {value!r}")
-    return int(value)
+class BoostingParameters(Parameters):
+    rounds: Count = Field(description="the number of trees")
+    leaves: Annotated[Count, Field(ge=2)] = Field(description="the most leaves in a tree")
+    learning_rate: Positive = Field(description="shrinks each tree (default 0.1, or 0.2 if rounds run out)")
+    bins: Annotated[Count, Field(ge=2, le=255)] = Field(
+        description="the most values a feature is cut into (default 255); fewer are quicker"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Grown(WarmState):
+    rows: Dataset
+    settings: Params
+    ensemble: Any
 
 
 class Boosting(Method):
     name = "boosting"
     summary = "scikit-learn's histogram gradient boosting, with the levels as categories"
     family = Family.BASELINE
-    parameters = {
-        "rounds": Parameter("the number of trees", whole()),
-        "leaves": Parameter("the most leaves in a tree", whole(2)),
-        "learning_rate": Parameter("shrinks each tree (default 0.1, or 0.2 if rounds run out)", number(1e-6)),
-        "bins": Parameter("the most values a feature is cut into (default 255); fewer are quicker", _bins),
-    }
+    parameter_model = BoostingParameters
     likelihoods = Squared, Logistic
     takes_views = transfers = True
     iterative = False
@@ -77,9 +95,10 @@ class Boosting(Method):
         for rounds in counts:
             search.attempt({**settings, "rounds": rounds}, grown)
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        if warm is not None and warm.state is not None:
-            rows, settings, ensemble = warm.state
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        data = problem.rows
+        if warm and (state := warm_state(warm, _Grown)):
+            rows, settings, ensemble = state.rows, state.settings, state.ensemble
             same = rows is data and all(settings[name] == params[name] for name in DEFAULTS)
             # In a search, a fold that stopped early stands as it is, as it did when the rounds were chosen.
             if same and (context.rough or params["rounds"] <= ensemble.rounds):
@@ -95,7 +114,7 @@ class Boosting(Method):
         if np.ptp(data.y) == 0:
             return Fit(constant(data, context.likelihood), Stop.EXACT)
         ensemble = fit_boosting(data, context.likelihood, seed=context.seed, valid=valid, **params)
-        return Fit(ensemble, Stop.EXACT, state=(data, params, ensemble))
+        return Fit(ensemble, Stop.EXACT, state=_Grown(data, params, ensemble))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +128,7 @@ class _Stage(Predictor):
 
 
 def _best_rounds(grown: list[Fit], holdouts: list[Holdout], context: Context) -> int:
-    ensembles = [fit.state[2] for fit in grown]
+    ensembles: list[Any] = [fit.predictor for fit in grown]
     totals = np.zeros(max(ensemble.rounds for ensemble in ensembles))
     for ensemble, holdout in zip(ensembles, holdouts, strict=True):
         assert isinstance(holdout.valid, Dataset)

@@ -5,17 +5,23 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_tasks, task_status
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import Squared
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.methods.base import Context, Method, Params, Trained
-from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
+from mlmtl_cli.methods.base import Method
+from mlmtl_cli.methods.held_out import refit, trains_on_stats
 from mlmtl_cli.methods.hierarchical import Effects, fills_its_ranks
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.held_out import HeldOut, further_holdouts
 from mlmtl_cli.validation.splits import Holdout, Plan
 from mlmtl_cli.validation.stacking import CLEAR, lead
 from mlmtl_cli.validation.status_splits import StatusSplits
+from mlmtl_cli.validation.tuning import (
+    Params,
+    Trained,
+)
 
 # The hardest status that each candidate is blended for. To a new level, an interaction has little to add.
 REACH = {

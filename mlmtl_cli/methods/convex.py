@@ -2,34 +2,48 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-from mlmtl_cli.core.dataset import Sample, observed_tasks
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.dataset import Sample
 from mlmtl_cli.core.stats import TaskStats
-from mlmtl_cli.methods.base import Context, Family, Params
-from mlmtl_cli.methods.penalised import (
-    MODE_WEIGHTS,
-    PENALTY,
-    STOPPING,
-    Penalised,
-    as_task_table,
-    each_mode,
-    flat_state,
-    n_features,
+from mlmtl_cli.methods.base import Family
+from mlmtl_cli.methods.parameters import (
+    Parameters,
+    Stopping,
 )
-from mlmtl_cli.methods.tuning import Search
-from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.methods.penalised import (
+    ModeWeights,
+    Penalised,
+    Penalty,
+    each_mode,
+    fit_as_matrix,
+    flattened,
+)
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, warm_state
 from mlmtl_cli.solvers.tensor.ridge import fit_ridge
-from mlmtl_cli.solvers.tensor.trace_norm import fit_trace_norm, vanishing_penalty
+from mlmtl_cli.solvers.tensor.trace_norm import State, fit_trace_norm, vanishing_penalty
+from mlmtl_cli.validation.tuning import (
+    Params,
+    Search,
+)
 
 COPIES_A_NORM = 20  # the solver's working arrays, and the states that a search keeps
 MAX_ITER = {True: 300, False: 5000}  # in a search, and for the final fit
 
 
+class ConvexParameters(Stopping, Penalty):
+    pass
+
+
+class OverlappedParameters(ModeWeights, ConvexParameters):
+    pass
+
+
 class Overlapped(Penalised):
     name = "mlmtl-c"
     summary = "convex: the mean trace norm of the weight tensor's unfoldings"
-    parameters = PENALTY | MODE_WEIGHTS | STOPPING
+    parameter_model: type[Parameters] = OverlappedParameters
     transfers = True
     latent = False
     tolerances = (1e-2, 1e-4)  # the gap is of first order in the error, and the objective of second
@@ -40,16 +54,16 @@ class Overlapped(Penalised):
         weights = params.get("mode_weights", 1.0)
         return [weight / modes for weight in each_mode(1.0 if weights == "tune" else weights, modes)]
 
-    def search_penalty(self, search: Search, stats: TaskStats) -> None:
+    def search_penalty(self, search: Search, problem: Problem) -> None:
         if search.is_open("penalty"):
-            search.default(penalty=self.vanishing_penalty(stats, search.params) / 10 or 1.0)
+            search.default(penalty=self.vanishing_penalty(problem, search.params) / 10 or 1.0)
         search.ladder("penalty", 2.5)
         if search.params.get("mode_weights") == "tune":
-            self._search_mode_weights(search, len(stats.shape) + 1)
+            self._search_mode_weights(search, len(problem.stats.shape) + 1)
 
-    def vanishing_penalty(self, stats: TaskStats, params: Params) -> float:
-        shares = self.shares(stats, params)
-        return vanishing_penalty(stats, shares, self.latent) if any(shares) else 0.0
+    def vanishing_penalty(self, problem: Problem, params: Params) -> float:
+        shares = self.shares(problem.stats, params)
+        return vanishing_penalty(problem, shares, self.latent) if any(shares) else 0.0
 
     def _search_mode_weights(self, search: Search, modes: int) -> None:
         """Try each norm alone, then the best few together, then more weight on the best; retune the size.
@@ -74,12 +88,14 @@ class Overlapped(Penalised):
         if search.params["mode_weights"] != shared:
             search.ladder("penalty", 2.5, patience=1)
 
-    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
-        penalties = [params["penalty"] * share for share in self.shares(stats, params)]
+    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+        penalties = [params["penalty"] * share for share in self.shares(problem.stats, params)]
         if not any(penalties):
-            return fit_ridge(stats, 0.0)
+            return fit_ridge(problem, 0.0)
         max_iter = params.get("max_iter", MAX_ITER[tol >= self.tolerances[0]])
-        return fit_trace_norm(stats, penalties, latent=self.latent, tol=tol, max_iter=max_iter, warm=state)
+        return fit_trace_norm(
+            problem, penalties, latent=self.latent, tol=tol, max_iter=max_iter, warm=warm_state(warm, State)
+        )
 
     def check(self, data: Sample, context: Context) -> None:
         super().check(data, context)
@@ -91,32 +107,33 @@ class Overlapped(Penalised):
         )
 
     def tensor_shape(self, data: Sample) -> tuple[int, ...]:
-        return n_features(data), *data.shape
+        return data.n_features, *data.shape
 
 
 class Matrix(Overlapped):
     name = "mtl-c"
     summary = "convex: the trace norm of the features × tasks matrix"
-    parameters = PENALTY | STOPPING
+    parameter_model = ConvexParameters
     transfers = False
 
-    def vanishing_penalty(self, stats: TaskStats, params: Params) -> float:
-        return super().vanishing_penalty(stats.flattened(), params)
+    def vanishing_penalty(self, problem: Problem, params: Params) -> float:
+        return super().vanishing_penalty(problem.once(flattened), params)
 
-    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
+    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
         if not params["penalty"]:
-            return fit_ridge(stats, 0.0)
-        return as_task_table(super().solve(stats.flattened(), params, flat_state(state, stats), tol), stats)
+            return fit_ridge(problem, 0.0)
+        solve = super().least_squares
+        return fit_as_matrix(problem, warm, lambda flat, start: solve(flat, params, start, tol))
 
     def tensor_shape(self, data: Sample) -> tuple[int, ...]:
-        return n_features(data), len(observed_tasks(data))
+        return data.n_features, len(data.observed)
 
 
 class Latent(Overlapped):
     name = "latent"
     summary = "convex: a sum of tensors, each low-rank in one mode (Tomioka and Suzuki 2013)"
     family = Family.RELATED
-    parameters = PENALTY | STOPPING
+    parameter_model = ConvexParameters
     latent = True
 
     def shares(self, stats: TaskStats, params: Params) -> list[float]:

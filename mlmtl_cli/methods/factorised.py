@@ -2,49 +2,73 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field, field_validator
+
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, observed_share
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.stats import TaskStats
-from mlmtl_cli.methods.base import Context, Family, Parameter, Params, for_each_mode, whole
+from mlmtl_cli.methods.base import Family
+from mlmtl_cli.methods.parameters import (
+    EACH_MODE,
+    LIST_IS_ONE_VALUE,
+    Count,
+    Parameters,
+    Stopping,
+)
 from mlmtl_cli.methods.penalised import (
-    MODE_WEIGHTS,
-    PENALTY,
-    STOPPING,
+    ModeWeights,
     Penalised,
-    as_task_table,
+    Penalty,
     each_mode,
-    flat_state,
+    fit_as_matrix,
     likelihood_of,
 )
-from mlmtl_cli.methods.tuning import WORTHWHILE, Search, held_out_error
 from mlmtl_cli.predictors import Predictor
-from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, warm_state
 from mlmtl_cli.solvers.tensor.extension import extend_tucker
-from mlmtl_cli.solvers.tensor.tucker import SPARSE_GRID, fit_tucker, usable_ranks
+from mlmtl_cli.solvers.tensor.tucker import SPARSE_GRID, State, fit_tucker, usable_ranks
+from mlmtl_cli.validation.tuning import (
+    WORTHWHILE,
+    Params,
+    Search,
+    held_out_error,
+)
 
 RANK_STEPS = (1, 2, 3, 4, 6, 9, 13, 20, 30)
 FIRST_RANK, AMPLE_RANK = 3, 9
 RANK_GAIN = 3e-3  # spare components cost time, and guess wildly for tasks without rows
 TUNED_CELLS = 3e7  # tuning tries no ranks whose working arrays are larger
 TUNED_CORE = 8000
+NEEDS_PENALTY = "needs a positive penalty to fix its factors' scale. Try 0.001"
 MAX_ITER = {True: 60, False: 1000}  # in a search, and for the final fit
+
+
+Ranks = Annotated[Count, EACH_MODE, LIST_IS_ONE_VALUE]
+
+
+class CPParameters(Stopping, Penalty):
+    ranks: Ranks = Field(description="one rank (of a list, the first); tuned if not given")
+
+    @field_validator("penalty")
+    @classmethod
+    def _positive(cls, penalty: float) -> float:
+        if not penalty:
+            raise ValueError(f"it {NEEDS_PENALTY}")
+        return penalty
+
+
+class TuckerParameters(ModeWeights, CPParameters):
+    ranks: Ranks = Field(description="feature mode first; tuned if not given")
 
 
 class TuckerMethod(Penalised):
     name = "mlmtl-nc"
     summary = "non-convex: a Tucker factorisation of the weight tensor"
-    parameters = (
-        PENALTY
-        | {
-            "ranks": Parameter(
-                "feature mode first; tuned if not given", for_each_mode(whole()), per_mode=True
-            )
-        }
-        | MODE_WEIGHTS
-        | STOPPING
-    )
+    parameter_model: type[Parameters] = TuckerParameters
     transfers = True
     extends = True
     tolerances = (2e-4, 1e-6)
@@ -59,7 +83,8 @@ class TuckerMethod(Penalised):
     def may_guess_wildly(self, fixed: Params) -> bool:
         return self.transfers
 
-    def search_penalty(self, search: Search, stats: TaskStats) -> None:
+    def search_penalty(self, search: Search, problem: Problem) -> None:
+        stats = problem.stats
         search.default(ranks=self.ranks(stats, FIRST_RANK))
         start = self._natural_penalty(stats, search.params["ranks"])
         search.default(penalty=start)
@@ -110,7 +135,9 @@ class TuckerMethod(Penalised):
         if observed_share(stats.tasks) < SPARSE_GRID:  # too few tasks to tell a high rank
             return
         first, context = search.plan.holdouts[0], search.context
-        probe = self.fit(first.train, search.params | ample | {"max_iter": 8}, context)
+        probe = self.solve(
+            search.problem(first.train), search.params | ample | {"max_iter": 8}, context, None
+        )
         errors = [held_out_error(fit.predictor, first.valid, context) for fit in (probe, search.fits[0])]
         if errors[0] < errors[1]:
             search.attempt(ample, gain=10 * RANK_GAIN)
@@ -151,7 +178,8 @@ class TuckerMethod(Penalised):
         if search.params["mode_weights"] != shared:
             search.ladder("penalty", 2.0, patience=1)
 
-    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
+    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+        stats = problem.stats
         penalty, free = _effective_penalty(params, len(stats.shape) + 1)
         ranks = self.ranks(stats, params["ranks"])
         if free:
@@ -161,12 +189,9 @@ class TuckerMethod(Penalised):
             )
         self.check_memory(_working_cells(stats, ranks), f"ranks {ranks}", "Use lower ranks.")
         max_iter = params.get("max_iter", MAX_ITER[tol >= self.tolerances[0]])
-        return fit_tucker(stats, penalty, ranks, free=free, tol=tol, max_iter=max_iter, warm=state)
-
-    def check_params(self, params: Params, modes: int) -> None:
-        super().check_params(params, modes)
-        if params.get("penalty") == 0:
-            raise ValueError(f"{self.name} needs a positive penalty to fix its factors' scale. Try 0.001")
+        return fit_tucker(
+            problem, penalty, ranks, free=free, tol=tol, max_iter=max_iter, warm=warm_state(warm, State)
+        )
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
         likelihood = likelihood_of(params, context)
@@ -179,7 +204,7 @@ def _effective_penalty(params: Params, modes: int) -> tuple[float, list[int]]:
     Scale moves freely between the core and the factors, so of positive weights only the product matters.
     """
     if not params["penalty"] > 0:
-        raise InputError("a factorised method needs a positive penalty to fix its factors' scale. Try 0.001.")
+        raise InputError(f"a factorised method {NEEDS_PENALTY}.")
     given = params.get("mode_weights", 1.0)
     weights = each_mode(1.0 if given == "tune" else given, modes)
     positive = [weight for weight in weights if weight]
@@ -197,15 +222,7 @@ class CP(TuckerMethod):
     name = "cp"
     summary = "non-convex: a sum of rank-one tensors"
     family = Family.RELATED
-    parameters = (
-        PENALTY
-        | {
-            "ranks": Parameter(
-                "one rank (of a list, the first); tuned if not given", for_each_mode(whole()), per_mode=True
-            )
-        }
-        | STOPPING
-    )
+    parameter_model = CPParameters
 
     def ranks(self, stats: TaskStats, asked: Any) -> int:
         sizes = self.sizes(stats)
@@ -222,8 +239,9 @@ class Matrix(CP):
     def sizes(self, stats: TaskStats) -> tuple[int, ...]:
         return stats.n_features, len(stats.tasks)
 
-    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
-        return as_task_table(super().solve(stats.flattened(), params, flat_state(state, stats), tol), stats)
+    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+        solve = super().least_squares
+        return fit_as_matrix(problem, warm, lambda flat, start: solve(flat, params, start, tol))
 
 
 METHODS = (Matrix(), TuckerMethod(), CP())

@@ -1,17 +1,43 @@
 """The paper's grouped methods: a matrix method with one task mode dropped and its rows pooled."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+from pydantic import (
+    Field,
+    ValidationInfo,
+    create_model,
+    field_validator,
+)
 
-from mlmtl_cli.core.dataset import Dataset, Sample
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.dataset import Sample
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, Trained, whole
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    Index,
+    Parameters,
+)
 from mlmtl_cli.predictors.task_table import Grouped
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.splits import Holdout, Plan
+from mlmtl_cli.validation.tuning import (
+    Grids,
+    Params,
+    Trained,
+)
+
+
+class Drop(Parameters):
+    drop: Index = Field(description="the task mode to ignore, from 0")
+
+    @field_validator("drop")
+    @classmethod
+    def _is_a_mode(cls, drop: int, info: ValidationInfo) -> int:
+        if info.context and drop >= info.context["modes"]:
+            raise ValueError(f"drop must be below {info.context['modes']}, the number of task modes")
+        return drop
 
 
 class GroupedMethod(Method):
@@ -24,24 +50,19 @@ class GroupedMethod(Method):
             f"g{inner.name}",
             f"{inner.name}, ignoring the first task mode (the subject)",
         )
-        self.parameters = {**inner.parameters, "drop": Parameter("the task mode to ignore, from 0", whole(0))}
-
-    def check_params(self, params: Params, modes: int) -> None:
-        self.inner.check_params({name: value for name, value in params.items() if name != "drop"}, modes)
-        if params.get("drop", 0) >= modes:
-            raise ValueError(f"drop must be below {modes}, the number of task modes")
+        self.parameter_model = create_model("GroupedParameters", __base__=(Drop, inner.parameter_model))
 
     def check(self, data: Sample, context: Context) -> None:
         super().check(data, context)
-        self.inner.check(_without(data, 0), context)
+        self.inner.check(data.pooled(0), context)
 
-    def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         drop = params.get("drop", 0)
         if warm is not None and isinstance(warm.predictor, Grouped):
             warm = replace(warm, predictor=warm.predictor.inner) if warm.predictor.drop == drop else None
-        return _regrouped(self.inner.fit(_without(data, drop), params, context, warm), drop)
+        return _regrouped(self.inner.solve(problem.once(_pooled, drop), params, context, warm), drop)
 
-    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
+    def train(self, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
         super().check(plan.final, context)
         others = {name: values for name, values in grids.items() if name != "drop"}
         drops = grids.get("drop", [fixed.get("drop", 0)])
@@ -50,16 +71,14 @@ class GroupedMethod(Method):
             key=lambda trained: trained.validation or 0.0,
         )
 
-    def _train_without(
-        self, drop: int, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context
-    ) -> Trained:
-        final = _without(plan.final, drop)
+    def _train_without(self, drop: int, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
+        final = plan.final.pooled(drop)
 
         def holdouts() -> list[Holdout]:
             return [
                 Holdout(
-                    final if part.train is plan.final else _without(part.train, drop),
-                    _without(part.valid, drop),
+                    final if part.train is plan.final else part.train.pooled(drop),
+                    part.valid.pooled(drop),
                 )
                 for part in plan.holdouts
             ]
@@ -69,12 +88,8 @@ class GroupedMethod(Method):
         return replace(trained, fit=_regrouped(trained.fit, drop), held_out=held_out)
 
 
-def _without(data: Sample, mode: int) -> Sample:
-    if not isinstance(data, Dataset):
-        return data.pooled(mode)
-    return replace(
-        data, tasks=np.delete(data.tasks, mode, axis=1), shape=data.shape[:mode] + data.shape[mode + 1 :]
-    )
+def _pooled(problem: Problem, mode: int) -> Problem:
+    return Problem(problem.data.pooled(mode))
 
 
 def _regrouped(fit: Fit, drop: int) -> Fit:

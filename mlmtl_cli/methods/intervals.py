@@ -5,13 +5,18 @@ from contextlib import suppress
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Status, observed_tasks
 from mlmtl_cli.core.errors import FitError, InputError
-from mlmtl_cli.methods.base import Context, Method, Trained
-from mlmtl_cli.methods.held_out import HeldOut, further_holdouts, refit, trains_on_stats
+from mlmtl_cli.methods.base import Method
+from mlmtl_cli.methods.held_out import refit, trains_on_stats
 from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.validation.held_out import HeldOut, further_holdouts
 from mlmtl_cli.validation.splits import Holdout, Plan
 from mlmtl_cli.validation.status_splits import StatusSplits
+from mlmtl_cli.validation.tuning import (
+    Trained,
+)
 
 TAILS = np.linspace(0.0, 7.0, 141)  # −log(1 − level), up to a level of 99.9%
 FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
@@ -24,9 +29,7 @@ def calibrate(
     """None if no rows can be held out. For a stream, `rows` samples the validation rows."""
     if not plan.holdouts:
         return None
-    held = trained.fit.state  # auto has done this work already
-    if not isinstance(held, HeldOut):
-        held = _held_out(method, trained, plan, context, rows)
+    held = trained.predictions or _held_out(method, trained, plan, context, rows)
     shape, errors = held.rows.shape, np.abs(held.rows.y - held.scores[:, 0])
     cases = Status.NEW_LEVEL + len(shape)
     widths, scales = np.zeros((cases, len(TAILS))), np.ones((cases, shape[-1] + 1))

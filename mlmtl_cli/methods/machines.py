@@ -1,14 +1,27 @@
 """Multilinear factorization machines (Lu et al. 2017), their Gibbs twin, and the baselines FM and TF."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
-from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.likelihoods import Logistic, Squared
-from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, choice, number, whole
-from mlmtl_cli.methods.tuning import Search
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    ANY_CASE,
+    LIST_IS_ONE_VALUE,
+    Count,
+    Number,
+    Parameters,
+    Stopping,
+)
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.tuning import (
+    Params,
+    Search,
+)
 
 # The solvers are imported on use: they load numba, which listing the methods does not need.
 
@@ -16,31 +29,49 @@ RANK = 20
 RATIO, RUNGS = 3.0, 9  # of the path of λ
 
 
-def _one_rank(value: Any) -> int:
-    ranks = set(value) if isinstance(value, list | tuple) else {value}
-    if len(ranks) != 1:
+def _one_rank(value: Any) -> Any:
+    if isinstance(value, list) and any(rank != value[0] for rank in value):
         raise ValueError(f"expected one number, since all views share the rank, not {value!r}")
-    return whole()(ranks.pop())
+    return value[0] if isinstance(value, list) and value else value
 
 
-RANKS = {"ranks": Parameter(f"the number of components (default {RANK})", _one_rank, per_mode=True)}
-DESCENT = {
-    "penalty": Parameter("λ, on the factors", number()),
-    **RANKS,
-    "tol": Parameter("stop when passes lower the objective by less than this share each", number()),
-    "max_iter": Parameter("the most passes", whole()),
-}
-LINEAR = {"linear_penalty": Parameter("γ, on the linear weights", number())}
-PRODUCT = {
-    "solver": Parameter("cd (coordinate descent, the default) or adagrad", choice("cd", "adagrad")),
-    "intercept": Parameter(
-        "add an offset for each level (default: if the table is preprocessed)", choice(True, False)
-    ),
-}
-OBJECTIVE = {
-    "objective": Parameter("published (the default) or anchored", choice("published", "anchored")),
-    "anchor": Parameter("the anchored objective's pull on task factors and constants", number()),
-}
+class Rank(Parameters):
+    ranks: Annotated[Count, BeforeValidator(_one_rank), LIST_IS_ONE_VALUE] = Field(
+        description=f"the number of components (default {RANK})"
+    )
+
+
+class DescentParameters(Stopping, Rank):
+    penalty: Number = Field(description="λ, on the factors")
+
+
+class PairwiseParameters(DescentParameters):
+    linear_penalty: Number = Field(description="γ, on the linear weights")
+
+
+class ProductParameters(DescentParameters):
+    solver: Annotated[Literal["cd", "adagrad"], ANY_CASE] = Field(
+        description="cd (coordinate descent, the default) or adagrad"
+    )
+    intercept: bool = Field(
+        description="add an offset for each level (default: if the table is preprocessed)"
+    )
+
+
+class MultilinearParameters(ProductParameters):
+    objective: Annotated[Literal["published", "anchored"], ANY_CASE] = Field(
+        description="published (the default) or anchored"
+    )
+    anchor: Number = Field(description="the anchored objective's pull on task factors and constants")
+
+
+class WithLinearParameters(PairwiseParameters, MultilinearParameters):
+    pass
+
+
+class SamplerParameters(Rank):
+    sweeps: Count = Field(description="Gibbs sweeps, of which the first fifth is dropped (default 100)")
+    draws: Count = Field(description="the most draws to keep (default 40); fewer if they would pass 500 MB")
 
 
 class Descent(Method):
@@ -51,13 +82,18 @@ class Descent(Method):
     iterative = False  # the objective has many minima, so every fit sets out from the same start
 
     def __init__(
-        self, name: str, summary: str, parameters: Params, form: str = "published", grouped: bool = False
+        self,
+        name: str,
+        summary: str,
+        parameters: type[Parameters],
+        form: str = "published",
+        grouped: bool = False,
     ) -> None:
-        self.name, self.summary, self.parameters = name, summary, parameters
+        self.name, self.summary, self.parameter_model = name, summary, parameters
         self.form, self.grouped = form, grouped
 
     def search(self, search: Search) -> None:
-        start = self._first_penalties(search.data, search.params, search.context)
+        start = self._first_penalties(search.problem(search.data), search.params, search.context)
         search.default(**start)
         if start.keys() <= search.fixed.keys():
             return
@@ -70,11 +106,11 @@ class Descent(Method):
                 search.ladder(name, 6.0, patience=1, low=start[name] / 2000)
         search.line("penalty", [search.params["penalty"] * RATIO**half for half in (-0.5, 0.5)])
 
-    def _first_penalties(self, data: Dataset, params: Params, context: Context) -> dict[str, float]:
+    def _first_penalties(self, problem: Problem, params: Params, context: Context) -> dict[str, float]:
         """Where the search sets out: λ on the high side, and the others worth some tens of rows."""
         from mlmtl_cli.solvers.machines.design import design_of
 
-        form, design = params.get("objective", self.form), design_of(data)
+        form, design = params.get("objective", self.form), problem.once(design_of)
         size = 1.0 if _unit_rows(form, context) else max((block.size for block in design.views), default=1.0)
         if context.likelihood.classifies:
             row, spread = 0.03, 2.0
@@ -91,12 +127,12 @@ class Descent(Method):
             )
         return start | {"anchor": 300 * row} if form == "anchored" else start
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         from mlmtl_cli.solvers.machines.adagrad import fit_adagrad
         from mlmtl_cli.solvers.machines.descent import fit_descent
         from mlmtl_cli.solvers.machines.start import Objective
 
-        penalties = self._first_penalties(data, params, context)
+        penalties = self._first_penalties(problem, params, context)
         form = params.get("objective", self.form)
         chosen: dict[str, Any] = {name: params.get(name, value) for name, value in penalties.items()}
         objective = Objective(
@@ -110,7 +146,7 @@ class Descent(Method):
         )
         limits = {name: params[name] for name in ("tol", "max_iter") if name in params}
         solve = fit_adagrad if params.get("solver") == "adagrad" else fit_descent
-        return solve(data, objective, seed=context.seed, **limits)
+        return solve(problem, objective, seed=context.seed, **limits)
 
 
 def _unit_rows(form: str, context: Context) -> bool:
@@ -140,39 +176,37 @@ class Sampler(Method):
     name = "mfm-bayes"
     summary = "mfm-f as a hierarchical model, averaged over Gibbs draws; nothing to tune"
     family = Family.OURS
-    parameters = RANKS | {
-        "sweeps": Parameter("Gibbs sweeps, of which the first fifth is dropped (default 100)", whole()),
-        "draws": Parameter("the most draws to keep (default 40); fewer if they would pass 500 MB", whole()),
-    }
+    parameter_model = SamplerParameters
     likelihoods = Squared, Logistic
     takes_views = True
     transfers = True
     iterative = False
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         from mlmtl_cli.solvers.machines.gibbs import fit_gibbs
 
         lengths = {name: params[name] for name in ("sweeps", "draws") if name in params}
         logistic = context.likelihood.classifies
         return fit_gibbs(
-            data, rank=params.get("ranks", RANK), logistic=logistic, seed=context.seed, **lengths
+            problem, rank=params.get("ranks", RANK), logistic=logistic, seed=context.seed, **lengths
         )
 
 
-MULTILINEAR = DESCENT | PRODUCT | OBJECTIVE
 METHODS = (
     Descent(
-        "mfm-t", "Multilinear factorization machine: every order of interaction between views", MULTILINEAR
+        "mfm-t",
+        "Multilinear factorization machine: every order of interaction between views",
+        MultilinearParameters,
     ),
-    Descent("mfm-f", "mfm-t plus a linear model for each task", MULTILINEAR | LINEAR),
+    Descent("mfm-f", "mfm-t plus a linear model for each task", WithLinearParameters),
     Descent(
-        "mfm-f-s", "mfm-f whose linear models select features jointly", MULTILINEAR | LINEAR, grouped=True
+        "mfm-f-s", "mfm-f whose linear models select features jointly", WithLinearParameters, grouped=True
     ),
     Sampler(),
     Descent(
-        "fm", "Factorization machine: all pairs of features and task levels", DESCENT | LINEAR, "pairwise"
+        "fm", "Factorization machine: all pairs of features and task levels", PairwiseParameters, "pairwise"
     ),
     Descent(
-        "tf", "Tensor factorization: only the interaction of all views at once", DESCENT | PRODUCT, "highest"
+        "tf", "Tensor factorization: only the interaction of all views at once", ProductParameters, "highest"
     ),
 )

@@ -1,30 +1,39 @@
 """The linear multi-view baselines of Lu et al. (2017): rMTFL, IteM² and CSL-MTMV."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, concatenate
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Likelihood, Logistic, Squared
-from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, Trained, choice, number, whole
-from mlmtl_cli.methods.tuning import Search, tune
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    ANY_CASE,
+    Count,
+    Number,
+    Positive,
+    Stopping,
+)
 from mlmtl_cli.predictors.views import ViewLinear, varying_columns, views_of
 from mlmtl_cli.solvers.multiview.graph_labels import fit_graph_labels
-from mlmtl_cli.solvers.multiview.robust_features import fit_robust_features, largest_penalties
-from mlmtl_cli.solvers.multiview.shared_subspace import fit_shared_subspace, natural_penalty
-from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.multiview.robust_features import SplitWeights, fit_robust_features, largest_penalties
+from mlmtl_cli.solvers.multiview.shared_subspace import ViewWeights, fit_shared_subspace, natural_penalty
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, warm_state
 from mlmtl_cli.validation.splits import Plan
+from mlmtl_cli.validation.tuning import (
+    Grids,
+    Params,
+    Search,
+    Trained,
+)
 
 MAX_WEIGHTS = 5 * 10**7  # tasks × features; the solvers hold about ten such arrays
-POSITIVE = number(1e-12)
-LIMITS = {
-    "tol": Parameter("the solver's relative tolerance", number()),
-    "max_iter": Parameter("the most passes", whole()),
-}
 
 
 def log_odds_slope(valid: Dataset, scores: Floats) -> float:
@@ -47,9 +56,9 @@ class LeastSquares(Method):
     likelihoods: tuple[type[Likelihood], ...] = Squared, Logistic
     takes_views = True
 
-    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
+    def train(self, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
         if not context.likelihood.classifies:
-            return tune(self, plan, fixed, grids, context)
+            return super().train(plan, fixed, grids, context)
 
         def criterion(valid: Dataset, scores: Floats) -> float:
             odds = log_odds_slope(valid, scores) * scores
@@ -57,8 +66,8 @@ class LeastSquares(Method):
                 return context.criterion(valid, odds)
             return float(np.average(Logistic().value(valid.y, odds), weights=valid.weights))
 
-        trained = tune(self, plan, fixed, grids, replace(context, criterion=criterion))
-        valid = [holdout.valid for holdout in plan.holdouts if isinstance(holdout.valid, Dataset)]
+        trained = super().train(plan, fixed, grids, replace(context, criterion=criterion))
+        valid = [holdout.valid.rows for holdout in plan.holdouts if holdout.valid.rows is not None]
         slope = 2.0  # near 0, the log-odds of a mean m of ±1 are 2·m
         if trained.held_out:
             scores = [fit.predictor.predict(rows) for fit, rows in zip(trained.held_out, valid, strict=True)]
@@ -71,12 +80,12 @@ class LeastSquares(Method):
         return replace(trained, fit=scaled(trained.fit), held_out=tuple(map(scaled, trained.held_out)))
 
     def search(self, search: Search) -> None:
-        search.default(**self.defaults(search.data))
+        search.default(**self.defaults(search.problem(search.data)))
         if search.context.likelihood.classifies:
             search.attempt({})
         self.steer(search)
 
-    def defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, problem: Problem) -> dict[str, Any]:
         """Where the search sets out."""
         raise NotImplementedError
 
@@ -85,8 +94,8 @@ class LeastSquares(Method):
 
     def check(self, data: Sample, context: Context) -> None:
         super().check(data, context)
-        assert isinstance(data, Dataset)
-        tasks, width = len(data.task_index[0]), sum(view.shape[1] for view in _views(data))
+        assert data.rows is not None
+        tasks, width = len(data.observed), sum(view.shape[1] for view in _views(data.rows))
         if not width:
             raise InputError(f"{self.name} needs a view or a feature that varies. Add one, or use task-mean.")
         if tasks * width > MAX_WEIGHTS:
@@ -96,16 +105,18 @@ class LeastSquares(Method):
             )
 
 
+class RobustParameters(Stopping):
+    penalty: Number = Field(description="on the norm of each feature's shared weights")
+    outlier_penalty: Number = Field(description="on the norm of each task's own weights")
+
+
 class RobustFeatures(LeastSquares):
     name = "rmtfl"
     summary = "Robust multitask feature learning: shared features, plus outlying tasks"
-    parameters = {
-        "penalty": Parameter("on the norm of each feature's shared weights", number()),
-        "outlier_penalty": Parameter("on the norm of each task's own weights", number()),
-    } | LIMITS
+    parameter_model = RobustParameters
 
-    def defaults(self, data: Dataset) -> dict[str, Any]:
-        shared, outlying = largest_penalties(data)
+    def defaults(self, problem: Problem) -> dict[str, Any]:
+        shared, outlying = largest_penalties(problem)
         return {"penalty": shared / 27, "outlier_penalty": outlying}
 
     def steer(self, search: Search) -> None:
@@ -113,9 +124,17 @@ class RobustFeatures(LeastSquares):
         search.line("outlier_penalty", search.params["outlier_penalty"] / 3.0 ** np.arange(2, 9), patience=3)
         search.ladder("penalty", 3**0.5, patience=1)
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        options = {**self.defaults(data), "tol": 3e-4 if context.rough else 3e-5, **params}
-        return fit_robust_features(data, warm=warm.state if warm else None, **options)
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        options = {**self.defaults(problem), "tol": 3e-4 if context.rough else 3e-5, **params}
+        return fit_robust_features(problem, warm=warm_state(warm, SplitWeights), **options)
+
+
+class GraphParameters(Stopping):
+    penalty: Positive = Field(description="μ, the weight that holds rows to their labels")
+    coupling: Number = Field(description="ties each feature's scores across tasks")
+    signed: Annotated[Literal["refuse", "split"], ANY_CASE] = Field(
+        description="refuse negative features (the default), or split each into its two signs"
+    )
 
 
 class GraphLabels(LeastSquares):
@@ -123,21 +142,15 @@ class GraphLabels(LeastSquares):
     summary = "IteM²: transductive labels spread over rows and non-negative features"
     likelihoods = (Logistic,)
     iterative = False
-    parameters = {
-        "penalty": Parameter("μ, the weight that holds rows to their labels", POSITIVE),
-        "coupling": Parameter("ties each feature's scores across tasks", number()),
-        "signed": Parameter(
-            "refuse negative features (the default), or split each into its two signs",
-            choice("refuse", "split"),
-        ),
-    } | LIMITS
+    transductive = True
+    parameter_model = GraphParameters
 
-    def defaults(self, data: Dataset) -> dict[str, Any]:
+    def defaults(self, problem: Problem) -> dict[str, Any]:
         return {"penalty": 1.0, "coupling": 0.01}  # the graph is normalised, so these suit any scale
 
     def search(self, search: Search) -> None:
         if search.params.get("signed") != "split":
-            self._refuse_negatives(search.data, search.context)
+            self._refuse_negatives(search.problem(search.data).rows, search.context)
         super().search(search)
 
     def steer(self, search: Search) -> None:
@@ -148,11 +161,6 @@ class GraphLabels(LeastSquares):
     def check(self, data: Sample, context: Context) -> None:
         if not self.takes(context.likelihood):
             raise InputError("item2 only classifies. Give a target with two classes, or use mfm-bayes.")
-        if context.unlabelled is None:
-            raise InputError(
-                "item2 is transductive: it needs the rows to be predicted while it learns, so it cannot make "
-                "a model for later rows. Use it in `mlmtl compare` or `mlmtl run`, or fit mfm-bayes."
-            )
         super().check(data, context)
 
     def _refuse_negatives(self, data: Dataset, context: Context) -> None:
@@ -166,39 +174,41 @@ class GraphLabels(LeastSquares):
                         "(centring makes them). Use id and text views, or set `signed: split` in a spec."
                     )
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         assert context.unlabelled is not None
-        options = self.defaults(data) | dict(params)
+        options = self.defaults(problem) | dict(params)
         split, label_weight = options.pop("signed", None) == "split", options.pop("penalty")
-        return fit_graph_labels(data, context.unlabelled, label_weight, signs_split=split, **options)
+        return fit_graph_labels(problem, context.unlabelled, label_weight, signs_split=split, **options)
+
+
+class SubspaceParameters(Stopping):
+    penalty: Positive = Field(description="β, on the weights")
+    agreement: Number = Field(description="γ, on the views' disagreement")
+    subspace: Count = Field(description="h, the dimension that the tasks share in each view")
+    eta: Positive = Field(description="η; the smaller, the more the tasks keep to the subspace")
 
 
 class SharedSubspace(LeastSquares):
     name = "csl-mtmv"
     summary = "A linear model for each task and view; views agree, and tasks share a subspace"
-    parameters = {
-        "penalty": Parameter("β, on the weights", POSITIVE),
-        "agreement": Parameter("γ, on the views' disagreement", number()),
-        "subspace": Parameter("h, the dimension that the tasks share in each view", whole()),
-        "eta": Parameter("η; the smaller, the more the tasks keep to the subspace", POSITIVE),
-    } | LIMITS
+    parameter_model = SubspaceParameters
 
-    def defaults(self, data: Dataset) -> dict[str, Any]:
-        return {"penalty": natural_penalty(data), "agreement": 0.0, "subspace": 1, "eta": 1.0}
+    def defaults(self, problem: Problem) -> dict[str, Any]:
+        return {"penalty": natural_penalty(problem), "agreement": 0.0, "subspace": 1, "eta": 1.0}
 
     def steer(self, search: Search) -> None:
         # From a dimension of T on the tasks share nothing, and the penalty is a plain ridge.
-        tasks = len(search.data.task_index[0])
+        tasks = len(search.data.observed)
         search.ladder("penalty", 4.0, patience=1)
         search.line("eta", [0.1, 0.01], patience=1)
         search.line("subspace", [size for size in (2, 4, 8, 16) if size < tasks], patience=1)
         search.ladder("penalty", 2.0, patience=1)
         search.line("agreement", [0.01, 0.1, 1.0], patience=1)
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
-        options = {**self.defaults(data), "tol": 3e-3 if context.rough else 1e-4, **params}
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        options = {**self.defaults(problem), "tol": 3e-3 if context.rough else 1e-4, **params}
         return fit_shared_subspace(
-            data, unlabelled=context.unlabelled, warm=warm.state if warm else None, **options
+            problem, unlabelled=context.unlabelled, warm=warm_state(warm, ViewWeights), **options
         )
 
 

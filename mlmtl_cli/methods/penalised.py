@@ -1,76 +1,81 @@
 """What the paper's methods share: a squared-loss solver with one penalty, used for every loss."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, WrapValidator
 
-from mlmtl_cli.core.dataset import Dataset, Sample, observed_share, observed_tasks
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.dataset import Sample, observed_share, observed_tasks
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.likelihoods import Huber, Likelihood, Logistic, Squared
-from mlmtl_cli.core.stats import TaskStats
-from mlmtl_cli.methods.base import (
-    Context,
-    Family,
-    Method,
-    Parameter,
-    Params,
-    Trained,
-    choice,
-    for_each_mode,
-    number,
-    whole,
+from mlmtl_cli.core.likelihoods import Huber, Likelihood
+from mlmtl_cli.core.stats import TaskStats, reduce_rows
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    EACH_MODE,
+    LIST_IS_ONE_VALUE,
+    Number,
+    Parameters,
+    Positive,
 )
-from mlmtl_cli.methods.tuning import Search, validation_error
 from mlmtl_cli.predictors.task_table import TaskTable
-from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, WarmState, warm_state
 from mlmtl_cli.solvers.reweighting import fit_reweighted
 from mlmtl_cli.validation.splits import Holdout, Plan
 from mlmtl_cli.validation.status_splits import StatusSplits
+from mlmtl_cli.validation.tuning import (
+    Grids,
+    Params,
+    Search,
+    Trained,
+    validation_error,
+)
 
-HUBER_DELTA = 1.345
 MOSTLY_OBSERVED = 0.7  # of the grid of tasks
 MEMORY_SHARE = 0.7  # of the machine's memory, the most that one fit may plan to use
 
-PENALTY = {
-    "penalty": Parameter("weight of the penalty; tuned if not given", number()),
-    "delta": Parameter("residual at which Huber's loss turns linear; tuned with the penalty", number(1e-12)),
-}
-STOPPING = {
-    "tol": Parameter("relative duality gap, or relative gain of a sweep, at which to stop", number()),
-    "max_iter": Parameter("most iterations", whole()),
-}
-MODE_WEIGHTS = {
-    "mode_weights": Parameter(
-        "the penalty's multiplier for each mode, feature mode first, or `tune`",
-        lambda value: choice("tune")(value) if isinstance(value, str) else for_each_mode(number())(value),
-        per_mode=True,
+
+class Penalty(Parameters):
+    penalty: Number = Field(description="weight of the penalty; tuned if not given")
+    delta: Positive = Field(description="residual at which Huber's loss turns linear; tuned with the penalty")
+
+
+def _or_tune(value: Any, parse: Callable[[Any], Any]) -> Any:
+    return "tune" if isinstance(value, str) and value.lower() == "tune" else parse(value)
+
+
+class ModeWeights(Parameters):
+    mode_weights: Annotated[Number, EACH_MODE, WrapValidator(_or_tune), LIST_IS_ONE_VALUE] = Field(
+        description="the penalty's multiplier for each mode, feature mode first, or `tune`"
     )
-}
 
 
 class Penalised(Method):
     family = Family.PAPER
-    likelihoods = Squared, Huber, Logistic
+    parameter_model: type[Parameters] = Penalty
+    likelihoods = (Likelihood,)
     needs_rows = False
     tolerances = (1e-3, 1e-5)  # in a search, and for the final fit
 
-    def solve(self, stats: TaskStats, params: Params, state: Any, tol: float) -> Fit:
+    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
         """Fit under squared loss. The predictor has `offset` and `filled`."""
         raise NotImplementedError
 
-    def search_penalty(self, search: Search, stats: TaskStats) -> None:
-        """Tune the penalty, and the ranks if any, starting from values that suit `stats`."""
+    def search_penalty(self, search: Search, problem: Problem) -> None:
+        """Tune the penalty, and the ranks if any, starting from values that suit `problem`."""
         raise NotImplementedError
 
     def may_guess_wildly(self, fixed: Params) -> bool:
         """Whether some setting of the search could fit the seen tasks well, and the empty ones very badly."""
         return fixed.get("mode_weights") == "tune"
 
-    def train(self, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context) -> Trained:
+    def train(self, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
         """Held-out rows of seen tasks cannot expose wild guesses for empty ones, so tasks are hidden too."""
         if not self.may_guess_wildly(fixed):
             return super().train(plan, fixed, grids, context)
@@ -87,39 +92,35 @@ class Penalised(Method):
             return
         tunes_delta = isinstance(search.context.likelihood, Huber) and "penalty" not in search.fixed
         if tunes_delta:
-            spread = _robust_spread(search.data.y)
-            search.default(delta=HUBER_DELTA * spread / 2)
-        self.search_penalty(search, _scale_stats(search))
+            spread = _robust_spread(search.problem(search.data).rows.y)
+            search.default(delta=Huber().delta * spread / 2)
+        self.search_penalty(search, _typical_problem(search))
         if tunes_delta:
             search.ladder("delta", 3.0, patience=1, low=spread / 50)
 
-    def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         tol = params.get("tol", self.tolerances[not context.rough])
-        offset = 0.0
         if context.likelihood.quadratic:
-            fit = self.solve(data.stats, params, warm and warm.state, tol)
-            if context.intercept and not context.rough:
-                offset = _mean_residual(data.stats, fit)
+            fit = self.least_squares(problem, params, warm, tol)
+            offset = _mean_residual(problem.stats, fit) if context.intercept and not context.rough else 0.0
         else:
-            assert isinstance(data, Dataset)
-            loss = likelihood_of(params, context)
-            offset = loss.best_constant(data.y, data.row_weights) if context.intercept else 0.0
-            fit = fit_reweighted(
-                data,
-                loss,
-                lambda stats, state, inner: self.solve(stats, params, state, inner),
-                offset=offset,
-                tol=tol,
-                warm=warm,
-            )
+            rows, likelihood = problem.rows, likelihood_of(params, context)
+
+            def solve(targets: Floats, weights: Floats, last: Fit | None, tol: float) -> tuple[Fit, Floats]:
+                working = Problem(reduce_rows(rows.x, targets, rows.tasks, rows.shape, weights))
+                fit = self.least_squares(working, params, last, tol)
+                return fit, fit.predictor.predict(rows)
+
+            offset = likelihood.best_constant(rows.y, rows.row_weights) if context.intercept else 0.0
+            fit = fit_reweighted(rows, likelihood, solve, offset=offset, tol=tol, warm=warm)
         if not context.intercept:
             return fit
         predictor: Any = fit.predictor
-        return replace(fit, predictor=replace(predictor.filled(observed_tasks(data)), offset=offset))
+        return replace(fit, predictor=replace(predictor.filled(problem.data.observed), offset=offset))
 
     def check(self, data: Sample, context: Context) -> None:
         super().check(data, context)
-        if not n_features(data):
+        if not data.n_features:
             raise InputError(
                 f"{self.name} has nothing to fit: no features, and no intercept without preprocessing."
             )
@@ -140,7 +141,7 @@ class Penalised(Method):
 def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:
     """One holdout of whole tasks, if many tasks are empty and the folds are ours to choose."""
     first = plan.holdouts[0] if plan.holdouts else None
-    if first is None or first.train is plan.final or not isinstance(first.valid, Dataset):
+    if first is None or first.train is plan.final or first.valid.rows is None:
         return []
     if observed_share(observed_tasks(plan.final)) > MOSTLY_OBSERVED:
         return []
@@ -153,37 +154,45 @@ def likelihood_of(params: Params, context: Context) -> Likelihood:
     return replace(own, **{name: params[name] for name in vars(own) if name in params})
 
 
-def n_features(data: Sample) -> int:
-    return data.x.shape[1] if isinstance(data, Dataset) else data.n_features
-
-
 def each_mode(value: Any, modes: int) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value,) * modes
 
 
-def as_task_table(fit: Fit, stats: TaskStats) -> Fit:
-    """A fit of `stats.flattened()`, for the original tasks. Its warm state holds only for these tasks."""
+@dataclass(frozen=True, eq=False)
+class _Flat(WarmState):
+    tasks: Ints  # the only ones for which `fit` holds
+    fit: Fit
+
+
+def flattened(problem: Problem) -> Problem:
+    """With one task mode, which has a level for each observed task."""
+    return Problem(problem.stats.flattened())
+
+
+def fit_as_matrix(problem: Problem, warm: Fit | None, solve: Callable[[Problem, Fit | None], Fit]) -> Fit:
+    """Fit the features × tasks matrix, and give its weights to the original tasks."""
+    stats, flat, state = problem.stats, problem.once(flattened), warm_state(warm, _Flat)
+    fit = solve(flat, state.fit if state and np.array_equal(state.tasks, stats.tasks) else None)
     predictor: Any = fit.predictor
-    weights, _ = predictor.coefficients(stats.flattened().tasks)
+    weights, _ = predictor.coefficients(flat.stats.tasks)
     table = TaskTable(stats.tasks, weights, stats.shape, predictor.describe()["ranks"][0])
-    return replace(fit, predictor=table, state=(stats.tasks, fit.state))
+    return replace(fit, predictor=table, state=_Flat(stats.tasks, fit))
 
 
-def flat_state(state: Any, stats: TaskStats) -> Any:
-    return state[1] if state and np.array_equal(state[0], stats.tasks) else None
-
-
-def _scale_stats(search: Search) -> TaskStats:
-    """Statistics to scale a grid by; a holdout's, if the search will reduce one anyway."""
-    if isinstance(
-        search.context.likelihood, Huber
-    ):  # an outlier pulls no harder than a residual of delta does
-        data, loss = search.data, Huber(search.params.get("delta", HUBER_DELTA))
-        centre = np.full(len(data), np.median(data.y) if search.context.intercept else 0.0)
-        return replace(data, y=loss.descent(data.y, centre) / 2).stats
-    if "penalty" not in search.fixed and search.plan.holdouts:
-        return search.plan.holdouts[0].train.stats
-    return search.data.stats
+def _typical_problem(search: Search) -> Problem:
+    """A least-squares problem to scale a grid by; a holdout's, if the search will reduce one anyway."""
+    likelihood, final = likelihood_of(search.params, search.context), search.problem(search.data)
+    if likelihood.quadratic or likelihood.classifies:  # the targets are on the scale of the scores
+        tunes = "penalty" not in search.fixed and search.plan.holdouts
+        return search.problem(search.plan.holdouts[0].train) if tunes else final
+    rows = final.rows
+    if isinstance(likelihood, Huber):  # an outlier pulls no harder than a residual of delta does
+        centre = np.full(len(rows), np.median(rows.y) if search.context.intercept else 0.0)
+        return Problem(replace(rows, y=likelihood.descent(rows.y, centre) / 2))
+    centre = np.full(len(rows), likelihood.best_constant(rows.y, rows.row_weights))
+    curvature = likelihood.information(rows.y, centre)
+    targets = likelihood.descent(rows.y, centre) / curvature + centre * (not search.context.intercept)
+    return Problem(replace(rows, y=targets, weights=rows.row_weights * curvature / 2))
 
 
 def _robust_spread(y: np.ndarray) -> float:

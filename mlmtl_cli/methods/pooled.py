@@ -1,10 +1,20 @@
 """The baseline in which all tasks share their weights."""
 
-from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.likelihoods import Logistic, Squared
-from mlmtl_cli.methods.base import Context, Family, Method, Parameter, Params, number
-from mlmtl_cli.methods.tuning import Search
+from pydantic import Field
+
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.likelihoods import Logistic, LogLink, Squared
+from mlmtl_cli.methods.base import Family, Method
+from mlmtl_cli.methods.parameters import (
+    Number,
+    Parameters,
+)
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.tuning import (
+    Params,
+    Search,
+)
 
 START = 4.0  # a penalty on an indicator counts as that many rows with no effect
 
@@ -21,15 +31,17 @@ def tolerance(context: Context) -> float:
     return 1e-4 if context.rough else 1e-9
 
 
+class PooledParameters(Parameters):
+    penalty: Number = Field(description="on the weights of the scaled features and views")
+    level_penalty: Number = Field(description="on the levels' offsets; a given penalty serves for both")
+
+
 class Pooled(Method):
     name = "pooled"
     summary = "One ridge for all tasks, with indicators for the levels; with views, the per-view bias model"
     family = Family.BASELINE
-    parameters = {
-        "penalty": Parameter("on the weights of the scaled features and views", number()),
-        "level_penalty": Parameter("on the levels' offsets; a given penalty serves for both", number()),
-    }
-    likelihoods = Squared, Logistic
+    parameter_model = PooledParameters
+    likelihoods = Squared, Logistic, LogLink
     takes_views = transfers = True
 
     def search(self, search: Search) -> None:
@@ -38,11 +50,11 @@ class Pooled(Method):
         else:
             search_penalties(search, "level_penalty", "penalty")
 
-    def fit(self, data: Dataset, params: Params, context: Context, warm: Fit | None = None) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         from mlmtl_cli.solvers.additive.pooled import fit_pooled
 
         penalties = {"features": params["penalty"], "levels": params["level_penalty"]}
-        return fit_pooled(data, context.likelihood, penalties, tol=tolerance(context), warm=warm)
+        return fit_pooled(problem, context.likelihood, penalties, tol=tolerance(context), warm=warm)
 
 
 METHODS = (Pooled(),)

@@ -60,7 +60,7 @@ def fit_model(
         fixed, grids = parse_params(method, settings.params, len(encoder.shape))
         likelihood, is_open = encoder.likelihood, loss is None and not encoder.classes
         context = Context(likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open)
-        takes_stats = likelihood.quadratic and not method.needs_rows
+        takes_stats = method.takes_stats(likelihood)
         streams = likelihood.quadratic and _streams(method, encoder)
         if counted.chunks == len(counted.files) > 1:  # several short files are fitted as one would be
             streams &= counted.rows > chunk_rows(len(encoder.feature_names))

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from mlmtl_cli.core.errors import InputError, nearest
 from mlmtl_cli.core.likelihoods import LIKELIHOODS
-from mlmtl_cli.methods import all_methods, get_method
+from mlmtl_cli.methods import all_methods, default_name, get_method
 from mlmtl_cli.methods.base import Method
 from mlmtl_cli.tables.roles import Roles
 
@@ -35,19 +33,10 @@ def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:
 def choose_method(settings: Settings, roles: Roles) -> Method:
     if settings.loss not in (None, "auto", *LIKELIHOODS):
         raise InputError(f"there is no loss {settings.loss!r}. Use auto, {', '.join(LIKELIHOODS)}.")
-    if settings.method is not None:
-        method = get_method(settings.method)
-    elif roles.views:
-        method = get_method("mfm-bayes")
-    elif settings.params.keys() & {"penalty", "ranks"} or not settings.preprocess:
-        method = get_method("mlmtl-nc")
-    else:
-        method = get_method("auto")
-    if method.name == "item2":
-        raise InputError(
-            "item2 is transductive: it needs the rows to predict while it fits, so it leaves no model. "
-            "Use it in `mlmtl compare` or `mlmtl run`, or fit mfm-bayes."
-        )
+    method = get_method(
+        settings.method or default_name(bool(roles.views), settings.params, settings.preprocess)
+    )
+    method.refuse_if_transductive()
     return method
 
 
@@ -59,23 +48,15 @@ def parse_params(
     for name, value in params.items():
         if name not in method.parameters:
             raise InputError(_no_such_parameter(method, name))
-        parameter = method.parameters[name]
-        is_grid = _is_list(value) and len(value) > 0 and (not parameter.per_mode or _is_list(value[0]))
         try:
-            values = [parameter.parse(each) for each in (value if is_grid else [value])]
-            for each in values:
-                method.check_params({name: each}, modes)
+            parsed = method.parse(name, value, modes)
         except ValueError as error:
             raise InputError(f"{method.name}, {name}: {error}.") from error
-        if len(values) > 1:
-            grids[name] = values
+        if isinstance(parsed, list) and len(parsed) > 1:
+            grids[name] = parsed
         else:
-            fixed[name] = values[0]
+            fixed[name] = parsed[0] if isinstance(parsed, list) else parsed
     return fixed, grids
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def _no_such_parameter(method: Method, name: str) -> str:

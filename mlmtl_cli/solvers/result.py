@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from time import perf_counter
+from typing import NamedTuple, TypeVar
 
 from mlmtl_cli.predictors import Predictor
 
@@ -13,6 +14,25 @@ class Stop(StrEnum):
     MAX_ITER = "max_iter"
 
 
+class WarmState:
+    """What a solver keeps in order to go on from a fit. Each has its own subclass; none is saved."""
+
+
+class Progress(NamedTuple):
+    seconds: float  # since the solver began
+    objective: float
+
+
+class History(list[Progress]):
+    """One entry for each iteration. The clock starts when it is made."""
+
+    def __init__(self) -> None:
+        self.start = perf_counter()
+
+    def record(self, objective: float) -> None:
+        self.append(Progress(perf_counter() - self.start, float(objective)))
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     predictor: Predictor
@@ -20,10 +40,19 @@ class Fit:
     iterations: int = 0
     objective: float | None = None
     gap: float | None = None  # the duality gap, relative to the objective
-    state: Any = None  # what the same solver needs for a warm start; never saved
+    state: WarmState | None = None
     penalty_term: float = 0.0  # the part of the objective that is not loss
     dual_scale: float | None = None  # convex solvers: the residuals times this are feasible for the dual
+    history: tuple[Progress, ...] = ()
 
     @property
     def converged(self) -> bool:
         return self.stop is not Stop.MAX_ITER
+
+
+State = TypeVar("State", bound=WarmState)
+
+
+def warm_state(fit: Fit | None, kind: type[State]) -> State | None:
+    """The state that `fit` left, if it is of this kind."""
+    return fit.state if fit is not None and isinstance(fit.state, kind) else None

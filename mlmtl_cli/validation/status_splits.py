@@ -27,11 +27,11 @@ class StatusSplits:
     @classmethod
     def of(cls, plan: Plan, seed: int, reduced: bool, sample: Dataset | None = None) -> "StatusSplits":
         """With a time column or a stream, the rows scored are the validation rows (or their `sample`)."""
-        if isinstance(plan.final, Dataset) and plan.final.time is None:
-            return cls(plan.final, plan.final, seed, reduced)
+        if (rows := plan.final.rows) is not None and rows.time is None:
+            return cls(rows, rows, seed, reduced)
         first = plan.holdouts[0]
-        rows = first.valid if sample is None else sample
-        assert isinstance(rows, Dataset)
+        rows = first.valid.rows if sample is None else sample
+        assert rows is not None
         return cls(first.train, rows, seed, reduced)
 
     def combinations(self) -> Iterator[Holdout]:
@@ -78,12 +78,10 @@ class StatusSplits:
 
     def _holdout(self, hidden: Mask) -> Iterator[Holdout]:
         def is_hidden(sample: Sample) -> Mask:
-            found = find_rows(self._tasks[hidden], observed_tasks(sample)) >= 0
-            return found[sample.task_index[1]] if isinstance(sample, Dataset) else found
+            return find_rows(self._tasks[hidden], sample.observed) >= 0
 
-        valid = replace(self.rows.take(is_hidden(self.rows)), groups=None)
+        valid = replace(self.rows.of_tasks(is_hidden(self.rows)), groups=None)
         if not len(valid):
             return
         source = self.source.stats if self.reduced else self.source
-        kept = ~is_hidden(source)
-        yield Holdout(source.take(kept) if isinstance(source, Dataset) else source.select(kept), valid)
+        yield Holdout(source.of_tasks(~is_hidden(source)), valid)

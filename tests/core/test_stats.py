@@ -51,7 +51,7 @@ def test_statistics_add_across_chunks_and_modes(d):
     chunks = [data.take(rows).stats for rows in np.split(np.arange(len(data)), [3, 150])]
     assert_reduces(merge(chunks), data)
     assert_reduces(data.stats.pooled(0), Dataset(data.x, data.y, data.tasks[:, 1:], (12,), data.weights))
-    assert_reduces(data.stats.select(data.stats.tasks[:, 0] > 2), data.take(data.tasks[:, 0] > 2))
+    assert_reduces(data.stats.of_tasks(data.stats.tasks[:, 0] > 2), data.take(data.tasks[:, 0] > 2))
 
 
 def test_memory_follows_the_rows_when_tasks_are_small_and_the_grid_is_huge():

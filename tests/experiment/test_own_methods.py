@@ -3,6 +3,7 @@ import pytest
 
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.methods.foreign import find_method
 
@@ -99,8 +100,8 @@ def test_a_classifier_sees_indicators_and_gives_log_odds():
     data = Dataset(x, np.sign(x[:, 0] + tasks[:, 1] + rng.normal(size=80)), tasks, (2, 3))
     wide = np.hstack([x, np.eye(2)[tasks[:, 0]], np.eye(3)[tasks[:, 1]]])
     method = find_method("sklearn.linear_model.LogisticRegression")
-    fit = method.fit(data, {}, Context("logistic"))
+    fit = method.fit(data, {}, Context(get_likelihood("logistic")))
     expected = LogisticRegression().fit(wide, data.y).decision_function(wide)
     np.testing.assert_allclose(fit.predictor.predict(data), expected, atol=1e-8)
     assert fit.converged
-    assert not method.fit(data, {"max_iter": 1}, Context("logistic")).converged
+    assert not method.fit(data, {"max_iter": 1}, Context(get_likelihood("logistic"))).converged

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mlmtl_cli.core.dataset import UNSEEN
 from mlmtl_cli.core.errors import FitError, InputError
-from mlmtl_cli.core.likelihoods import probability
+from mlmtl_cli.core.likelihoods import get_likelihood, probability
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from tests.problems import mse, validated
@@ -77,7 +77,7 @@ def test_classes_are_learned_with_views_missing_and_an_unseen_task_is_predicted(
     topic = np.eye(6)[(task + 3 * (y > 0)) % 6]
     views = [rng.poisson(3 * topic + 0.2) * (rng.random((900, 1)) < 0.9) * 1.0 for _ in range(2)]
     rows, valid, test = thirds(from_views([sparse.csr_array(views[0]), views[1]], y, task))
-    context = Context("logistic", unlabelled=replace(test, y=0 * test.y))
+    context = Context(get_likelihood("logistic"), unlabelled=replace(test, y=0 * test.y))
     model = train(name, rows, valid, context).predictor
     brier = np.mean((probability(model.predict(test)) - (test.y > 0)) ** 2)
     assert brier < (0.12 if name == "tf" else 0.06)  # the base rate scores 0.21
@@ -111,9 +111,9 @@ def test_the_chosen_penalties_alone_give_the_tuned_model():
 def test_item2_says_how_it_is_misused():
     rows, valid, test = thirds(mixed_views(logistic=True))
     for context, message in [
-        (Context("squared", unlabelled=test), "only classifies"),
-        (Context("logistic"), "transductive"),
-        (Context("logistic", unlabelled=test), "negative values in the view 'c'"),
+        (Context(get_likelihood("squared"), unlabelled=test), "only classifies"),
+        (Context(get_likelihood("logistic")), "transductive"),
+        (Context(get_likelihood("logistic"), unlabelled=test), "negative values in the view 'c'"),
     ]:
         with pytest.raises(InputError, match=message):
             train("item2", rows, valid, context)

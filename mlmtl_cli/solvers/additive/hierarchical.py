@@ -16,7 +16,8 @@ from mlmtl_cli.solvers.additive.interaction import Curvature, Interaction
 from mlmtl_cli.solvers.additive.mixed_model import MixedModel, stale
 from mlmtl_cli.solvers.additive.task_rows import task_rows
 from mlmtl_cli.solvers.additive.variances import Components, Reml
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, Stop, WarmState
 from mlmtl_cli.solvers.tensor.tucker import fit_tucker
 
 MAX_ROUNDS = 60
@@ -29,7 +30,7 @@ UNTAMED = 3  # reweightings, in which levels that are truly far from the median 
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class Settings(WarmState):
     basis: Basis
     likelihood: Likelihood
     seed: int
@@ -54,7 +55,7 @@ def fit_hierarchical(data: Sample, settings: Settings, start: Hierarchical | Non
     for iteration in range(1, settings.max_iter + 1):
         working = working_rows(data, scores, settings.likelihood, tame=iteration > untamed)
         fit = _fit_squared(working, settings, start.interaction if start else None, ROUNDS_A_REWEIGHTING)
-        assert isinstance(fit.predictor, Hierarchical)
+        assert isinstance(fit.predictor, Hierarchical) and isinstance(fit.state, Settings)
         start, settings, before, scores = fit.predictor, fit.state, scores, fit.predictor.predict(data)
         if iteration <= untamed:  # an outlier may still pass for noise, and have pruned the interaction
             start, settings = replace(start, interaction=None), replace(settings, ranks=ranks)
@@ -152,7 +153,7 @@ def _least_squares(reml: Reml, shape: tuple[int, ...], ranks: Sequence[int]) -> 
     stats = replace(stats, tasks=rows.tasks[stats.tasks[:, 0]], shape=shape)
     # Once outliers are moved in, the targets may be far smaller than standardised ones.
     penalty = START_PENALTY * max(float(rows.y @ rows.y) / rows.count, 1e-12) ** (1 - 1 / (len(ranks) + 1))
-    tucker = fit_tucker(stats, penalty, tuple(ranks), tol=1e-2, max_iter=8).predictor
+    tucker = fit_tucker(Problem(stats), penalty, tuple(ranks), tol=1e-2, max_iter=8).predictor
     assert isinstance(tucker, Tucker)
     return tucker
 

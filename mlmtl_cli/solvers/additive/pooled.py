@@ -11,14 +11,16 @@ from scipy.sparse.linalg import LinearOperator, cg
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.likelihoods import Likelihood, Logistic
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.pooled import Offsets, ViewOffsets
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, Stop, WarmState, warm_state
+from mlmtl_cli.solvers.reweighting import fit_reweighted
 
 FACTOR_ALL = 300  # up to this many columns, the preconditioner is the whole Gram matrix
 FACTOR_DENSE = 2000  # and up to this many dense columns, their block of it; the rest is diagonal
 MIN_PENALTY = 1e-8  # indicators are collinear with the intercept
-MAX_STEPS = 50
+MAX_STEPS = 5000  # of conjugate gradients
 
 
 def constant(data: Dataset, likelihood: Likelihood) -> Offsets:
@@ -76,7 +78,10 @@ class Design:
     def correlate(self, values: Floats) -> Floats:
         return np.concatenate([values @ self.dense, self.transposed @ values])
 
-    def newton_step(self, curvature: Floats, penalties: Floats, descent: Floats, atol: float) -> Floats:
+    def newton_step(
+        self, curvature: Floats, penalties: Floats, descent: Floats, atol: float
+    ) -> tuple[Floats, bool]:
+        """The step, and whether it is as exact as `atol` asks."""
         head, size = len(self.gram), len(descent)
         typical = curvature.sum() / self.data.row_weights.sum()
         block = typical * self.gram + np.diag(penalties[:head] + 1e-12 * typical * np.diag(self.gram))
@@ -93,7 +98,8 @@ class Design:
             return np.concatenate([linalg.cho_solve(factor, v[:head], check_finite=False), v[head:] / tail])
 
         hessian, inverse = (LinearOperator((size, size), f, dtype=float) for f in (multiply, precondition))
-        return cg(hessian, descent, M=inverse, rtol=0.0, atol=atol, maxiter=500)[0]
+        step, failure = cg(hessian, descent, M=inverse, rtol=0.0, atol=atol, maxiter=MAX_STEPS)
+        return step, not failure
 
     def predictor(self, beta: Floats, offset: float) -> Offsets | ViewOffsets:
         raw = beta * self.scale
@@ -105,14 +111,13 @@ class Design:
 
 
 @dataclass(frozen=True, eq=False)
-class _State:
-    source: Dataset
+class _State(WarmState):
     design: Design
     beta: Floats
 
 
 def fit_pooled(
-    data: Dataset,
+    problem: Problem,
     likelihood: Likelihood,
     penalties: Mapping[str, float],
     *,
@@ -120,70 +125,61 @@ def fit_pooled(
     tol: float = 1e-9,
     warm: Fit | None = None,
 ) -> Fit:
-    """Minimise Σ w·loss(y, f) + Σ penalty·coefficient², with a free intercept.
+    """Minimise Σ w·loss(y, f) + Σ penalty·coefficient², with a free intercept, until the gradient is `tol` of
+    its first size.
 
     `penalties` has those of the "features" (views too) and "levels"; with "tasks", each task has an offset.
     """
-    start = constant(data, likelihood)
-    if np.ptp(data.y) == 0:  # nothing to explain, and the log-odds of one class would grow without end
+    start = constant(problem.rows, likelihood)
+    if (
+        np.ptp(problem.rows.y) == 0
+    ):  # nothing to explain, and the log-odds of one class would grow without end
         return Fit(start, Stop.EXACT)
-    if warm is not None and warm.state is not None and warm.state.source is data:
-        design, beta = warm.state.design, warm.state.beta
-    else:
-        design = Design(data if use_features else _totals(data, likelihood), by_task="tasks" in penalties)
-        beta = np.zeros(len(design.scale))
-    ridge = 2 * design.penalties(penalties.get("features", 0), penalties["levels"], penalties.get("tasks", 0))
-    beta, steps, stop = _minimise(design, likelihood, ridge, start.intercept, beta, tol)
-    predictor = design.predictor(beta, start.intercept)
-    if not use_features:
-        predictor = replace(predictor, weights=start.weights)  # type: ignore[call-arg]
-    return Fit(predictor, stop, steps, state=_State(data, design, beta))
-
-
-def _minimise(
-    design: Design, likelihood: Likelihood, ridge: Floats, offset: float, beta: Floats, tol: float
-) -> tuple[Floats, int, Stop]:
-    y, weights, logistic = design.data.y, design.data.row_weights, Logistic()
-
-    def slopes(change: Floats) -> tuple[Floats, Floats]:
-        """Minus the first derivative, and the second, of each row's loss at offset + change."""
-        if not likelihood.classifies:
-            return 2 * weights * (y - offset - change), 2 * weights
-        miss = y * logistic.descent(y, offset + change)
-        return weights * y * miss, weights * np.maximum(miss * (1 - miss), 1e-12)
-
-    def objective(point: Floats) -> float:
-        return float(weights @ logistic.value(y, offset + design.scores(point)) + ridge @ point**2 / 2)
-
-    pull = slopes(np.zeros(len(y)))[0]
+    design, offset = problem.once(_design, use_features, "tasks" in penalties), start.intercept
+    data = design.data
+    ridge = design.penalties(penalties.get("features", 0), penalties["levels"], penalties.get("tasks", 0))
+    pull = data.row_weights * likelihood.descent(data.y, np.full(len(data), offset)) / 2
     limit = max(tol * float(np.linalg.norm(design.correlate(pull))), 1e-13 * np.abs(pull).sum())
-    for steps in range(MAX_STEPS):
-        pull, bend = slopes(design.scores(beta))
-        descent = design.correlate(pull) - ridge * beta
-        size = float(np.linalg.norm(descent))
-        if not np.isfinite(size):
+
+    def solve(targets: Floats, weights: Floats, last: Fit | None, share: float) -> tuple[Fit, Floats]:
+        state = warm_state(last, _State)
+        beta = state.beta if state and state.design is design else np.zeros(len(ridge))
+        descent = design.correlate(weights * (targets - design.scores(beta))) - ridge * beta
+        if not np.isfinite(size := float(np.linalg.norm(descent))):
             raise FitError("the ridge fit overflowed. Rescale the target or the features.")
-        if size <= limit:
-            return beta, steps, Stop.STATIONARY
-        if likelihood.classifies:
-            step = design.newton_step(bend, ridge, descent, max(0.05 * size, limit / 2))
-            ceiling = objective(beta) * (1 + 1e-12)
-            while objective(beta + step) > ceiling:
-                step /= 2
-        else:
-            step = design.newton_step(bend, ridge, descent, limit / 2)
-        beta = beta + step
-    return beta, MAX_STEPS, Stop.MAX_ITER
+        step, solved = design.newton_step(weights, ridge, descent, max(0.05 * size * (share > 0), limit / 2))
+        beta, stop = beta + step, Stop.STATIONARY if solved else Stop.MAX_ITER
+        state, term = _State(design, beta), float(ridge @ beta**2)
+        return Fit(design.predictor(beta, offset), stop, 1, state=state, penalty_term=term), design.scores(
+            beta
+        )
+
+    if likelihood.quadratic:
+        fit = solve(data.y - offset, data.row_weights, warm, 0.0)[0]
+    else:
+        state = warm_state(warm, _State)
+        warm = (
+            replace(warm, predictor=design.predictor(state.beta, offset))
+            if warm and state and state.design is design
+            else None
+        )
+        fit = fit_reweighted(data, likelihood, solve, offset=offset, tol=max(100 * tol**2, 1e-15), warm=warm)
+    if use_features:
+        return fit
+    return replace(fit, predictor=replace(fit.predictor, weights=start.weights))  # type: ignore[type-var]
 
 
-def _totals(data: Dataset, likelihood: Likelihood) -> Dataset:
-    """One weighted row for each task (and class), without features: the same objective, up to a constant."""
+def _design(problem: Problem, use_features: bool, by_task: bool) -> Design:
+    return Design(problem.rows if use_features else _task_means(problem.rows), by_task)
+
+
+def _task_means(data: Dataset) -> Dataset:
+    """One weighted row for each task, without features: the same deviance, up to a constant."""
     tasks, task = data.task_index
-    cell = 2 * task + ((data.y > 0) & (likelihood.classifies))
-    weights = sum_by(cell, data.row_weights, 2 * len(tasks))
+    weights = sum_by(task, data.row_weights, len(tasks))
     used = np.flatnonzero(weights)
-    means = np.bincount(cell, data.row_weights * data.y)[used] / weights[used]
-    return Dataset(np.empty((len(used), 0)), means, tasks[used // 2], data.shape, weights[used])
+    means = np.bincount(task, data.row_weights * data.y)[used] / weights[used]
+    return Dataset(np.empty((len(used), 0)), means, tasks[used], data.shape, weights[used])
 
 
 def _dense_scale(columns: Floats, centre: Floats, weights: Floats) -> Floats:

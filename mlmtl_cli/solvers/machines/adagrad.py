@@ -4,13 +4,13 @@ import numpy as np
 from scipy import sparse
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Logistic
 from mlmtl_cli.solvers.machines.descent import objective_value
 from mlmtl_cli.solvers.machines.design import Block, design_of
 from mlmtl_cli.solvers.machines.model import Machine, Term, group_norms
 from mlmtl_cli.solvers.machines.start import Objective, start
 from mlmtl_cli.solvers.multiview.distinct_rows import one_hot
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
 
 STEP = 0.1
@@ -19,10 +19,10 @@ FLOOR = 1e-6  # keeps the divisors positive
 
 @np.errstate(over="ignore", invalid="ignore")  # reported as divergence
 def fit_adagrad(
-    data: Dataset, objective: Objective, *, seed: int = 0, tol: float = 1e-6, max_iter: int = 200
+    problem: Problem, objective: Objective, *, seed: int = 0, tol: float = 1e-6, max_iter: int = 200
 ) -> Fit:
     """Stop when a pass changes the objective by less than the share `tol`. A pass may raise it."""
-    design, rng = design_of(data), np.random.default_rng(seed)
+    design, rng = problem.once(design_of), np.random.default_rng(seed)
     machine = start(design, objective, rng)
     if objective.form != "anchored":
         _published_start(machine, rng)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Logistic
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.machines.model import Machine, diverged
 from mlmtl_cli.solvers.machines.start import Objective, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, History, Stop
 
 MIN_CAUTION = 0.05  # the least share of the logistic loss's safe curvature that a pass assumes
 WARM_UP, EASE = 3, 10.0  # passes, and the divisor of the highest-order machine's penalty during them
@@ -19,10 +19,11 @@ LOGISTIC_FLOOR = 0.1  # nats a row. Separable classes let the objective fall by 
 
 @np.errstate(over="ignore", invalid="ignore")  # reported as divergence
 def fit_descent(
-    data: Dataset, objective: Objective, *, seed: int = 0, tol: float = 3e-3, max_iter: int = 200
+    problem: Problem, objective: Objective, *, seed: int = 0, tol: float = 3e-3, max_iter: int = 200
 ) -> Fit:
     """Minimise `objective` until passes lower it by less than the share `tol` each."""
-    machine = start(design_of(data), objective, np.random.default_rng(seed))
+    history = History()
+    machine = start(problem.once(design_of), objective, np.random.default_rng(seed))
     descent, warm_up = Descent(machine, objective), 0
     if objective.form in ("published", "highest"):
         warm_up = min(WARM_UP, max_iter - 1)
@@ -32,10 +33,11 @@ def fit_descent(
     while warm_up + len(values) <= max_iter and stop is Stop.MAX_ITER:
         descent.step()
         values.append(descent.value)
+        history.record(descent.value)
         if len(values) > WINDOW and values[-1 - WINDOW] - values[-1] <= WINDOW * tol * max(values[-1], floor):
             stop = Stop.STATIONARY
     del descent  # its projections make room for the predictor
-    return Fit(machine.predictor(), stop, warm_up + len(values) - 1, values[-1])
+    return Fit(machine.predictor(), stop, warm_up + len(values) - 1, values[-1], history=tuple(history))
 
 
 class Descent:

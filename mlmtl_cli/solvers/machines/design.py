@@ -8,12 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from mlmtl_cli.core.arrays import Floats, Ints
-from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.predictors.views import is_dense, varying_columns, views_of
 from mlmtl_cli.solvers.machines import kernels
 from mlmtl_cli.solvers.multiview.distinct_rows import DistinctRows, number_rows, one_hot, split_by_task
-from mlmtl_cli.solvers.multiview.view_products import once
+from mlmtl_cli.solvers.problem import Problem
 
 SHARE_LAYOUT = 1.5  # if splitting by task multiplies the distinct rows by less, one copy serves both uses
 
@@ -88,12 +87,9 @@ class Design:
         return self.views + self.modes
 
 
-def design_of(data: Dataset) -> Design:
-    weighted = data.row_weights > 0
-    return once(data, "design", lambda: _build(data if weighted.all() else data.take(weighted)))
-
-
-def _build(data: Dataset) -> Design:
+def design_of(problem: Problem) -> Design:
+    weighted = problem.rows.row_weights > 0
+    data = problem.rows if weighted.all() else problem.rows.take(weighted)
     tasks, task = data.task_index
     columns = varying_columns(data)
     views = views_of(data, columns)

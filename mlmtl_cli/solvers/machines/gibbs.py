@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.solvers.machines.design import Design, design_of
 from mlmtl_cli.solvers.machines.model import Machine, Term, diverged
 from mlmtl_cli.solvers.machines.start import Objective, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
 
 MAX_STORED_BYTES = 500 * 10**6
@@ -26,7 +26,7 @@ NOISE_FREEDOM = 10.0  # the noise of an id or a level is shrunk as by so many ty
 
 @np.errstate(over="ignore", invalid="ignore")  # reported as divergence
 def fit_gibbs(
-    data: Dataset,
+    problem: Problem,
     *,
     rank: int = 20,
     sweeps: int = 100,
@@ -35,7 +35,7 @@ def fit_gibbs(
     seed: int = 0,
     max_bytes: int = MAX_STORED_BYTES,
 ) -> Fit:
-    design, rng = design_of(data), np.random.default_rng(seed)
+    design, rng = problem.once(design_of), np.random.default_rng(seed)
     machine = _start(design, rank, logistic, rng)
     y, unit, mean = design.y, 1.0, float(machine.offset.values[0, 0])
     if not logistic:  # the priors suit a target of unit variance

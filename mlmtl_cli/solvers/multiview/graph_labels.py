@@ -6,19 +6,26 @@ g scores the rows, labelled or not (y = 0), and f the features. S is the view, e
 of its row's and its column's total. A view that a task lacks altogether drops out of its sums.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.predictors.views import TaskWeights, ViewLinear, split_signs, varying_columns
-from mlmtl_cli.solvers.multiview.view_products import ViewRows, conjugate_gradients, once
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.multiview.view_products import ViewRows, conjugate_gradients
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, Stop, WarmState
+
+
+@dataclass(frozen=True, eq=False)
+class RowScores(WarmState):
+    values: Floats  # g, of the labelled rows and then the unlabelled ones
 
 
 class _Graph:
-    def __init__(self, data: Dataset, unlabelled: Dataset, signs_split: bool) -> None:
+    def __init__(self, problem: Problem, unlabelled: Dataset, signs_split: bool) -> None:
+        data = problem.rows
         plain = replace(data, weights=data.row_weights, groups=None, time=None)
         extra = replace(unlabelled, y=np.zeros(len(unlabelled)), weights=unlabelled.row_weights)
         self.rows = rows = ViewRows.build(
@@ -48,7 +55,7 @@ class _Graph:
 
 
 def fit_graph_labels(
-    data: Dataset,
+    problem: Problem,
     unlabelled: Dataset,
     label_weight: float,
     coupling: float,
@@ -62,7 +69,7 @@ def fit_graph_labels(
     The predictor repeats g on the unlabelled rows, less the cut that gives each task its labelled share of
     negatives, and in units of the task's spread.
     """
-    graph = once(data, ("item2", unlabelled, signs_split), lambda: _Graph(data, unlabelled, signs_split))
+    graph = problem.once(_Graph, unlabelled, signs_split)
     rows = graph.rows
     held = label_weight * np.where(rows.y != 0, rows.weights, 1.0)
     diagonal = held + graph.views[rows.task]
@@ -78,7 +85,7 @@ def fit_graph_labels(
     predictor = ViewLinear(
         rows.columns, rows.tasks, weights, np.append(intercepts, intercepts.mean()), "graph", signs_split
     )
-    return Fit(predictor, Stop.STATIONARY if solved else Stop.MAX_ITER, state=scores)
+    return Fit(predictor, Stop.STATIONARY if solved else Stop.MAX_ITER, state=RowScores(scores))
 
 
 def _cuts(rows: ViewRows, scores: Floats) -> tuple[Floats, Floats]:

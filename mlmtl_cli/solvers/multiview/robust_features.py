@@ -5,17 +5,26 @@
 x is all views side by side. The intercepts c are an addition, and are eliminated in closed form.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.views import TaskWeights, ViewLinear
-from mlmtl_cli.solvers.multiview.view_products import ViewRows, finite, once, training_rows
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.multiview.view_products import finite, training_rows
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, Stop, WarmState
+
+
+@dataclass(frozen=True, eq=False)
+class SplitWeights(WarmState):
+    shared: Floats  # (T, features) P
+    outlying: Floats  # likewise, Q
 
 
 class _Loss:
-    def __init__(self, rows: ViewRows) -> None:
+    def __init__(self, problem: Problem) -> None:
+        rows = problem.once(training_rows)
         self.rows, self.mean = rows, float(np.average(rows.y, weights=rows.weights))
         self.target = rows.y - self.mean
         self.at_zero = self.gradient(self.target)
@@ -50,31 +59,27 @@ class _Loss:
         return 1.2 * size
 
 
-def _loss_of(data: Dataset) -> _Loss:
-    return once(data, "rmtfl", lambda: _Loss(training_rows(data)))
-
-
-def largest_penalties(data: Dataset) -> tuple[float, float]:
+def largest_penalties(problem: Problem) -> tuple[float, float]:
     """The `penalty` and `outlier_penalty` from which all weights are zero."""
-    gradient = _loss_of(data).at_zero
+    gradient = problem.once(_Loss).at_zero
     return float(_norms(gradient, 0).max()) or 1.0, float(_norms(gradient, 1).max()) or 1.0
 
 
 def fit_robust_features(
-    data: Dataset,
+    problem: Problem,
     penalty: float,
     outlier_penalty: float,
     *,
     tol: float = 1e-6,
     max_iter: int = 2000,
-    warm: tuple[Floats, Floats] | None = None,
+    warm: SplitWeights | None = None,
 ) -> Fit:
     """Accelerated proximal gradient, until ten passes lower the objective by less than the share 10·tol."""
-    loss = _loss_of(data)
-    if warm is None or warm[0].shape != loss.at_zero.shape:
-        warm = np.zeros_like(loss.at_zero), np.zeros_like(loss.at_zero)
+    loss = problem.once(_Loss)
+    if warm is None or warm.shared.shape != loss.at_zero.shape:
+        warm = SplitWeights(np.zeros_like(loss.at_zero), np.zeros_like(loss.at_zero))
     # Scores are linear in the weights, so the residual is extrapolated along with them.
-    point = ahead = (*warm, loss.target - loss.scores(warm[0] + warm[1]))
+    point = ahead = (warm.shared, warm.outlying, loss.target - loss.scores(warm.shared + warm.outlying))
     values, momentum, stop = [np.inf], 1.0, Stop.MAX_ITER
     while len(values) <= max_iter and stop is Stop.MAX_ITER:
         gradient = loss.gradient(ahead[2])
@@ -98,7 +103,7 @@ def fit_robust_features(
     intercepts = loss.mean + rows.task_means(residual)
     weights = tuple(map(TaskWeights.from_table, rows.split(shared + outlying)))
     predictor = ViewLinear(rows.columns, rows.tasks, weights, np.append(intercepts, intercepts.mean()))
-    return Fit(predictor, stop, len(values) - 1, values[-1], state=(shared, outlying))
+    return Fit(predictor, stop, len(values) - 1, values[-1], state=SplitWeights(shared, outlying))
 
 
 def _norms(weights: Floats, axis: int) -> Floats:

@@ -14,8 +14,9 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.views import TaskWeights, ViewLinear
-from mlmtl_cli.solvers.multiview.view_products import ViewRows, conjugate_gradients, once, training_rows
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.multiview.view_products import ViewRows, conjugate_gradients, training_rows
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, Stop, WarmState
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +59,14 @@ def best_subspace(weights: Floats, size: int, eta: float) -> Subspace:
     return Subspace(basis, np.clip(factor * values - eta, 0, 1))
 
 
-class _Problem:
-    def __init__(self, data: Dataset, unlabelled: Dataset | None) -> None:
-        self.rows = rows = training_rows(data)
+@dataclass(frozen=True, eq=False)
+class ViewWeights(WarmState):
+    values: Floats  # (T, features)
+
+
+class _System:
+    def __init__(self, problem: Problem, unlabelled: Dataset | None) -> None:
+        self.rows = rows = problem.once(training_rows)
         self.others = others = (
             rows if unlabelled is None else ViewRows.build(unlabelled, rows.columns, rows.tasks)
         )
@@ -99,7 +105,7 @@ class _Problem:
 
 
 def fit_shared_subspace(
-    data: Dataset,
+    problem: Problem,
     penalty: float,
     agreement: float,
     subspace: int,
@@ -108,42 +114,42 @@ def fit_shared_subspace(
     unlabelled: Dataset | None = None,
     tol: float = 1e-5,
     max_iter: int = 100,
-    warm: Floats | None = None,
+    warm: ViewWeights | None = None,
 ) -> Fit:
     """Alternate between u and M until a round lowers the objective by less than the share `tol`.
 
     Without `unlabelled` rows, the views are asked to agree on the training rows.
     """
-    problem = once(data, ("csl-mtmv", unlabelled), lambda: _Problem(data, unlabelled))
-    rows, right, strength = problem.rows, problem.right, penalty * (1 + eta)
-    weights = warm if warm is not None and warm.shape == right.shape else np.zeros_like(right)
-    diagonal = problem.fit_diagonal + agreement * problem.agreement_diagonal + strength / eta
+    system = problem.once(_System, unlabelled)
+    rows, right, strength = system.rows, system.right, penalty * (1 + eta)
+    weights = warm.values if warm and warm.values.shape == right.shape else np.zeros_like(right)
+    diagonal = system.fit_diagonal + agreement * system.agreement_diagonal + strength / eta
     spaces: list[Subspace] = []
 
     def apply(weights: Floats) -> Floats:
-        return problem.apply(weights, agreement, strength, eta, spaces)
+        return system.apply(weights, agreement, strength, eta, spaces)
 
     value, stop, rounds = np.inf, Stop.MAX_ITER, 0
     while rounds < max_iter and stop is Stop.MAX_ITER:
         spaces[:] = [best_subspace(part, subspace, eta) for part in rows.split(weights)]
         weights, _ = conjugate_gradients(apply, right, weights, diagonal, min(np.sqrt(tol) / 10, 1e-2), 50)
-        before, value = value, problem.constant + float(np.vdot(weights, apply(weights) - 2 * right))
+        before, value = value, system.constant + float(np.vdot(weights, apply(weights) - 2 * right))
         rounds += 1
         if before - value <= tol * value:
             stop = Stop.STATIONARY
     tables = tuple(map(TaskWeights.from_table, rows.split(weights)))
     return Fit(
-        ViewLinear(rows.columns, rows.tasks, tables, problem.intercepts, "mean"),
+        ViewLinear(rows.columns, rows.tasks, tables, system.intercepts, "mean"),
         stop,
         rounds,
         value,
-        state=weights,
+        state=ViewWeights(weights),
     )
 
 
-def natural_penalty(data: Dataset) -> float:
+def natural_penalty(problem: Problem) -> float:
     """The curvature that one row gives a weight, in the view with the longest rows."""
-    rows = training_rows(data)
+    rows = problem.once(training_rows)
     lengths = [
         product.sums(rows.weights, squared=True).sum() / rows.weights.sum() for product in rows.products
     ]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +13,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.predictors.views import is_dense, present_rows, task_positions, varying_columns, views_of
 from mlmtl_cli.solvers.multiview.distinct_rows import number_rows, split_by_task
+from mlmtl_cli.solvers.problem import Problem
 
 
 class ViewProduct:
@@ -90,19 +90,8 @@ class ViewRows:
         return np.split(weights, np.cumsum([product.shape[1] for product in self.products])[:-1], axis=1)
 
 
-_built: WeakKeyDictionary[Dataset, dict[Any, Any]] = WeakKeyDictionary()
-
-
-def once(data: Dataset, key: Any, build: Callable[[], Any]) -> Any:
-    """What `build` returns, kept for as long as `data` lives: a search fits the same rows many times."""
-    known = _built.setdefault(data, {})
-    if key not in known:
-        known[key] = build()
-    return known[key]
-
-
-def training_rows(data: Dataset) -> ViewRows:
-    return once(data, "rows", lambda: ViewRows.build(data, varying_columns(data), data.task_index[0]))
+def training_rows(problem: Problem) -> ViewRows:
+    return ViewRows.build(problem.rows, varying_columns(problem.rows), problem.rows.observed)
 
 
 def conjugate_gradients(

@@ -13,12 +13,13 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.core.tensor import fold, unfold
 from mlmtl_cli.predictors.tensors import DenseTensor
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, Stop, WarmState
 from mlmtl_cli.solvers.tensor.anderson import Anderson
 from mlmtl_cli.solvers.tensor.linalg import shrink_singular_values, singular_values
+from mlmtl_cli.solvers.tensor.ridge import proximal
 
 RELAXATION = 1.7
 # β is kept near a multiple of |multipliers| / |copies|. Easy problems like a larger one than hard ones do.
@@ -30,17 +31,18 @@ CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves early i
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class State(WarmState):
     copies: Floats  # (N, p₁, …, p_M, d)
     subgradients: Floats  # likewise: the multipliers over their penalties, of spectral norm ≤ 1
     axes: tuple[int, ...]
 
 
-class _Problem:
+class _Norms:
     """The norms in use, and the moves between observed tasks (T, d) and whole tensors."""
 
-    def __init__(self, stats: TaskStats, penalties: Sequence[float], latent: bool) -> None:
-        self.stats, self.latent = stats, latent
+    def __init__(self, problem: Problem, penalties: Sequence[float], latent: bool) -> None:
+        stats = problem.stats
+        self.problem, self.stats, self.latent = problem, stats, latent
         self.shape = (*stats.shape, stats.n_features)
         by_axis = np.roll(np.asarray(penalties, dtype=float), -1)
         if len(by_axis) == 2:  # a matrix and its transpose have one trace norm
@@ -67,17 +69,9 @@ class _Problem:
             singular_values(_matrix(tensor, axis)) for tensor, axis in zip(tensors, self.axes, strict=True)
         ]
 
-    def gradient_norms(self) -> Floats:
-        """The spectral norms of the loss's gradient at zero."""
-        if (key := ("gradient norms", self.axes)) not in self.stats.cache:
-            gradient = self.overwritten(np.zeros(self.shape), 2 * self.stats.moment)
-            values = self.singular_values([gradient] * len(self.axes))
-            self.stats.cache[key] = np.array([value[-1] for value in values])
-        return self.stats.cache[key]
-
     def vanishing_multiple(self) -> float:
         """A multiple of the penalties at and above which the optimum is zero."""
-        ratios = self.gradient_norms() / self.penalties
+        ratios = self.problem.once(_gradient_norms, self.axes) / self.penalties
         return float(ratios.max() if self.latent or not ratios.all() else 1 / np.sum(1 / ratios))
 
     def shrink(self, points: Floats, beta: float, out: Floats) -> list[int]:
@@ -91,18 +85,26 @@ class _Problem:
         return ranks
 
 
+def _gradient_norms(problem: Problem, axes: tuple[int, ...]) -> Floats:
+    """The spectral norms of the unfoldings of the loss's gradient at zero."""
+    stats = problem.stats
+    gradient = np.zeros((*stats.shape, stats.n_features))
+    gradient[tuple(stats.tasks.T)] = 2 * stats.moment
+    return np.array([singular_values(_matrix(gradient, axis))[-1] for axis in axes])
+
+
 def _matrix(tensor: Floats, axis: int) -> Floats:
     """An unfolding; that of the last axis is left transposed, which saves a copy."""
     return tensor.reshape(-1, tensor.shape[-1]) if axis == tensor.ndim - 1 else unfold(tensor, axis)
 
 
-def vanishing_penalty(stats: TaskStats, mode_weights: Sequence[float], latent: bool = False) -> float:
+def vanishing_penalty(problem: Problem, mode_weights: Sequence[float], latent: bool = False) -> float:
     """A γ at and above which `fit_trace_norm` with penalties γ·mode_weights returns zero."""
-    return _Problem(stats, mode_weights, latent).vanishing_multiple()
+    return _Norms(problem, mode_weights, latent).vanishing_multiple()
 
 
 def fit_trace_norm(
-    stats: TaskStats,
+    problem: Problem,
     penalties: Sequence[float],
     *,
     latent: bool = False,
@@ -115,17 +117,17 @@ def fit_trace_norm(
     If `latent`, W is a sum of tensors and each bears one of the norms. A norm whose penalty is 0 is left out.
     The fit stops when the duality gap is at most `tol` times the objective.
     """
-    problem = _Problem(stats, penalties, latent)
-    count, energy = len(problem.axes), float(stats.energy.sum())
-    if problem.vanishing_multiple() <= 1:
-        zero = DenseTensor.of(np.zeros(problem.shape), stats.tasks, (0,) * len(problem.shape))
+    stats, norms = problem.stats, _Norms(problem, penalties, latent)
+    count, energy = len(norms.axes), float(stats.energy.sum())
+    if norms.vanishing_multiple() <= 1:
+        zero = DenseTensor.of(np.zeros(norms.shape), stats.tasks, (0,) * len(norms.shape))
         return Fit(zero, Stop.DUALITY_GAP, 0, energy, 0.0, dual_scale=1.0)
 
-    beta, points = _start(problem, warm)
+    beta, points = _start(norms, warm)
     copies, anderson = np.empty_like(points), Anderson(points.size, ANDERSON_DEPTH)
-    proximal, next_check, next_rebalance, previous = None, 1 if warm else 8, 4, None
+    fit_tasks, next_check, next_rebalance, previous = None, 1 if warm else 8, 4, None
     for iteration in range(1, max_iter + 1):
-        ranks = problem.shrink(points, beta, out=copies)
+        ranks = norms.shrink(points, beta, out=copies)
         early = iteration < EARLY_ITERATIONS
         if iteration == next_rebalance:
             next_rebalance *= 2
@@ -135,13 +137,13 @@ def fit_trace_norm(
             balanced = beta * balance * _size_ratio(points - copies, copies)
             if not 1 / slack < balanced / beta < slack:
                 points = copies + (points - copies) * (beta / balanced)
-                beta, proximal, anderson.count = balanced, None, 0
+                beta, fit_tasks, anderson.count = balanced, None, 0
         shift = beta / (2 * count) if latent else beta * count / 2
-        proximal = proximal or stats.proximal(shift)
+        fit_tasks = fit_tasks or proximal(problem, shift)
         centre = 2 * copies.sum(axis=0) - points.sum(axis=0)
         if not latent:
             centre /= count
-        weights = problem.overwritten(centre, proximal(problem.observed(centre)))
+        weights = norms.overwritten(centre, fit_tasks(norms.observed(centre)))
         # What each copy should equal: W itself, or its own term of the latent sum.
         residuals = copies - points + (weights - centre) / count if latent else weights - copies
 
@@ -153,7 +155,7 @@ def fit_trace_norm(
                 multipliers = copies - points
                 multipliers -= residuals.mean(axis=0)
             objective, penalty_term, gap, dual_scale = _certify(
-                problem, weights, shift * (centre - weights), terms, multipliers, beta
+                norms, weights, shift * (centre - weights), terms, multipliers, beta
             )
             if gap <= tol:
                 break
@@ -165,34 +167,32 @@ def fit_trace_norm(
         else:
             anderson.advance(points, residuals)
 
-    subgradients = (points - copies) * (beta / problem.penalties).reshape(-1, *[1] * len(problem.shape))
+    subgradients = (points - copies) * (beta / norms.penalties).reshape(-1, *[1] * len(norms.shape))
     return Fit(
-        DenseTensor.of(weights, stats.tasks, _mode_ranks(problem, ranks)),
+        DenseTensor.of(weights, stats.tasks, _mode_ranks(norms, ranks)),
         Stop.DUALITY_GAP if gap <= tol else Stop.MAX_ITER,
         iteration,
         objective,
         gap,
-        State(copies, subgradients, problem.axes),
+        State(copies, subgradients, norms.axes),
         penalty_term,
         dual_scale,
     )
 
 
-def _start(problem: _Problem, warm: State | None) -> tuple[float, Floats]:
+def _start(norms: _Norms, warm: State | None) -> tuple[float, Floats]:
     """The first β and Z."""
-    stats = problem.stats
-    if warm is not None and warm.axes == problem.axes and warm.copies.shape[1:] == problem.shape:
-        multipliers = warm.subgradients * problem.penalties.reshape(-1, *[1] * len(problem.shape))
+    stats = norms.stats
+    if warm is not None and warm.axes == norms.axes and warm.copies.shape[1:] == norms.shape:
+        multipliers = warm.subgradients * norms.penalties.reshape(-1, *[1] * len(norms.shape))
         if warm.copies.any():
             beta = EARLY_BALANCE * _size_ratio(multipliers, warm.copies)
             return beta, warm.copies + multipliers / beta
     # Guess the sizes of both: every singular value of a multiplier is near its penalty, and w ≈ Xᵀy / (XᵀX).
-    sides = [
-        min(problem.shape[axis], math.prod(problem.shape) // problem.shape[axis]) for axis in problem.axes
-    ]
-    multiplier_size = math.sqrt(np.mean(problem.penalties**2 * sides) / 2)
-    weight_size = math.sqrt(stats.energy.sum() * math.prod(problem.shape) / stats.traces.sum())
-    return EARLY_BALANCE * multiplier_size / weight_size, np.zeros((len(problem.axes), *problem.shape))
+    sides = [min(norms.shape[axis], math.prod(norms.shape) // norms.shape[axis]) for axis in norms.axes]
+    multiplier_size = math.sqrt(np.mean(norms.penalties**2 * sides) / 2)
+    weight_size = math.sqrt(stats.energy.sum() * math.prod(norms.shape) / stats.traces.sum())
+    return EARLY_BALANCE * multiplier_size / weight_size, np.zeros((len(norms.axes), *norms.shape))
 
 
 def _size_ratio(multipliers: Floats, copies: Floats) -> float:
@@ -201,7 +201,7 @@ def _size_ratio(multipliers: Floats, copies: Floats) -> float:
 
 
 def _certify(
-    problem: _Problem,
+    norms: _Norms,
     weights: Floats,
     correlation: Floats,
     terms: Sequence[Floats] | Floats,
@@ -213,17 +213,17 @@ def _certify(
     The W step is exact, so Xᵀr = −`correlation` is known without a pass over the rows, and β·`multipliers`
     split the loss's gradient among the norms. Scaled to within their penalties, they are dual feasible.
     """
-    stats = problem.stats
+    stats = norms.stats
     energy = float(stats.energy.sum())
-    residual_dot_y = energy - float(np.vdot(problem.observed(weights), stats.moment))
+    residual_dot_y = energy - float(np.vdot(norms.observed(weights), stats.moment))
     loss = max(residual_dot_y + float(np.vdot(weights, correlation)), 0.0)
-    penalty_term = float(problem.penalties @ [values.sum() for values in problem.singular_values(terms)])
+    penalty_term = float(norms.penalties @ [values.sum() for values in norms.singular_values(terms)])
     objective = loss + penalty_term
     if not math.isfinite(objective):
         raise FitError("the objective is not finite. Check the data for extreme values.")
     excess = max(
         beta * values[-1] / p
-        for values, p in zip(problem.singular_values(multipliers), problem.penalties, strict=True)
+        for values, p in zip(norms.singular_values(multipliers), norms.penalties, strict=True)
     )
     scale = 1 / max(excess, 1.0)
     dual = 2 * scale * residual_dot_y - scale**2 * loss
@@ -239,10 +239,10 @@ def _wait(previous: tuple[int, float] | None, iteration: int, gap: float, tol: f
     return max(1, min(math.ceil(math.log(gap / max(tol, 1e-300)) / rate), 3 + iteration // 2))
 
 
-def _mode_ranks(problem: _Problem, ranks: Sequence[int]) -> tuple[int, ...]:
+def _mode_ranks(norms: _Norms, ranks: Sequence[int]) -> tuple[int, ...]:
     """Feature mode first. A mode without a norm has full rank, or in a latent sum no term."""
-    if len(problem.shape) == 2:
+    if len(norms.shape) == 2:
         return ranks[0], ranks[0]
-    by_axis = dict(zip(problem.axes, ranks, strict=True))
-    found = [by_axis.get(axis, 0 if problem.latent else size) for axis, size in enumerate(problem.shape)]
+    by_axis = dict(zip(norms.axes, ranks, strict=True))
+    found = [by_axis.get(axis, 0 if norms.latent else size) for axis, size in enumerate(norms.shape)]
     return found[-1], *found[:-1]

@@ -1,20 +1,21 @@
 """Tucker and CP factorisations of the weight tensor, by alternating least squares. It is never formed."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.blocks import GramBlock, times
 from mlmtl_cli.core.dataset import observed_share
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.core.tensor import row_products
 from mlmtl_cli.predictors.tensors import Tucker, loadings, with_mean_level
-from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.result import Fit, History, Stop, WarmState, warm_state
 from mlmtl_cli.solvers.tensor.factor_start import grown
 from mlmtl_cli.solvers.tensor.factors import Factors
 from mlmtl_cli.solvers.tensor.shared_matrix import Quadratics, improve_shared
@@ -25,7 +26,7 @@ ANNEAL_RATIO, ANNEAL_STEPS, ANNEAL_SWEEPS = 3.0, 7, 50
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class State(WarmState):
     factors: Factors
     penalty: float
     ranks: tuple[int, ...]  # as asked for; `factors` may have lost some
@@ -38,7 +39,7 @@ def usable_ranks(sizes: Sequence[int], ranks: Sequence[int]) -> tuple[int, ...]:
 
 
 def fit_tucker(
-    stats: TaskStats,
+    problem: Problem,
     penalty: float,
     ranks: Sequence[int] | int,
     *,
@@ -46,23 +47,24 @@ def fit_tucker(
     tol: float = 1e-6,
     max_iter: int = 1000,
     warm: State | None = None,
-    watch: Callable[[float], None] | None = None,
 ) -> Fit:
     """Minimise F(G ×ₙ Aₙ) + penalty·(|G|² + Σₙ|Aₙ|²), for a positive penalty.
 
     `ranks` and `free` count the feature mode first. The Aₙ of a `free` mode is held at the identity and not
     penalised. One number for `ranks` holds G at the identity instead, which is CP. The fit stops when a
-    sweep gains at most `tol` of the objective; `watch` sees the objective after each sweep.
+    sweep gains at most `tol` of the objective.
     """
+    history, stats = History(), problem.stats
     if (warm is None or not warm.factors.matrices[-1].any()) and observed_share(stats.tasks) < SPARSE_GRID:
-        warm = _annealed(stats, penalty, ranks, free)
-    return _descend(stats, penalty, ranks, free, tol, max_iter, warm, watch)
+        warm = _annealed(problem, penalty, ranks, free)
+    return _descend(problem, penalty, ranks, free, tol, max_iter, warm, history)
 
 
 def _annealed(
-    stats: TaskStats, penalty: float, ranks: Sequence[int] | int, free: Collection[int]
+    problem: Problem, penalty: float, ranks: Sequence[int] | int, free: Collection[int]
 ) -> State | None:
     """A start reached with ranks to spare, from a penalty so high that components enter one by one."""
+    stats = problem.stats
     most = int(SPARE_CORE ** (1 / (len(stats.shape) + 1)))
     spare = (
         ranks + SPARE_RANK
@@ -77,23 +79,26 @@ def _annealed(
     state, highest = None, 0.3 * energy / (parts * squared_weights ** (1 / parts) or math.inf)
     for step in range(ANNEAL_STEPS if highest else 0):
         current = max(highest / ANNEAL_RATIO**step, penalty)
-        state = _descend(stats, current, spare, free, 1e-3, ANNEAL_SWEEPS, state).state
+        state = warm_state(
+            _descend(problem, current, spare, free, 1e-3, ANNEAL_SWEEPS, state, History()), State
+        )
         if current == penalty:
             break
     return state
 
 
 def _descend(
-    stats: TaskStats,
+    problem: Problem,
     penalty: float,
     ranks: Sequence[int] | int,
     free: Collection[int],
     tol: float,
     max_iter: int,
     warm: State | None,
-    watch: Callable[[float], None] | None = None,
+    history: History,
 ) -> Fit:
-    factors, wanted = _start(stats, penalty, ranks, free, warm)
+    stats = problem.stats
+    factors, wanted = _start(problem, penalty, ranks, free, warm)
     features = Quadratics.of_stats(stats)
     energy, objective, stop, iteration = float(stats.energy.sum()), math.inf, Stop.MAX_ITER, 0
     while iteration < max_iter:
@@ -101,7 +106,7 @@ def _descend(
         if len(factors.matrices) - 1 not in factors.free:
             basis = improve_shared(features, factors.loadings(stats.tasks), factors.matrices[-1].T, penalty)
             factors = factors.with_matrix(len(stats.shape), np.ascontiguousarray(basis.T))
-        factors, explained = _improve_tasks(stats, factors, penalty)
+        factors, explained = _improve_tasks(problem, factors, penalty)
         unpruned, factors = factors.ranks, factors.balanced()
         if factors.ranks != unpruned:
             explained = energy - stats.squared_error(factors.loadings(stats.tasks) @ factors.matrices[-1].T)
@@ -109,8 +114,7 @@ def _descend(
         previous, objective = objective, max(energy - explained, 0.0) + penalty_term
         if not math.isfinite(objective):
             raise FitError("the objective is not finite. Check the data for extreme values.")
-        if watch:
-            watch(objective)
+        history.record(objective)
         if previous - objective <= tol * objective + 1e-15 * energy:
             stop = Stop.STATIONARY
             break
@@ -118,13 +122,15 @@ def _descend(
         factors = Factors(factors.core, (*factors.matrices[:-1], 0 * factors.matrices[-1]), factors.free)
     *levels, basis = factors.matrices
     predictor = Tucker(factors.core, tuple(map(with_mean_level, levels, stats.tasks.T)), basis)
-    return Fit(predictor, stop, iteration, objective, None, State(factors, penalty, wanted), penalty_term)
+    state = State(factors, penalty, wanted)
+    return Fit(predictor, stop, iteration, objective, None, state, penalty_term, history=tuple(history))
 
 
 def _start(
-    stats: TaskStats, penalty: float, ranks: Sequence[int] | int, free: Collection[int], warm: State | None
+    problem: Problem, penalty: float, ranks: Sequence[int] | int, free: Collection[int], warm: State | None
 ) -> tuple[Factors, tuple[int, ...]]:
     """The first factors, and the ranks wanted, features last."""
+    stats = problem.stats
     sizes = (*stats.shape, stats.n_features)
     free_axes = frozenset((mode - 1) % len(sizes) for mode in free)
     if isinstance(ranks, int):
@@ -143,26 +149,28 @@ def _start(
         revive = factors.ranks != wanted and (penalty < warm.penalty or wanted != warm.ranks)
         if factors.matrices[-1].any():
             if revive:
-                factors = _improve_tasks(stats, grown(stats, factors, wanted), penalty, core_first=True)[0]
+                factors = _improve_tasks(problem, grown(stats, factors, wanted), penalty, core_first=True)[0]
             return factors, wanted
+    return problem.once(_spectral_start, isinstance(ranks, int), wanted, free_axes), wanted
 
-    if (key := ("start", isinstance(ranks, int), wanted, free_axes)) not in stats.cache:
-        matrices = tuple(np.eye(size, size if axis in free_axes else 0) for axis, size in enumerate(sizes))
-        core = None if isinstance(ranks, int) else np.zeros([matrix.shape[1] for matrix in matrices])
-        factors = grown(stats, Factors(core, matrices, free_axes), wanted)
-        # The first solve only sets the scale, so its ridge is light and does not depend on the penalty.
-        values, vectors = stats.total_eigen
-        curvature = np.mean(values @ (vectors.T @ factors.matrices[-1]) ** 2) / math.prod(stats.shape)
-        factors, _ = _improve_tasks(stats, factors, 1e-2 * curvature or 1.0, core_first=True)
-        stats.cache[key] = factors.balanced()
-    return stats.cache[key], wanted
+
+def _spectral_start(problem: Problem, is_cp: bool, ranks: tuple[int, ...], free: frozenset[int]) -> Factors:
+    stats = problem.stats
+    sizes = (*stats.shape, stats.n_features)
+    matrices = tuple(np.eye(size, size if axis in free else 0) for axis, size in enumerate(sizes))
+    core = None if is_cp else np.zeros([matrix.shape[1] for matrix in matrices])
+    factors = grown(stats, Factors(core, matrices, free), ranks)
+    # The first solve only sets the scale, so its ridge is light and does not depend on the penalty.
+    values, vectors = stats.total_eigen
+    curvature = np.mean(values @ (vectors.T @ factors.matrices[-1]) ** 2) / math.prod(stats.shape)
+    return _improve_tasks(problem, factors, 1e-2 * curvature or 1.0, core_first=True)[0].balanced()
 
 
 def _improve_tasks(
-    stats: TaskStats, factors: Factors, penalty: float, core_first: bool = False
+    problem: Problem, factors: Factors, penalty: float, core_first: bool = False
 ) -> tuple[Factors, float]:
     """Solve for each task mode's factor and for the core; also return how much of yᵀy is then explained."""
-    basis = factors.matrices[-1]
+    stats, basis = problem.stats, factors.matrices[-1]
     projected = GramBlock(stats.project(basis), stats.moment @ basis)
     if core_first and factors.core is not None:
         factors, _ = _improve_core(stats, projected, factors, penalty)
@@ -170,7 +178,7 @@ def _improve_tasks(
     for mode in range(len(stats.shape)):
         if mode not in factors.free:
             normal, right = level_equations(factors.core, factors.rows(stats.tasks), mode, projected)
-            sums = _level_sums(stats, mode)
+            sums = problem.once(_level_sums, mode)
             normal = (sums @ normal.reshape(len(normal), -1)).reshape(-1, *normal.shape[1:])
             normal += penalty * np.eye(normal.shape[1])
             factors = factors.with_matrix(mode, np.linalg.solve(normal, (sums @ right)[:, :, None])[:, :, 0])
@@ -212,14 +220,7 @@ def level_equations(
     return slopes @ projected.gram @ transposed, times(slopes, projected.xy)
 
 
-def _level_sums(stats: TaskStats, mode: int) -> sparse.csc_array:
+def _level_sums(problem: Problem, mode: int) -> sparse.csc_array:
     """(levels, T): adds up the tasks of each level."""
-    if (key := ("level sums", mode)) not in stats.cache:
-        stats.cache[key] = _indicator(stats.tasks[:, mode], stats.shape[mode])
-    return stats.cache[key]
-
-
-def _indicator(levels: Ints, size: int) -> sparse.csc_array:
-    return sparse.csc_array(
-        (np.ones(len(levels)), levels.copy(), np.arange(len(levels) + 1)), (size, len(levels))
-    )
+    levels, size = problem.stats.tasks[:, mode].copy(), problem.stats.shape[mode]
+    return sparse.csc_array((np.ones(len(levels)), levels, np.arange(len(levels) + 1)), (size, len(levels)))

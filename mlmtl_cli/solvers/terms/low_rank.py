@@ -9,6 +9,7 @@ from mlmtl_cli.core.blocks import GramBlock
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.predictors.additive import LowRank
 from mlmtl_cli.predictors.tensors import Tucker
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.tucker import fit_tucker, usable_ranks
 from mlmtl_cli.solvers.terms import kernels
 from mlmtl_cli.solvers.terms.equations import STALE, Equations
@@ -91,7 +92,7 @@ class LowRankPart:
         stats = TaskStats(self.tasks.codes, rows.data.shape, np.bincount(self.tasks.of_row), energy, (block,))
         size = max(energy.sum() / equations.weights.sum(), 1e-12)
         penalty = START_PENALTY * equations.weights.mean() * size ** (1 - 1 / (len(ranks) + 1))
-        tucker = fit_tucker(stats, penalty, ranks, tol=1e-2, max_iter=8).predictor
+        tucker = fit_tucker(Problem(stats), penalty, ranks, tol=1e-2, max_iter=8).predictor
         assert isinstance(tucker, Tucker)
         self.start_at(tucker)
 

@@ -11,12 +11,13 @@ from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.machines.gibbs import MAX_STORED_BYTES, Noise, fit_gibbs, polya_gamma
 from mlmtl_cli.solvers.machines.start import Objective, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
+from mlmtl_cli.solvers.problem import Problem
 from tests.view_problems import dense, from_views, mixed_views
 
 
 def test_draws_of_one_block_have_the_closed_form_mean_and_covariance():
     data, rng = mixed_views(), np.random.default_rng(0)
-    design = design_of(data)
+    design = design_of(Problem(data))
     machine = start(design, Objective("anchored", 1), rng)
     for term in machine.terms:
         term.strength[:] = np.inf
@@ -51,7 +52,7 @@ def test_polya_gamma_draws_have_the_known_laplace_transform(shape, score):
 def test_the_noise_of_each_task_is_recovered():
     rng, deviations = np.random.default_rng(0), np.array([0.5, 1.0, 2.0])
     task = rng.integers(3, size=6000)
-    design = design_of(from_views([], deviations[task] * rng.normal(size=6000), task))
+    design = design_of(Problem(from_views([], deviations[task] * rng.normal(size=6000), task)))
     noise = Noise(design, rng)
     precisions = np.mean([noise.draw(design.y) for _ in range(30)][10:], axis=0)
     np.testing.assert_allclose(precisions**-0.5, deviations[design.task], rtol=0.05)
@@ -62,14 +63,16 @@ def test_class_probabilities_approach_the_frequencies():
     task, item = rng.integers(2, size=3000), rng.integers(3, size=3000)
     y = np.where(rng.random(3000) < chances[task, item], 1.0, -1.0)
     data = from_views([sparse.eye_array(3, format="csr")[item]], y, task)
-    scores = fit_gibbs(data, rank=2, logistic=True).predictor.predict(data)
+    scores = fit_gibbs(Problem(data), rank=2, logistic=True).predictor.predict(data)
     np.testing.assert_allclose(probability(scores), chances[task, item], atol=0.05)
 
 
 def test_the_units_of_the_target_and_of_a_view_do_not_matter():
     data = mixed_views()
     rescaled = replace(data, y=1000 * data.y + 50, views={**data.views, "c": 64 * data.views["c"]})
-    first, second = (fit_gibbs(rows, rank=3, sweeps=10).predictor.predict(rows) for rows in (data, rescaled))
+    first, second = (
+        fit_gibbs(Problem(rows), rank=3, sweeps=10).predictor.predict(rows) for rows in (data, rescaled)
+    )
     np.testing.assert_allclose(first, (second - 50) / 1000, atol=1e-4)
 
 
@@ -84,9 +87,9 @@ def stored_bytes(value):
 @pytest.mark.parametrize("logistic", [False, True])
 def test_draws_are_thinned_to_fit_the_limit(logistic):
     data = mixed_views(logistic=logistic)
-    whole = fit_gibbs(data, sweeps=50, logistic=logistic).predictor
+    whole = fit_gibbs(Problem(data), sweeps=50, logistic=logistic).predictor
     limit = stored_bytes(whole) // 2
-    thin = fit_gibbs(data, sweeps=50, logistic=logistic, max_bytes=limit).predictor
+    thin = fit_gibbs(Problem(data), sweeps=50, logistic=logistic, max_bytes=limit).predictor
     assert whole.draws == 40
     assert 0.6 * limit < stored_bytes(thin) <= limit
     assert np.corrcoef(thin.predict(data), whole.predict(data))[0, 1] > 0.97
@@ -95,5 +98,5 @@ def test_draws_are_thinned_to_fit_the_limit(logistic):
 def test_a_wide_view_is_stored_in_500_megabytes():
     data = mixed_views()
     data.views["a"].resize(len(data), 2_000_000)  # 160 MB a draw
-    model = fit_gibbs(data, sweeps=10).predictor
+    model = fit_gibbs(Problem(data), sweeps=10).predictor
     assert MAX_STORED_BYTES / 2 < stored_bytes(model) <= 500e6

@@ -18,6 +18,7 @@ from mlmtl_cli.solvers.machines.gibbs import fit_gibbs
 from mlmtl_cli.solvers.machines.kernels import CACHED_ROWS
 from mlmtl_cli.solvers.machines.start import Objective, plain_constants, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Stop
 from tests.view_problems import dense, from_views, mixed_views, side_by_side, weight_table
 
@@ -123,7 +124,7 @@ def gradient(p, key, index, data, objective):
 def test_scores_and_objective_are_those_of_the_explicit_model(name, logistic, solve):
     data = mixed_views(shape=(3, 2), logistic=logistic)
     objective = objective_of(name, logistic)
-    fit = solve(data, objective, max_iter=6)
+    fit = solve(Problem(data), objective, max_iter=6)
     p = parameters(fit.predictor)
     assert min(np.abs(theta).max() for theta in p["theta"]) > 1e-3
     np.testing.assert_allclose(fit.predictor.predict(data), naive_scores(p, data, name == "fm"), atol=1e-12)
@@ -134,7 +135,7 @@ def test_scores_and_objective_are_those_of_the_explicit_model(name, logistic, so
 @every_machine
 def test_the_objective_never_rises_and_cached_scores_do_not_drift(name, logistic):
     data, objective = mixed_views(logistic=logistic), objective_of(name, logistic)
-    machine = start(design_of(data), objective, np.random.default_rng(0))
+    machine = start(design_of(Problem(data)), objective, np.random.default_rng(0))
     descent = Descent(machine, objective)
     values = [descent.value]
     for _ in range(40):
@@ -149,7 +150,7 @@ def test_the_objective_never_rises_and_cached_scores_do_not_drift(name, logistic
 @every_machine
 def test_finite_differences_vanish_at_convergence(name, logistic):
     data, objective = mixed_views(logistic=logistic), objective_of(name, logistic)
-    fit = fit_descent(data, objective, tol=1e-13, max_iter=5000)
+    fit = fit_descent(Problem(data), objective, tol=1e-13, max_iter=5000)
     p = parameters(fit.predictor)
     assert fit.stop is Stop.STATIONARY
     held = {"b"} if name in ("tf", "fm") else set()
@@ -162,7 +163,7 @@ def test_finite_differences_vanish_at_convergence(name, logistic):
 
 
 def without_products(data, objective):
-    machine = start(design_of(data), objective, np.random.default_rng(0))
+    machine = start(design_of(Problem(data)), objective, np.random.default_rng(0))
     machine.factors[-1].values[:], machine.factors[-1].strength[:] = 0.0, np.inf
     descent = Descent(machine, objective)
     descent.balanced = False
@@ -197,7 +198,9 @@ def test_tf_on_one_identity_view_shrinks_the_singular_values():
     targets = np.random.default_rng(0).normal(size=(4, 6))
     task, column = np.indices(targets.shape).reshape(2, -1)
     data = from_views([sparse.eye_array(6, format="csr")[column]], targets.ravel(), task)
-    fit = fit_descent(data, Objective("highest", 2, 0.5 / 6), tol=1e-15, max_iter=2000)  # each row weighs 1/6
+    fit = fit_descent(
+        Problem(data), Objective("highest", 2, 0.5 / 6), tol=1e-15, max_iter=2000
+    )  # each row weighs 1/6
     left, values, right = np.linalg.svd(targets - targets.mean())
     expected = targets.mean() + left[:, :2] * (values[:2] - 0.5) @ right[:2]
     np.testing.assert_allclose(fit.predictor.predict(data), expected.ravel(), atol=1e-6)
@@ -209,14 +212,14 @@ def test_a_view_too_tall_for_the_cache_is_swept_correctly():
         (np.arange(1.0, rows + 1) / 2**17, rng.integers(50, size=rows), np.arange(rows + 1))
     )
     data = from_views([view], view @ rng.normal(size=50) + rng.normal(size=rows), np.zeros(rows, dtype=int))
-    fit = fit_descent(data, Objective("anchored", 1, 1e15, 2.0, anchor=1e15), max_iter=2)
+    fit = fit_descent(Problem(data), Objective("anchored", 1, 1e15, 2.0, anchor=1e15), max_iter=2)
     expected = view @ (view.T @ (data.y - data.y.mean()) / (view.power(2).sum(axis=0) + 2.0)) + data.y.mean()
     np.testing.assert_allclose(fit.predictor.predict(data), expected, atol=1e-8)
 
 
 def test_fm_without_factors_is_ridge():
     data = mixed_views()
-    fit = fit_descent(data, Objective("pairwise", 1, 1e12, 3.0), tol=0, max_iter=500)
+    fit = fit_descent(Problem(data), Objective("pairwise", 1, 1e12, 3.0), tol=0, max_iter=500)
     columns = np.hstack([side_by_side(data), np.eye(3)[data.tasks[:, 0]]])
     expected = Ridge(3.0).fit(columns, data.y, data.weights).predict(columns)
     np.testing.assert_allclose(fit.predictor.predict(data), expected, atol=1e-6)
@@ -226,14 +229,14 @@ def test_fm_without_factors_is_ridge():
 @pytest.mark.parametrize("name", ["mfm-f", "mfm-f-s"])
 def test_adagrad_takes_the_published_steps(name, logistic):
     data, objective = mixed_views(logistic=logistic), objective_of(name, logistic)
-    p, squares = parameters(adagrad.fit_adagrad(data, objective, max_iter=0).predictor), {}
+    p, squares = parameters(adagrad.fit_adagrad(Problem(data), objective, max_iter=0).predictor), {}
     np.testing.assert_allclose(p["b"][0] ** 2 + np.square(p["theta"][0]).sum(axis=0), 1.0)
     blocks = [[("theta", v), ("b", v)] for v in range(3)] + [[("phi", 0)], [("u", v) for v in range(3)]]
     for block in 3 * blocks:
         for (key, index), slopes in [(place, gradient(p, *place, data, objective)) for place in block]:
             squares[key, index] = squares.get((key, index), 0) + slopes**2
             p[key][index] = p[key][index] - 0.1 * slopes / (np.sqrt(squares[key, index]) + 1e-6)
-    fit = adagrad.fit_adagrad(data, objective, max_iter=3)
+    fit = adagrad.fit_adagrad(Problem(data), objective, max_iter=3)
     np.testing.assert_allclose(fit.predictor.predict(data), naive_scores(p, data, False), atol=1e-3)
 
 
@@ -243,7 +246,7 @@ def test_a_weight_of_two_is_a_repeated_row_and_the_order_of_rows_is_irrelevant(n
     counts = np.where(np.arange(len(data)) % 3, 1, 2)
     repeated = replace(data, weights=None).take(rng.permutation(np.repeat(np.arange(len(data)), counts)))
     first, second = (
-        fit_descent(rows, OBJECTIVES[name], tol=0, max_iter=8).predictor.predict(data)
+        fit_descent(Problem(rows), OBJECTIVES[name], tol=0, max_iter=8).predictor.predict(data)
         for rows in (replace(data, weights=1.0 * counts), repeated)
     )
     np.testing.assert_allclose(first, second, atol=1e-9)
@@ -252,10 +255,10 @@ def test_a_weight_of_two_is_a_repeated_row_and_the_order_of_rows_is_irrelevant(n
 @pytest.mark.parametrize(
     "solve",
     [
-        lambda data: fit_descent(data, OBJECTIVES["mfm-f"]),
-        lambda data: fit_descent(data, OBJECTIVES["fm"]),
-        lambda data: adagrad.fit_adagrad(data, OBJECTIVES["mfm-f"]),
-        lambda data: fit_gibbs(data, sweeps=5),
+        lambda data: fit_descent(Problem(data), OBJECTIVES["mfm-f"]),
+        lambda data: fit_descent(Problem(data), OBJECTIVES["fm"]),
+        lambda data: adagrad.fit_adagrad(Problem(data), OBJECTIVES["mfm-f"]),
+        lambda data: fit_gibbs(Problem(data), sweeps=5),
     ],
 )
 @pytest.mark.parametrize("fault", ["overflow", "huge view", "nan"])

@@ -1,6 +1,6 @@
 """rMTFL, IteM² and CSL-MTMV against their optimality conditions and general solvers."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import combinations, product
 
 import cvxpy as cp
@@ -13,13 +13,14 @@ from mlmtl_cli.core.dataset import concatenate
 from mlmtl_cli.solvers.multiview.graph_labels import fit_graph_labels
 from mlmtl_cli.solvers.multiview.robust_features import fit_robust_features, largest_penalties
 from mlmtl_cli.solvers.multiview.shared_subspace import best_subspace, fit_shared_subspace
+from mlmtl_cli.solvers.problem import Problem
 from tests.view_problems import dense, from_views, mixed_views, side_by_side, weight_table
 
 
 def test_rmtfl_meets_the_optimality_conditions():
     data = mixed_views()
-    fit = fit_robust_features(data, 12.0, 22.0, tol=1e-15, max_iter=20_000)
-    (shared, outlying), task = fit.state, data.tasks[:, 0]
+    fit = fit_robust_features(Problem(data), 12.0, 22.0, tol=1e-15, max_iter=20_000)
+    (shared, outlying), task = astuple(fit.state), data.tasks[:, 0]
     residuals, intercepts = data.y - fit.predictor.predict(data), fit.predictor.intercepts[:3]
     linear = (side_by_side(data) * (shared + outlying)[task]).sum(axis=1)
     np.testing.assert_allclose(data.y - residuals, linear + intercepts[task], atol=1e-12)
@@ -40,16 +41,16 @@ def test_rmtfl_without_outliers_is_the_multitask_lasso():
     x -= x.mean(axis=0)
     y = x[:, :2] @ rng.normal(size=(2, 3)) + 0.3 * rng.normal(size=(30, 3))
     data = from_views([np.tile(x, (3, 1))], y.T.ravel(), np.repeat(np.arange(3), 30))
-    shared, outlying = fit_robust_features(data, 8.0, 1e9, tol=1e-15).state
+    shared, outlying = astuple(fit_robust_features(Problem(data), 8.0, 1e9, tol=1e-15).state)
     assert not outlying.any()
     np.testing.assert_allclose(shared, MultiTaskLasso(8.0 / 60, tol=1e-12).fit(x, y).coef_, atol=1e-6)
 
 
 def test_rmtfl_s_largest_penalties_are_where_the_weights_vanish():
     data = mixed_views()
-    shared, outlying = largest_penalties(data)
+    shared, outlying = largest_penalties(Problem(data))
     for first, second in product([0.99, 1.01], repeat=2):
-        weights = fit_robust_features(data, first * shared, second * outlying).state
+        weights = astuple(fit_robust_features(Problem(data), first * shared, second * outlying).state)
         assert np.any(weights) == (min(first, second) < 1)
 
 
@@ -76,8 +77,8 @@ def test_item2_solves_its_stationarity_equations_and_cuts_at_the_labelled_share(
         objective += coupling * sum(cp.sum_squares(f - other) for f, other in combinations(features, 2))
     cp.Problem(cp.Minimize(objective)).solve(cp.OSQP, eps_abs=1e-10, eps_rel=1e-10)
 
-    fit = fit_graph_labels(labelled, unlabelled, mu, coupling, tol=1e-12)
-    np.testing.assert_allclose(fit.state, g.value, atol=1e-7)
+    fit = fit_graph_labels(Problem(labelled), unlabelled, mu, coupling, tol=1e-12)
+    np.testing.assert_allclose(fit.state.values, g.value, atol=1e-7)
     scores = fit.predictor.predict(unlabelled)
     for t in range(3):
         known, wanted = labelled.tasks[:, 0] == t, unlabelled.tasks[:, 0] == t
@@ -100,7 +101,7 @@ def test_the_subspace_step_agrees_with_a_constrained_optimiser(tasks, width, siz
 
 def test_csl_mtmv_without_agreement_or_sharing_is_a_ridge_for_each_task_and_view():
     data = mixed_views()
-    model = fit_shared_subspace(data, 0.2, 0.0, 4, 0.5, tol=1e-16).predictor
+    model = fit_shared_subspace(Problem(data), 0.2, 0.0, 4, 0.5, tol=1e-16).predictor
     for t, (name, weights) in product(range(3), zip("abc", model.weights, strict=True)):
         rows = data.take(data.tasks[:, 0] == t)
         x, y = dense(rows.views[name]), rows.y - model.intercepts[t]
@@ -114,7 +115,7 @@ def test_csl_mtmv_descends_to_the_joint_convex_optimum():
 
     def fit(rounds):
         return fit_shared_subspace(
-            data, penalty, agreement, 1, eta, unlabelled=others, tol=1e-14, max_iter=rounds
+            Problem(data), penalty, agreement, 1, eta, unlabelled=others, tol=1e-14, max_iter=rounds
         )
 
     def parts(rows):

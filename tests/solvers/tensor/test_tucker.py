@@ -7,6 +7,7 @@ from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Stop
 from mlmtl_cli.solvers.tensor.linalg import svd
 from mlmtl_cli.solvers.tensor.tucker import fit_tucker
@@ -51,8 +52,9 @@ def largest_slope(data, factors, penalty, **loss):
 )
 @pytest.mark.parametrize("penalty", [0.05, 1.0])
 def test_the_objective_never_rises_and_its_gradient_vanishes(sizes, ranks, penalty):
-    data, history = ragged(sizes), []
-    fit = fit_tucker(data.stats, penalty, ranks, tol=1e-14, max_iter=20_000, watch=history.append)
+    data = ragged(sizes)
+    fit = fit_tucker(Problem(data.stats), penalty, ranks, tol=1e-14, max_iter=20_000)
+    history = [objective for _, objective in fit.history]
     factors = fit.state.factors
     assert fit.stop is Stop.STATIONARY
     assert np.diff(history).max() <= 1e-10 * history[0]
@@ -88,16 +90,16 @@ def test_factorising_one_mode_alone_is_that_modes_trace_norm_problem():
 
 def test_a_rank_above_a_modes_size_is_cut_and_reported():
     rng = np.random.default_rng(0)
-    fit = fit_tucker(draw(rng, rng.normal(size=(5, 8, 7)), 20).stats, 0.01, (6, 6, 6))
+    fit = fit_tucker(Problem(draw(rng, rng.normal(size=(5, 8, 7)), 20)), 0.01, (6, 6, 6))
     assert fit.predictor.describe() == {"ranks": [6, 5, 6]}
 
 
 def test_components_that_died_at_a_high_penalty_return_at_a_lower_one():
     stats = ragged((6, 5, 6), most=20).stats
-    high = fit_tucker(stats, 25.0, (2, 2, 2))
+    high = fit_tucker(Problem(stats), 25.0, (2, 2, 2))
     assert high.predictor.describe()["ranks"] != [2, 2, 2]
-    warm = fit_tucker(stats, 0.1, (2, 2, 2), warm=high.state)
-    assert warm.objective == pytest.approx(fit_tucker(stats, 0.1, (2, 2, 2)).objective, rel=1e-4)
+    warm = fit_tucker(Problem(stats), 0.1, (2, 2, 2), warm=high.state)
+    assert warm.objective == pytest.approx(fit_tucker(Problem(stats), 0.1, (2, 2, 2)).objective, rel=1e-4)
 
 
 def test_a_failed_svd_is_retried_once(monkeypatch):

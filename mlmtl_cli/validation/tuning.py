@@ -1,44 +1,58 @@
 """The one tuning routine: a search along warm paths, scored on held-out rows."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.task_table import TaskTable
 from mlmtl_cli.predictors.tensors import DenseTensor, Tucker
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.held_out import HeldOut
 from mlmtl_cli.validation.splits import ENOUGH_HELD_OUT, Plan
 
 MAX_RUNGS = 16  # steps of a ladder in one direction
 WORTHWHILE = 1e-3  # for a smaller relative gain, a search of its own values does not move
 TIE = 1e-9  # rounding must not break a tie
 
+Params = Mapping[str, Any]
+Grids = Mapping[str, list[Any]]
+Solver = Callable[[Problem, Params, Context, Fit | None], Fit]  # the last argument is a warm start
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    fit: Fit
+    params: Params
+    validation: float | None = None  # the held-out error of `params`, if anything was tuned
+    held_out: tuple[Fit, ...] = field(default=(), repr=False)  # the fits of `params`, one for each holdout
+    predictions: HeldOut | None = field(default=None, repr=False)  # if the method made its own held-out ones
+
 
 def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:
     """The mean validation error of `predictor`."""
-    if isinstance(valid, Dataset) and _statistics_are_quicker(predictor, valid, context):
-        valid = valid.stats
-    if isinstance(valid, Dataset):
-        scores = predictor.predict(valid)
+    if (rows := valid.rows) is not None and not _statistics_are_quicker(predictor, rows, context):
+        scores = predictor.predict(rows)
         if context.criterion is not None:
-            return context.criterion(valid, scores)
-        return float(np.average(context.likelihood.errors(valid.y, scores), weights=valid.weights))
+            return context.criterion(rows, scores)
+        return float(np.average(context.likelihood.errors(rows.y, scores), weights=rows.weights))
     assert isinstance(predictor, LinearPredictor)
-    weights, intercepts = predictor.coefficients(valid.tasks)
+    weights, intercepts = predictor.coefficients(valid.stats.tasks)
     if intercepts.any():
         assert context.intercept, (
             "statistics hold the sums that an intercept needs only with a constant column"
         )
         weights = np.column_stack([weights[:, :-1], weights[:, -1] + intercepts])
-    return valid.squared_error(weights) / len(valid)
+    return valid.stats.squared_error(weights) / len(valid)
 
 
 def _statistics_are_quicker(predictor: Predictor, valid: Dataset, context: Context) -> bool:
@@ -61,10 +75,9 @@ class Search:
     A move leaves alone what the caller fixed, and tries the caller's whole grid in place of its own values.
     """
 
-    def __init__(
-        self, method: Method, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context
-    ) -> None:
-        self.method, self.plan, self.fixed, self.grids = method, plan, fixed, grids
+    def __init__(self, solve: Solver, plan: Plan, fixed: Params, grids: Grids, context: Context) -> None:
+        self.solve, self.plan, self.fixed, self.grids = solve, plan, fixed, grids
+        self.problem = cache(Problem)  # one for each sample, which all its fits share
         self.context = replace(context, rough=True)
         self.params: dict[str, Any] = {name: values[0] for name, values in grids.items()} | dict(fixed)
         self.error = math.inf
@@ -74,7 +87,7 @@ class Search:
         self._errors: dict[str, float] = {}
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Sample:
         """The rows or statistics to which a grid should be scaled."""
         return self.plan.final
 
@@ -96,7 +109,7 @@ class Search:
             return self._errors.get(key, math.inf), warm
         try:
             fits = [
-                self.method.fit(holdout.train, params, self.context, warm[index] if warm else None)
+                self.solve(self.problem(holdout.train), params, self.context, warm[index] if warm else None)
                 for index, holdout in enumerate(self.plan.holdouts)
             ]
             error = validation_error(fits, self.plan, self.context)
@@ -162,25 +175,16 @@ class Search:
             if misses >= patience:
                 break
 
-    def finish(self) -> None:
-        """Try every combination of the caller's grids that no move has visited."""
-        names = sorted(self.unvisited)
+    def conclude(self, name: str, iterative: bool) -> Trained:
+        """Try every combination of the caller's grids that no move has visited, then fit the best in full."""
+        names, plan, context = sorted(self.unvisited), self.plan, replace(self.context, rough=False)
         for values in product(*(self.grids[name] for name in names)) if names else ():
             self.attempt(dict(zip(names, values, strict=True)))
-
-
-def tune(
-    method: Method, plan: Plan, fixed: Params, grids: Mapping[str, list[Any]], context: Context
-) -> Trained:
-    method.check(plan.final, context)
-    search = Search(method, plan, fixed, grids, context)
-    method.search(search)
-    search.finish()
-    if not search.fits:
-        if search.failure is not None:
-            raise FitError(f"{method.name} failed for every setting tried: {search.failure}")
-        return Trained(method.fit(plan.final, search.params, context), search.params)
-    fit = search.fits[0]
-    if method.iterative or plan.final is not plan.holdouts[0].train:
-        fit = method.fit(plan.final, search.params, context, fit)
-    return Trained(fit, search.params, search.error, tuple(search.fits))
+        if not self.fits:
+            if self.failure is not None:
+                raise FitError(f"{name} failed for every setting tried: {self.failure}")
+            return Trained(self.solve(self.problem(plan.final), self.params, context, None), self.params)
+        fit = self.fits[0]
+        if iterative or plan.final is not plan.holdouts[0].train:
+            fit = self.solve(self.problem(plan.final), self.params, context, fit)
+        return Trained(fit, self.params, self.error, tuple(self.fits))
