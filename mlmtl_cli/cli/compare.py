@@ -43,7 +43,7 @@ from mlmtl_cli.cli.run import run_and_show, runner_options
 def command(
     table: Path,
     columns: dict[str, Any],
-    encoding: str | None,
+    reading: dict[str, Any],
     methods: tuple[str, ...],
     split: str | None,
     trials: int,
@@ -66,7 +66,7 @@ def command(
         data = {
             "path": path,
             "target": columns.pop("targets"),
-            "encoding": encoding,
+            **reading,
             "split": split,
             **columns,
         }
@@ -81,7 +81,7 @@ def command(
 @contextmanager
 def _as_file(table: Path) -> Iterator[Path]:
     """Standard input can be read only once, but the table is read to plan the run and again to run it."""
-    if str(table) != "-" and table.is_file():
+    if str(table) != "-" and (table.is_file() or table.is_dir()):
         yield table
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -7,7 +8,7 @@ from mlmtl_cli.cli.options import (
     OUTPUT_FILE,
     TABLE,
     check_outputs,
-    encoding_option,
+    reading_options,
     warn,
 )
 
@@ -15,11 +16,11 @@ from mlmtl_cli.cli.options import (
 @click.command()
 @click.argument("model_path", metavar="MODEL", type=INPUT_FILE)
 @click.argument("table", type=TABLE)
-@encoding_option
+@reading_options
 @click.option(
     "-o", "--output", type=OUTPUT_FILE, metavar="NEW_MODEL", required=True, help="The file to write."
 )
-def command(model_path: Path, table: Path, encoding: str | None, output: Path) -> None:
+def command(model_path: Path, table: Path, reading: dict[str, Any], output: Path) -> None:
     """Teach MODEL the new levels in TABLE, such as a new shop.
 
     A few rows give a first estimate, and no prediction for any other level changes.
@@ -32,7 +33,7 @@ def command(model_path: Path, table: Path, encoding: str | None, output: Path) -
     from mlmtl_cli.tables.reading.reader import read_table
 
     model = load_model(model_path)
-    rows = read_table(table, encoding=encoding, expect=model.encoder.roles.named)
+    rows = read_table(table, **reading, expect=model.encoder.roles.named)
     warn(rows.notes)
     extended, notes = extend_model(model, rows)
     save_model(extended, output)

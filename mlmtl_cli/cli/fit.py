@@ -64,7 +64,7 @@ def _params(context: click.Context, option: click.Parameter, texts: tuple[str, .
 def command(
     tables: tuple[Path, ...],
     columns: dict[str, Any],
-    encoding: str | None,
+    reading: dict[str, Any],
     method: str | None,
     penalty: float | None,
     ranks: str | None,
@@ -101,7 +101,7 @@ def command(
 
     roles = Roles(**columns)
     params = gather_params(params, penalty=penalty, ranks=None if ranks is None else _value(ranks))
-    chunks = SeveralFiles(tables, lambda path: Chunks(path, encoding=encoding, expect=roles.named))
+    chunks = SeveralFiles(tables, lambda path: Chunks(path, **reading, expect=roles.named))
     settings = Settings(method, params, loss, not no_preprocess, seed, jobs=jobs)
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))
     save_model(model, output)

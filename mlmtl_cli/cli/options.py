@@ -3,22 +3,21 @@
 import csv
 import functools
 import os
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.roles import ROLES, Role
+from mlmtl_cli.tables.roles import ROLES, Role, missing_codes
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 
-encoding_option = click.option(
-    "--encoding", metavar="NAME", help="The text encoding of the table, such as cp1252.  [default: UTF-8]"
-)
 loss_option = click.option(
     "--loss",
     type=click.Choice(
@@ -81,17 +80,51 @@ def _role_option(role: Role) -> Callable[..., Any]:
     )
 
 
+_READING_OPTIONS = (
+    click.option(
+        "--missing",
+        metavar="CODES",
+        multiple=True,
+        callback=lambda context, option, texts: sum(map(missing_codes, texts), ()),
+        help="Further codes for a missing value, such as -999,9999; '' if suspected codes are real numbers.",
+    ),
+    click.option(
+        "--columns",
+        "header",
+        metavar="NAMES",
+        multiple=True,
+        callback=_names,
+        help="The names of all the columns, for a file with no header.",
+    ),
+    click.option("--sheet", metavar="NAME", help="A workbook's sheet.  [default: the one with the columns]"),
+    click.option(
+        "--encoding", metavar="NAME", help="The text encoding of the table, such as cp1252.  [default: UTF-8]"
+    ),
+)
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say how a file is read. The command receives `reading`, for the reader."""
+
+    @functools.wraps(command)
+    def gather(**options: Any) -> None:
+        reading = {name: options.pop(name) for name in ("missing", "sheet", "encoding")}
+        command(reading=reading | {"columns": options.pop("header")}, **options)
+
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(_READING_OPTIONS), gather)
+
+
 def column_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the COLUMNS options. The command receives `columns`, the arguments of Roles, and `encoding`."""
+    """Add the COLUMNS options. The command receives `columns`, the arguments of Roles, and `reading`."""
 
     @functools.wraps(command)
     def gather(**options: Any) -> None:
         columns = {role.name: options.pop(role.name) for role in ROLES}
         if click.get_current_context().get_parameter_source("features") is click.core.ParameterSource.DEFAULT:
             columns["features"] = None
-        command(columns=columns, **options)
+        command(columns=columns | {"missing": options["reading"]["missing"]}, **options)
 
-    options = [*map(_role_option, ROLES), encoding_option]
+    options = [*map(_role_option, ROLES), reading_options]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 
@@ -100,13 +133,25 @@ def warn(warnings: Iterable[str]) -> None:
         click.echo(f"Warning: {warning}", err=True)
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+def _is_standard_input(path: Path) -> bool:
+    with suppress(OSError, ValueError, AttributeError):  # either may be no file
+        return os.path.samestat(os.fstat(sys.stdin.fileno()), path.stat())
+    return False
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> None:
     """Refuse, before any work, outputs that would replace an input or each other, or cannot be written."""
     taken = [(path, "an input") for path in inputs if str(path) != "-"]
     for output in filter(None, outputs):
         if output.exists() and not output.is_file():  # such as /dev/stdout
             continue
+        if any(str(path) == "-" for path in inputs) and _is_standard_input(output):
+            raise InputError(f"{output}: this output is also the standard input. Choose another path.")
         for path, role in taken:
+            if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
+                raise InputError(
+                    f"{output}: this output lies in {path}, which is {role}. Choose another path."
+                )
             same = output.samefile(path) if output.exists() and path.exists() else False
             if same or output.resolve() == path.resolve():
                 raise InputError(f"{output}: this output is also {role}. Choose another path.")

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -7,9 +8,9 @@ from mlmtl_cli.cli.options import (
     OUTPUT_FILE,
     TABLE,
     check_outputs,
-    encoding_option,
     jobs_option,
     raw_option,
+    reading_options,
     warn,
 )
 from mlmtl_cli.core.errors import InputError
@@ -39,7 +40,7 @@ def _range(context: click.Context, option: click.Parameter, text: str | None) ->
 )
 @jobs_option
 @raw_option
-@encoding_option
+@reading_options
 @click.option(
     "-o",
     "--output",
@@ -54,7 +55,7 @@ def command(
     clip: tuple[float, float] | None,
     jobs: int | None,
     raw: bool,
-    encoding: str | None,
+    reading: dict[str, Any],
     output: Path | None,
 ) -> None:
     """Write the rows of TABLE with MODEL's predictions.
@@ -79,7 +80,7 @@ def command(
         raise InputError(
             f"{model_path}: a classifier predicts labels, which have no range. Leave out --clip."
         )
-    chunks = Chunks(table, encoding=encoding, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
+    chunks = Chunks(table, **reading, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
     written = write_predictions(model, chunks, destination, interval, clip, jobs)
     by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)
     click.echo("\n".join([f"Predicted: {by_status}", *written.notes.lines()]), err=True)

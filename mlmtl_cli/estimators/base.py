@@ -25,7 +25,7 @@ from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
 from mlmtl_cli.model.settings import Settings, gather_params
 from mlmtl_cli.tables.encoding.marks import Finding, Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
-from mlmtl_cli.tables.roles import ROLES, Roles
+from mlmtl_cli.tables.roles import ROLES, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 
 
@@ -53,6 +53,7 @@ class MultilinearEstimator(BaseEstimator):
         intervals: bool | None = None,
         weight: Any = None,
         exposure: Any = None,
+        missing: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.tasks = tasks
@@ -72,15 +73,18 @@ class MultilinearEstimator(BaseEstimator):
         self.intervals = intervals
         self.weight = weight
         self.exposure = exposure
+        self.missing = missing
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, which holds the task columns and the features. A missing target is skipped."""
         settings, given = self._settings(), inputs.as_frame(X)
         names = inputs.column_names(given)
-        frame = self._with_task(inputs.renamed(given, names))
+        frame = self._with_task(inputs.with_index(given, names))
         targets = inputs.as_targets(y, len(frame))
-        roles = self._roles(given, names, inputs.join_targets(frame, targets))
+        roles = self._roles(
+            given, names, inputs.join_targets(frame, targets, find_unnamed=inputs.has_names(given))
+        )
         about = {"columns": names, "named": inputs.has_names(given), "flat": np.asarray(y).ndim == 1}
         about |= self._code_targets(frame, list(roles.targets), y)
         if sample_weight is not None:
@@ -171,7 +175,7 @@ class MultilinearEstimator(BaseEstimator):
         def columns(references: Any) -> tuple[str, ...]:
             return inputs.resolve(references, frame, names)
 
-        found: dict[str, Any] = {"targets": targets}
+        found: dict[str, Any] = {"targets": targets, "missing": missing_codes(self.missing)}
         for role in ROLES:
             if role.name in found or (value := getattr(self, role.name)) is None:
                 continue
@@ -216,7 +220,7 @@ class MultilinearEstimator(BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             names = names if set(names) == set(about["columns"]) else about["columns"]
-        return self._with_task(inputs.renamed(frame, names))
+        return self._with_task(inputs.with_index(frame, names))
 
     def _predict(self, X: Any, interval: float | None = None, warn: bool = True) -> Predictions:
         table = Table.from_frame(self._frame(X))

@@ -14,7 +14,9 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.estimators.base import MultilinearEstimator
 from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.tables.cells.column import Column, among, to_arrow
 from mlmtl_cli.tables.cells.labels import Labels
+from mlmtl_cli.tables.roles import missing_codes
 
 
 class MultilinearClassifier(ClassifierMixin, MultilinearEstimator):
@@ -41,13 +43,17 @@ class MultilinearClassifier(ClassifierMixin, MultilinearEstimator):
             column_or_1d(y, warn=True)
         labels = frame[targets].to_numpy()
         known = pd.notna(labels)
+        if missing := tuple(filter(None, missing_codes(self.missing))):
+            for at, name in enumerate(targets):
+                text, position = Column(name, to_arrow(frame[name]), str, missing=missing).distinct
+                known[:, at] &= ~among(text, ("",))[position]
         classes = sorted(pd.unique(labels[known]).tolist())
         check_classification_targets(np.tile(classes, 3))
         if len(classes) < 2:
             raise InputError(f"y has {len(classes)} class(es), but a classifier needs two or more.")
-        # As numbers, so that the labels' spelling cannot merge or reorder them.
+        # As numbers, so that the labels' spelling cannot merge or reorder them; too large for a missing code.
         codes = np.full(labels.shape, np.nan)
-        codes[known] = pd.Index(classes).get_indexer(labels[known])
+        codes[known] = pd.Index(classes).get_indexer(labels[known]) + 1.5e12
         frame[targets] = codes
         return {"flat": len(targets) == 1, "classes": classes}
 

@@ -1,13 +1,17 @@
 """From the X, y and column references of scikit-learn to the named table that a Model reads."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.utils import check_array
 
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.tables.reading.columnar import to_frame
+from mlmtl_cli.tables.table import with_index_columns
 
 ONLY_TASK = "(all rows)"  # the task column of an estimator without one
 SAMPLE_WEIGHT = "(sample weight)"
@@ -17,12 +21,19 @@ def as_frame(X: Any) -> pd.DataFrame:
     """X with its own column labels, or with positions as labels. Nothing is copied that need not be."""
     if isinstance(X, pd.DataFrame):
         return X
-    if hasattr(X, "columns") and hasattr(X, "to_pandas"):  # Polars and Arrow
-        return X.to_pandas()
+    if _is_foreign_frame(X):
+        if isinstance(X, pa.Table | pa.RecordBatch):
+            return to_frame(pa.table(X))
+        is_polars = type(X).__module__.startswith("polars")  # whose integers with blanks would become floats
+        return X.to_pandas(use_pyarrow_extension_array=True) if is_polars else X.to_pandas()
     if isinstance(X, list):  # NumPy would turn the numbers beside a label into text
         X = np.array(X, dtype=object)
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return pd.DataFrame(array, copy=False).infer_objects()
+
+
+def _is_foreign_frame(X: Any) -> bool:
+    return hasattr(X, "columns") and hasattr(X, "to_pandas")
 
 
 def has_names(frame: pd.DataFrame) -> bool:
@@ -39,6 +50,14 @@ def renamed(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     frame = frame.copy(deep=False)
     frame.columns, frame.index = pd.Index(names), pd.RangeIndex(len(frame))
     return frame
+
+
+def with_index(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Like `renamed`, with the named levels of the index as further columns."""
+    frame = frame.copy(deep=False)
+    frame.columns = pd.Index(names)
+    frame = with_index_columns(frame)
+    return renamed(frame, list(frame.columns))
 
 
 def resolve(references: Any, frame: pd.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
@@ -66,8 +85,10 @@ def as_targets(y: Any, n_rows: int) -> pd.DataFrame:
     """y as a frame with a column for each target, matched to X by position."""
     if y is None:
         raise InputError("this estimator requires y to be passed, but the target y is None.")
+    if hasattr(y, "to_pandas"):  # Polars and Arrow
+        y = y.to_pandas()
     if isinstance(y, pd.Series):
-        targets = y.to_frame(y.name if isinstance(y.name, str) else "y")
+        targets = y.to_frame(y.name if isinstance(y.name, str) and y.name else "y")
     elif isinstance(y, pd.DataFrame):
         targets = y
     else:
@@ -79,18 +100,38 @@ def as_targets(y: Any, n_rows: int) -> pd.DataFrame:
     return renamed(targets.infer_objects(), names)
 
 
-def join_targets(frame: pd.DataFrame, targets: pd.DataFrame) -> tuple[str, ...]:
+def join_targets(frame: pd.DataFrame, targets: pd.DataFrame, *, find_unnamed: bool) -> tuple[str, ...]:
     """Add `targets` to `frame`, and return their names there.
 
-    A column of X that is the target under the same name becomes that target, and so no feature.
+    A column of X that is the target under the same name becomes that target, and so no feature. With
+    `find_unnamed`, so does one that equals a target without a name.
     """
     names = []
     for name, column in targets.items():
-        while name in names or (name in frame.columns and not frame[name].equals(column)):
+        if find_unnamed and re.fullmatch(r"y\d*", name):
+            name = next((own for own in frame.columns if _same_values(frame[own], column)), name)
+        while name in names or (name in frame.columns and not _same_values(frame[name], column)):
             name = f"{name}_"
         frame[name] = column
         names.append(name)
     return tuple(names)
+
+
+def _same_values(left: pd.Series, right: pd.Series) -> bool:
+    """Whatever types hold them. A few rows settle it for most columns."""
+    for rows in slice(16), slice(None):
+        first, second = left.iloc[rows], right.iloc[rows]
+        known = first.notna().to_numpy()
+        if (known != second.notna().to_numpy()).any():
+            return False
+        both = [each[known] for each in (first, second)]
+        if all(each.dtype.kind in "biuf" for each in both):
+            same = np.allclose(*(each.to_numpy(float) for each in both), rtol=2**-23, atol=0)  # as float32
+        else:
+            same = np.array_equal(*(each.to_numpy(object) for each in both))
+        if not same:
+            return False
+    return True
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Any:

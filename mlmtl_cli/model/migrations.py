@@ -49,9 +49,23 @@ def _without_weights_or_ranges(content: Content) -> None:
     content["encoder"] |= {"loss": content["record"]["loss"], "weight": None, "exposure": None}
 
 
+def _reading_as_before(content: Content) -> None:
+    """Mark each column's reading and labels, so that they take a table's cells as they always did."""
+
+    def mark(value: Any) -> None:
+        if isinstance(value, dict) and isinstance(value.get("style", value.get("exact")), str | bool):
+            value["format_1"] = True
+        elif isinstance(value, dict | list):
+            for each in value.values() if isinstance(value, dict) else value:
+                mark(each)
+
+    for part in "task_labels", "targets", "class_labels", "features", "views", "time":
+        mark(content["encoder"][part])
+
+
 # For each format, the steps that lead to the next, in order. A step changes the content in place.
 STEPS: dict[int, list[Callable[[Content], None]]] = {
-    1: [_without_weights_or_ranges],
+    1: [_without_weights_or_ranges, _reading_as_before],
 }
 
 

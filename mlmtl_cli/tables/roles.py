@@ -9,7 +9,8 @@ from typing import Any, Literal
 from mlmtl_cli.core.errors import InputError, nearest
 
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|sku|zip|(zip|post)?code)|^id[\W_].*|^unnamed: \d+|(user|item)id)$|[a-z\d](ID|Id|Code)$"
+    r"(?i:(^|[\W_])(id|sku|zip|plz|postal|(zip|post|postal)?code)|^id[\W_].*|^unnamed: \d+|(user|item)id)$"
+    r"|[a-z\d](ID|Id|Code)$"
 )
 
 
@@ -67,6 +68,14 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:39] + "…")
+
+
+def missing_codes(given: Any, if_empty: tuple[str, ...] = ("",)) -> tuple[str, ...]:
+    """A code, a comma list or a sequence of codes, as text. An empty list means what `--missing ''` does."""
+    if given is None:
+        return ()
+    codes = given.split(",") if isinstance(given, str) else given if isinstance(given, Iterable) else [given]
+    return tuple(str(code).strip() for code in codes) or if_empty
 
 
 @dataclass(frozen=True)
@@ -131,8 +140,12 @@ class Roles:
     views: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     weight: str | None = None
     exposure: str | None = None
+    missing: tuple[
+        str, ...
+    ] = ()  # further codes for a missing value; "" says that suspected ones are numbers
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "missing", missing_codes(self.missing, if_empty=()))
         for role in ROLES:
             object.__setattr__(self, role.name, role.mapped(getattr(self, role.name), tuple))
 
@@ -146,7 +159,9 @@ class Roles:
 
     def resolve(self, header: Header) -> "Roles":
         """The same roles in the table's own spelling, with the features listed and ordered by name."""
-        found = Roles(**{role.name: role.mapped(getattr(self, role.name), header.find_all) for role in ROLES})
+        found = replace(
+            self, **{role.name: role.mapped(getattr(self, role.name), header.find_all) for role in ROLES}
+        )
         for role in ROLES:
             both = [name for name in found.targets if name in found.columns(role)]
             if both and role.name not in ("targets", "categorical"):

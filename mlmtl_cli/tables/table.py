@@ -10,7 +10,7 @@ import pandas as pd
 from mlmtl_cli.core.arrays import Ints, Mask
 from mlmtl_cli.tables.cells.column import Column, to_arrow
 from mlmtl_cli.tables.reading.layout import column_names
-from mlmtl_cli.tables.roles import Header
+from mlmtl_cli.tables.roles import Header, Roles
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +32,13 @@ class Table:
     decimal: str = ""  # as in Column
     notes: tuple[str, ...] = ()  # what the reader passed over
     day_order: Callable[[str], str] | None = None  # as in Column
+    missing: tuple[str, ...] = ()  # as in Column
+    keys: tuple[str, ...] = ()  # the columns in which `missing` does not count: a shop may be number 999
     _columns: dict[str, Column] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str = "X", first_row: int = 1) -> "Table":
+        frame = with_index_columns(frame)
         names = column_names([str(label) for label in frame.columns], name)
         if names != list(frame.columns):
             frame = frame.set_axis(names, axis=1)
@@ -55,10 +58,42 @@ class Table:
     def pieces(self, rows: int) -> list["Table"]:
         return [self.take(slice(start, start + rows)) for start in range(0, len(self), rows)] or [self]
 
+    def under(self, roles: Roles) -> "Table":
+        """The same table, in which the codes of `roles` too stand for a missing value."""
+        missing = tuple(dict.fromkeys(filter(None, (*self.missing, *roles.missing))))
+        if not missing:
+            return self
+        names = [*roles.tasks, *roles.group, *filter(None, [roles.time])]
+        keys = tuple(self.header.find(name) for name in names if name in self.header)
+        return (
+            self
+            if (missing, keys) == (self.missing, self.keys)
+            else replace(self, missing=missing, keys=keys)
+        )
+
     def column(self, name: str) -> Column:
         """Always the same object, so that its cells are parsed once."""
         name = self.header.find(name)
         if name not in self._columns:
-            cells = to_arrow(self.frame[name])
-            self._columns[name] = Column(name, cells, self.place, self.decimal, self.day_order)
+            missing = () if name in self.keys else self.missing
+            source, is_first = self.frame[name], name == self.frame.columns[0]
+            self._columns[name] = Column(
+                name,
+                to_arrow(source),
+                self.place,
+                self.decimal,
+                self.day_order,
+                missing,
+                source,
+                is_first,
+            )
         return self._columns[name]
+
+
+def with_index_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` with the named levels of its index as its last columns, as a file of it would hold them."""
+    named = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
+    if not named:
+        return frame
+    levels = frame.index.to_frame(index=False, allow_duplicates=True)[named]
+    return pd.concat([frame.reset_index(drop=True), levels], axis=1)

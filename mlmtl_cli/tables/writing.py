@@ -19,7 +19,7 @@ from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.files import atomic_path
-from mlmtl_cli.tables.cells.column import TEXT, as_text, to_arrow
+from mlmtl_cli.tables.cells.column import TEXT, as_text, matches, to_arrow, typed_numbers
 
 Columns = Sequence[tuple[str, Any]]  # names, with NumPy, pandas or Arrow arrays
 
@@ -57,7 +57,18 @@ class _Parquet(Output):
     path: Path
 
     def format(self, columns: Columns) -> pa.Table:
-        return pa.table(dict(columns))
+        arrays = {name: _typed(values) for name, values in columns}
+        # Parquet stores categories of numbers as plain numbers; pandas' description says what they are.
+        categories = {
+            name: pd.Categorical([]) for name, cells in arrays.items() if pa.types.is_dictionary(cells.type)
+        }
+        periods = {
+            name: values[:0]
+            for name, values in columns
+            if isinstance(getattr(values, "dtype", None), pd.PeriodDtype)
+        }
+        described = pa.Schema.from_pandas(pd.DataFrame(categories | periods), preserve_index=False)
+        return pa.table(arrays, metadata=described.metadata if categories or periods else None)
 
     @contextmanager
     def open(self) -> Iterator[Callable[[pa.Table], None]]:
@@ -150,10 +161,21 @@ def _bytes(text: Any) -> Any:
     return content[start:stop]
 
 
+def _typed(values: Any) -> Any:
+    """The cells in their own type; as text if they have several."""
+    if isinstance(values, pd.Series) and (values.dtype == object or values.dtype == "category"):
+        return _as_arrow(values) if typed_numbers(values) is not None else to_arrow(values)
+    return values if isinstance(values, pa.Array) else pa.array(values)
+
+
 def _as_arrow(values: Any) -> Any:
     if not isinstance(values, pd.Series):
-        return values if isinstance(values, pa.Array) else pa.array(values)
+        return _typed(values)
     cells = to_arrow(values)
+    if (numbers := typed_numbers(values)) is not None and matches(cells, r"\d,\d").any():
+        # Beside the text 2,5 the number 2.375 would be read back as 2375.
+        padded = pc.replace_substring_regex(cells, r"^(-?\d{1,3}\.\d{3})$", r"\10")
+        return pc.if_else(np.isnan(numbers), cells, padded)
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     is_number = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)

@@ -1,7 +1,10 @@
 """One column's cells as an Arrow array, and what readers of numbers, dates and labels share."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,6 +29,8 @@ _WITHHELD = (
     r"^(: ?[a-z]{1,3}|[(\[]([a-z]|na|n/a|nd)[)\]]|\*+|/|n\.? ?[ad]\.?|n/d|k\. ?a\.|-nan(\(ind\))?|"
     r"not (available|applicable)|suppressed)$"
 )
+UNESCAPING = r"^'([-=+@])", r"\1"  # takes off the apostrophe that keeps a cell from running as a formula
+_CALENDAR_PERIODS = re.compile(r"M|[QYA]-DEC")
 
 
 class Parsed(NamedTuple):
@@ -44,17 +49,33 @@ class Column:
     place: Callable[[int], str]
     decimal: str = ""  # the table's decimal mark; "?" where either is likely, "" where nothing is known
     day_order: Callable[[str], str] | None = None  # what a column's dates show in the table's other chunks
+    missing: tuple[str, ...] = ()  # the user's own codes for a missing value
+    source: pd.Series | None = None  # the cells in the types that the table gave them
+    is_first: bool = False  # of the table's columns
     parsed: dict[Any, Parsed | None] = field(default_factory=dict, init=False, repr=False)  # by their readers
 
     @property
     def is_text(self) -> bool:
         return pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
 
+    @property
+    def is_number(self) -> bool:
+        kind = self.cells.type.value_type if pa.types.is_dictionary(self.cells.type) else self.cells.type
+        return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+
     @cached_property
     def distinct(self) -> tuple[pa.Array, Ints]:
         """The distinct cells as trimmed text ("" if blank), and the position of each cell among them."""
         coded = self.cells if pa.types.is_dictionary(self.cells.type) else self.cells.dictionary_encode()
         text, position = pc.utf8_trim_whitespace(as_text(coded.dictionary)), coded.indices
+        if pc.any(pc.starts_with(text, "'")).as_py():
+            text = pc.replace_substring_regex(text, *UNESCAPING)
+        if self.missing:
+            codes, cells = (
+                pc.replace_substring_regex(plain_text(each), r"^(-?\d+)[.,](00?|0{4,})$", r"\1")
+                for each in (pa.array(self.missing, TEXT), text)
+            )
+            text = pc.if_else(pc.is_in(cells, codes), pa.scalar("", TEXT), text)
         if position.null_count:
             position = position.cast(pa.int32()).fill_null(len(text))
             text = pa.concat_arrays([text, pa.array([""], TEXT)])
@@ -82,14 +103,24 @@ def to_arrow(series: pd.Series) -> pa.Array:
     if series.dtype.kind == "c":
         raise InputError(f"column {series.name!r}: Complex data not supported. Keep the real part.")
     if isinstance(series.dtype, pd.PeriodDtype):
-        return to_arrow(series.dt.to_timestamp())
+        if not _CALENDAR_PERIODS.fullmatch(series.array.freqstr):
+            return to_arrow(series.dt.to_timestamp())
+        position, periods = series.factorize()  # such as 2024-02, as in a CSV file
+        return _stringify(periods).take(pa.array(position, mask=position < 0))
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        position = series.cat.codes.to_numpy(np.int32)
+        categories = to_arrow(series.cat.categories.to_series())
+        return pa.DictionaryArray.from_arrays(pa.array(position, mask=position < 0), categories)
     try:
         cells = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # cells of several types
         return _stringify(series.astype(object).where(series.notna(), None))
     cells = cells.chunk(0) if isinstance(cells, pa.ChunkedArray) and cells.num_chunks == 1 else cells
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
+    loses_times = (
+        series.dtype == object and pa.types.is_date(cells.type) and {date, datetime} <= {*map(type, series)}
+    )
+    if loses_times or pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
         return _stringify(series.astype(object).where(series.notna(), None))
     return cells.cast(TEXT) if cells.type in (pa.null(), pa.string_view()) else cells
 
@@ -98,7 +129,19 @@ def cell_text(cell: Any) -> str:
     """A Python value as a CSV file would hold it."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
+    if isinstance(cell, timedelta):
+        return str(pd.Timedelta(cell))
     return "" if cell is None else str(cell)
+
+
+def typed_numbers(cells: pd.Series | None) -> Floats | None:
+    """In a column of several types, the cells that are numbers already; NaN for the others."""
+    if cells is None or cells.dtype != object or not pd.api.types.infer_dtype(cells).startswith("mixed"):
+        return None
+    kinds = int, float, Decimal, np.number
+    return np.array(
+        [cell if isinstance(cell, kinds) and type(cell) is not bool else np.nan for cell in cells], float
+    )
 
 
 def _stringify(cells: Any) -> pa.Array:
@@ -116,12 +159,18 @@ def as_text(values: pa.Array) -> pa.Array:
         return pc.if_else(np.isnan(numbers), pa.scalar("", TEXT), text)
     if pa.types.is_boolean(values.type):
         return pc.utf8_capitalize(values.cast(TEXT)).fill_null("")
+    if pa.types.is_duration(values.type):
+        coded = values.dictionary_encode()
+        return _stringify(coded.dictionary.to_pylist()).take(coded.indices).fill_null("")
     try:
         text = values.cast(TEXT).fill_null("")
     except pa.ArrowException:  # such as bytes that are not text
         return _stringify(values.to_pylist())
-    if pa.types.is_timestamp(values.type):
-        return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
+    if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):  # the same text in every unit
+        text = pc.replace_substring_regex(text, r"(?:(\.\d*[1-9])0*|\.0+)(Z|[+-]\d{4})?$", r"\1\2")
+        if getattr(values.type, "tz", None):
+            text = pc.replace_substring_regex(pc.replace_substring(text, "Z", "+0000"), r"(\d\d)$", r":\1")
+        return pc.replace_substring_regex(text, " 00:00:00$", "")
     return text
 
 

@@ -1,19 +1,24 @@
 """Numbers and booleans in the spellings of people and spreadsheets."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlmtl_cli.core.arrays import Mask
+from mlmtl_cli.core.arrays import Floats, Mask
 from mlmtl_cli.tables.cells.column import (
-    MISSING_WORDS,
     Column,
     Parsed,
     among,
     floats,
     groups_of,
+    is_missing,
     mask,
     matches,
+    typed_numbers,
 )
 
 TRUE_WORDS = "true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "ja", "oui"
@@ -32,6 +37,13 @@ _DIGITS = {
     ".": r"^(\d*|[1-9]\d{0,2}([,'’ ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$",
     ",": r"^(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d*)?$",
 }
+# Agencies flag a value as provisional, estimated and so on: 6.3 p, 6.3 (r), 6.3*.
+_FLAGGED = r"([\d%])(?: +[bcdefnpruz]{1,3}| *[(\[][a-zA-Z]{1,2}[)\]]| *[*†‡]+|[perE])$"
+SECONDS = "seconds"  # the unit of durations
+_CLOCK = r"\d+:\d\d:\d\d(\.\d+)?"
+_DURATION = (
+    rf"^(-?\d+ days?,? \+?{_CLOCK}|-?p(\d+d|(\d+d)?t([\d.]+[hms])+)|(2[4-9]|[3-9]\d|\d{{3,}}):\d\d:\d\d)$"
+)
 _USUAL_BLANKS = "", "NA", "N/A", "?", "NULL", "null"
 
 
@@ -49,21 +61,72 @@ def _needed_marks(fits: dict[str, Mask]) -> set[str]:
 
 def parse_numbers(column: Column, style: str = "", unit: str = "", *, booleans: bool = False) -> Parsed:
     """Read numbers; `style` and `unit` are the decimal mark and unit that the column had before."""
-    kind = column.cells.type
-    if pa.types.is_duration(kind):
-        return Parsed(column.cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    if any(
-        test(kind)
-        for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    ):
-        return Parsed(floats(column.cells))
+    parsed = _numbers(column, style, unit, booleans)
+    if not (codes := _numeric_codes(column.missing)):
+        return parsed
+    return parsed._replace(values=np.where(np.isin(parsed.values, codes), np.nan, parsed.values))
+
+
+def _numeric_codes(codes: tuple[str, ...]) -> list[float]:
+    """The codes that are numbers, each also as a column of single precision would hold it."""
+    numbers = []
+    for code in codes:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            numbers += [float(code), float(np.float32(code))]
+    return numbers
+
+
+def _numbers(column: Column, style: str, unit: str, booleans: bool) -> Parsed:
+    cells = column.cells
+    if pa.types.is_duration(cells.type):
+        return Parsed(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), unit=SECONDS)
+    if column.is_number or pa.types.is_boolean(cells.type):
+        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        return Parsed(floats(cells))
     if column.is_text:
         may_be_comma = column.decimal in (",", "?") or (style == "," and not column.decimal)
         if (key := ("bare numbers", may_be_comma)) not in column.parsed:
             column.parsed[key] = _bare_numbers(column, may_be_comma)
         if bare := column.parsed[key]:
             return bare
+    if (typed := typed_numbers(column.source)) is not None:  # only the other cells are text to be read
+        is_text = np.isnan(typed)
+        text = replace(column, cells=pc.if_else(is_text, cells, pa.scalar(None, cells.type)), source=None)
+        parsed = _numbers(text, style, unit, booleans)
+        values = np.where(is_text, parsed.values, typed)
+        return parsed._replace(values=values, unit="" if parsed.unit == "%" else parsed.unit)
+    if unit == SECONDS or matches(column.plain, _DURATION).any():
+        seconds, position = durations(column.plain), column.distinct[1]
+        stray = (np.isnan(seconds) & ~is_missing(column.plain))[position]
+        if unit == SECONDS or not stray.any():
+            return Parsed(seconds[position], stray if stray.any() else None, unit=SECONDS)
     return _spelled_numbers(column, style, unit, booleans)
+
+
+def durations(plain: pa.Array) -> Floats:
+    """The seconds in texts such as `1 days 02:30:00`, `26:30:00` and `P1DT2H30M`; NaN in others."""
+    seconds = np.full(len(plain), np.nan)
+    if (spelled := matches(plain, rf"{_DURATION}|^(-?\d+ days?|{_CLOCK})$")).any():
+        texts = [text.upper() if "p" in text else text for text in plain.filter(spelled).to_pylist()]
+        seconds[spelled] = pd.to_timedelta(texts, errors="coerce") / pd.Timedelta(seconds=1)
+    return seconds
+
+
+def look_like_numbers(plain: pa.Array) -> Mask:
+    """Whether each text is a number in some unit."""
+    return matches(plain, _NUMBER)
+
+
+def _without_flags(column: Column) -> pa.Array:
+    """The plain cells less their flags, unless the letters may be units or parts of labels, as in `3 d`."""
+    if not (flagged := matches(column.distinct[0], _FLAGGED)).any():
+        return column.plain
+    bare = pc.replace_substring_regex(column.plain, _FLAGGED.replace("E]", "]"), r"\1")
+    bare = pc.if_else(flagged, bare, column.plain)
+    bare = pc.replace_substring_regex(bare, r"(\d) s$", r"\1")  # beside other flags, this is one too
+    numbers = matches(bare, r"^[-+]?\d[\d.,' ]*%?$")
+    shown = numbers & (~flagged | matches(bare, r"\d[.,]\d"))
+    return bare if shown.any() and (numbers | ~matches(bare, r"\d")).all() else column.plain
 
 
 def _bare_numbers(column: Column, may_be_comma: bool) -> Parsed | None:
@@ -85,7 +148,7 @@ def _bare_numbers(column: Column, may_be_comma: bool) -> Parsed | None:
 
 
 def _spelled_numbers(column: Column, style: str, unit: str, booleans: bool) -> Parsed:
-    text, position = column.plain, column.distinct[1]
+    text, position = _without_flags(column), column.distinct[1]
     valid, part = groups_of(text, _NUMBER)
     bracketed = among(part["open"], ("(",)) | among(part["inner"], ("(",))
     valid &= bracketed == among(part["close"], (")",))
@@ -128,7 +191,7 @@ def _spelled_numbers(column: Column, style: str, unit: str, booleans: bool) -> P
         spelled = among(text, spellings)
         values[spelled], valid[spelled] = value, True
     values[~valid] = np.nan
-    stray = (~valid & ~among(text, MISSING_WORDS))[position]
+    stray = (~valid & ~is_missing(text))[position]
     return Parsed(values[position], stray if stray.any() else None, mark, unit)
 
 

@@ -101,7 +101,7 @@ class Categories:
 
     def read(self, column: Column, marks: Marks) -> Ints:
         text, position = column.distinct
-        codes, blank = self.labels.find(text), among(text, ("",))
+        codes, blank = self.labels.find_distinct(column), among(text, ("",))
         if blank.any():
             marks.add(Finding.FILLED, column, blank[position])
         if (unseen := (codes < 0) & ~blank).any():
@@ -151,7 +151,9 @@ class Tokens:
 
         text, position = column.distinct
         tokens, source = split_words(text) if self.reading.kind == "words" else (text, np.arange(len(text)))
-        codes = self.labels.find(tokens)
+        codes = (
+            self.labels.find(tokens) if self.reading.kind == "words" else self.labels.find_distinct(column)
+        )
         known = codes >= 0
         cells = sparse.csr_matrix(
             (np.ones(known.sum()), (source[known], codes[known])), shape=(len(text), len(self.labels))
@@ -189,4 +191,4 @@ def code_from_json(fields: dict[str, Any]) -> Code:
 
 
 def labels_from_json(fields: dict[str, Any]) -> Labels:
-    return Labels(tuple(fields["names"]), fields["exact"])
+    return Labels(**fields | {"names": tuple(fields["names"])})

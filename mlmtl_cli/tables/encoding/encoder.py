@@ -1,19 +1,19 @@
 """A fitted Encoder: tables to Datasets, and scores and weights back to the user's units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, scramble
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.errors import InputError, with_others
 from mlmtl_cli.core.keys import content_keys
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.core.schema import Feature, Schema
-from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among
+from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among, is_missing
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
 from mlmtl_cli.tables.encoding.codes import (
     Categories,
@@ -142,7 +142,23 @@ class Encoder:
 
     def encode(self, table: Table, *, with_target: bool) -> Encoded:
         """With targets, observations with a blank target or no weight are skipped; without, y is 0."""
+        table = table.under(self.roles)
         table.header.find_all(self.needed_columns + self.roles.targets * with_target)
+        try:
+            return self._encode(table, with_target)
+        except InputError as first:
+            raise with_others(
+                first, self._checks(rows_with_targets(table, self.roles) if with_target else table)
+            ) from None
+
+    def _checks(self, table: Table) -> Iterator[Callable[[], object]]:
+        for name in self.roles.tasks:
+            yield partial(required, table.column(name), "a task")
+        for code in (*self.features, *(code for view in self.views.values() for code in view)):
+            if isinstance(code, Numbers):
+                yield partial(code.reading.read, table.column(code.reading.name))
+
+    def _encode(self, table: Table, with_target: bool) -> Encoded:
         marks, rows, width = Marks(), np.arange(len(table)), len(self.outputs)
         y = self._training_targets(table, marks) if with_target else np.zeros((len(table), width))
         observed = ~np.isnan(y)
@@ -182,14 +198,13 @@ class Encoder:
 
     def read_targets(self, table: Table) -> Floats:
         """(n, targets) in the user's units, or each class's position; NaN where blank."""
-        y = np.empty((len(table), len(self.roles.targets)))
+        table, y = table.under(self.roles), np.empty((len(table), len(self.roles.targets)))
         for at, name in enumerate(self.roles.targets):
             column = table.column(name)
             if self.class_labels is None:
                 y[:, at] = self.targets[at].reading.read(column)[0]
                 continue
-            text, position = column.distinct
-            codes = self.class_labels.find(text)
+            codes, position = self.class_labels.find_distinct(column), column.distinct[1]
             if (stray := ((codes < 0) & ~among(column.plain, MISSING_WORDS))[position]).any():
                 classes = listed(self.class_labels.names)
                 raise column.error(stray.argmax(), f"not one of the classes {classes}. Correct the cell.")
@@ -307,14 +322,20 @@ class Encoder:
 
     def with_levels_of(self, table: Table) -> "Encoder":
         """This encoder with the new levels of the table's rows that have a target, after the known ones."""
+        table = table.under(self.roles)
         if all(name in table.header for name in self.roles.targets):
             table = table.take(np.flatnonzero(~np.isnan(self._training_targets(table, Marks())).all(axis=1)))
         extended = []
         for name, labels in zip(self.roles.tasks, self.task_labels, strict=True):
-            text, position = required(table.column(name), "a task").distinct
+            column = required(table.column(name), "a task")
+            text, position = column.distinct
             new = Tally()
-            new.add(text, np.bincount(position, minlength=len(text)) * (labels.find(text) < 0))
-            extended.append(replace(labels, names=labels.names + new.labels(labels.exact)[0].names))
+            new.add(text, np.bincount(position, minlength=len(text)) * (labels.find_distinct(column) < 0))
+            extended.append(
+                replace(
+                    labels, names=labels.names + new.labels(labels.exact, verbatim=labels.verbatim)[0].names
+                )
+            )
         return replace(self, task_labels=tuple(extended))
 
     def describe(self) -> list[str]:
@@ -360,6 +381,13 @@ class Encoder:
             loss=saved["loss"],
             **{role: saved[role] and codes([saved[role]])[0] for role in ("weight", "exposure")},
         )
+
+
+def rows_with_targets(table: Table, roles: Roles) -> Table:
+    """The rows with anything in a target's cell, even what cannot be read."""
+    columns = map(table.column, roles.targets)
+    filled = [~is_missing(column.plain)[column.distinct[1]] for column in columns]
+    return table.take(np.flatnonzero(np.any(filled, axis=0)))
 
 
 def required(column: Column, what: str) -> Column:
@@ -449,7 +477,9 @@ def _view(codes: Sequence[Code], table: Table, marks: Marks) -> Any:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Labels):
-        return {"names": list(value.names), "exact": value.exact}
+        return {field.name: getattr(value, field.name) for field in fields(value)} | {
+            "names": list(value.names)
+        }
     if is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):

@@ -1,7 +1,8 @@
 """Learn an Encoder from training rows, in one pass."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,14 +11,15 @@ import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats, Mask
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.errors import InputError, with_others
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_keys
 from mlmtl_cli.tables.encoding.codes import CategoryCodes, Numbers
-from mlmtl_cli.tables.encoding.encoder import Encoder, required, training_amounts
+from mlmtl_cli.tables.encoding.encoder import Encoder, required, rows_with_targets, training_amounts
 from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading, guess_values
 from mlmtl_cli.tables.encoding.survey import Moments, Survey, check_levels, tallied_labels
+from mlmtl_cli.tables.encoding.suspects import MissingCodes
 from mlmtl_cli.tables.roles import Roles, listed
 from mlmtl_cli.tables.table import Table
 
@@ -56,6 +58,7 @@ class _NumberTargets:
     def __init__(self, names: tuple[str, ...], like: Encoder | None) -> None:
         self.readings = {code.reading.name: code.reading for code in like.targets} if like else {}
         self.moments = {name: Moments() for name in names}
+        self.missing_codes = {name: MissingCodes() for name in names}
 
     def read(self, name: str, column: Column) -> Floats:
         fix = f"{CORRECT_IT} For classes, use --loss logistic."
@@ -65,6 +68,7 @@ class _NumberTargets:
             values, self.readings[name] = Reading(name, guess[0]).accept(column, guess[1], fix)
         else:
             values, self.readings[name] = Reading(name, "number").read(column, fix)
+        self.missing_codes[name].add(column, values, self.readings[name])
         return values
 
     def add(self, name: str, column: Column, values: Floats, exposure: Floats | None) -> None:
@@ -146,7 +150,9 @@ class _Learner:
     ) -> None:
         self.takes_codes = takes_codes
         self.table, self.like, self.warnings = first.name, like, list[str]()
+        self.named = () if like else roles.named
         self.roles = roles = like.roles if like else roles.resolve(first.header)
+        self.named, first = tuple(map(first.header.find, self.named)), first.under(roles)
         if classify is None:
             columns = (first.column(name) for name in roles.targets)
             classify = bool(like.classes) if like else all(map(_holds_classes, columns))
@@ -179,13 +185,23 @@ class _Learner:
     def _survey(self, name: str, view_width: int, reading: Reading | None = None) -> Survey:
         categorical, takes_codes = name in self.roles.categorical, self.takes_codes
         return Survey(
-            name, categorical=categorical, view_width=view_width, reading=reading, takes_codes=takes_codes
+            name,
+            categorical=categorical,
+            view_width=view_width,
+            reading=reading,
+            takes_codes=takes_codes,
+            is_time=name == self.roles.time,
+            is_named=name in self.named,
         )
+
+    def _read_target(self, name: str, table: Table) -> Floats:
+        self.surveyed.add(name)
+        return self.targets.read(name, table.column(name))
 
     def _add_targets(self, table: Table) -> Mask:
         """Which rows have something to learn from."""
         names = self.roles.targets
-        y = np.array([self.targets.read(name, table.column(name)) for name in names]).T
+        y = np.array([self._read_target(name, table) for name in names]).T
         amounts = {role: each.read(table, y) for role, each in self.amounts.items()}
         for values in amounts.values():
             y[values == 0] = np.nan
@@ -199,6 +215,33 @@ class _Learner:
         return kept
 
     def add(self, table: Table) -> None:
+        table = table.under(self.roles)
+        self.surveyed: set[str | Survey] = set()  # the targets and surveys that have been given this chunk
+        try:
+            self._add(table)
+        except InputError as first:
+            raise with_others(first, chain(self._checks(table), self._suspicions())) from None
+
+    def _checks(self, table: Table) -> Iterator[Callable[[], object]]:
+        """Reading each column by itself, after one of them has failed."""
+        for name in self.roles.targets:
+            if name not in self.surveyed:
+                yield partial(self.targets.read, name, table.column(name))
+        table = rows_with_targets(table, self.roles)
+        for name in self.levels:
+            yield partial(required, table.column(name), "a task")
+        for survey in chain(self.features, *self.views.values()):
+            if survey not in self.surveyed:
+                yield partial(survey.add, table.column(survey.name), self.table)
+
+    def _suspicions(self) -> list[Callable[[], None]]:
+        if self.like or "" in self.roles.missing:
+            return []
+        watched = [survey.missing_codes for survey in chain(self.features, *self.views.values())]
+        watched += self.targets.missing_codes.values() if isinstance(self.targets, _NumberTargets) else ()
+        return [codes.check for codes in watched]
+
+    def _add(self, table: Table) -> None:
         self.warnings += table.notes
         kept = self._add_targets(table)
         if not kept.any():
@@ -208,6 +251,7 @@ class _Learner:
             tally.add_column(required(table.column(name), "a task"))
             check_levels(tally, self.table, name)
         for survey in chain(self.features, *self.views.values()):
+            self.surveyed.add(survey)
             survey.add(table.column(survey.name), self.table)
         if self.roles.time is not None and self.time is None:
             self.time = _time_reading(table.column(self.roles.time))
@@ -220,6 +264,8 @@ class _Learner:
                 f"{self.table}: no row has a value in the target {empty[0]!r}"
                 f"{' and a weight or exposure above 0' * bool(self.amounts)}. Add rows that do."
             )
+        if str(suspected := with_others(InputError(), self._suspicions())):
+            raise suspected
         left_out = dict(like.left_out) if like else {}
 
         def codes(surveys: list[Survey]) -> Any:

@@ -1,5 +1,6 @@
 """What kind of column this is, and its cells read as that kind."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,17 +9,21 @@ import numpy as np
 import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.tables.cells.column import Column, Parsed, matches
+from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, Parsed, among, floats, matches
 from mlmtl_cli.tables.cells.dates import numbered_style, parse_dates
-from mlmtl_cli.tables.cells.numbers import parse_numbers
+from mlmtl_cli.tables.cells.format_1 import former_numbers
+from mlmtl_cli.tables.cells.numbers import SECONDS, look_like_numbers, parse_numbers
 from mlmtl_cli.tables.roles import named_like_id
 
 Kind = Literal["number", "boolean", "date", "labels", "words"]
 
 MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
 FEW_LABELS = 20
+SLACK = 3  # by this factor, later values may leave the training range and still tell which reading is meant
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _PERIOD_NAME = re.compile(r"date|month|week|quarter|period|yyyy|^y(ea)?r?_?m", re.IGNORECASE)
+_OPEN_CLASS = r"^(\d+ ?\+|([<>]=?|[≤≥]) ?\d+|\d+ (or|and) \w+|(over|under|more than|less than) \d+)$"
+_POSTAL_CODE = r"^([a-z]{1,2}[ -]?\d[a-z\d -]{2,6}|\d{2,5}[ -](\d{2,4}|[a-z]{2}))$"
 CORRECT_IT = "Correct the cell or leave it empty."
 
 
@@ -30,13 +35,70 @@ class Reading:
     kind: Kind
     style: str = ""  # as in Parsed
     unit: str = ""
+    low: float | None = None  # of the values read so far
+    high: float | None = None
+    format_1: bool = False  # of a model of that format, for which each table settles its own doubts
 
     def read(self, column: Column, fix: str = CORRECT_IT) -> tuple[Floats, "Reading"]:
         """The column's numbers (NaN if missing), and this reading with the style that they showed."""
         if self.kind == "date":
             return self.accept(column, parse_dates(column, self.style), fix)
-        parsed = parse_numbers(column, self.style, self.unit, booleans=self.kind == "boolean")
+        if self.format_1:
+            stored = former_numbers(column)
+            return self.accept(
+                column, Parsed(floats(stored)) if stored else self._numbers(column, self.unit), fix
+            )
+        parsed = self._numbers(column, self.unit.strip("%"))
+        if self.style and column.decimal.strip("?") not in ("", self.style) and column.is_text:
+            as_before = self._numbers(replace(column, decimal=self.style), self.unit.strip("%"))
+            parsed = self._with_either_mark(column, parsed, as_before)
+        if self.low is not None and parsed.stray is None:
+            parsed = self._in_same_unit(column, parsed)
         return self.accept(column, parsed, fix)
+
+    def _numbers(self, column: Column, unit: str) -> Parsed:
+        return parse_numbers(column, self.style, unit, booleans=self.kind == "boolean")
+
+    def _is_usual(self, values: Floats) -> bool:
+        """Whether all are within a small factor of the values read so far."""
+        if self.low is None or self.high is None:
+            return False
+        low, high = min(self.low / SLACK, self.low * SLACK), max(self.high / SLACK, self.high * SLACK)
+        return not ((values < low) | (values > high)).any()
+
+    def _with_either_mark(self, column: Column, as_table: Parsed, as_before: Parsed) -> Parsed:
+        """Where 10.000 is one number by this table's decimal mark and another by the column's own."""
+        if not (differ := np.abs(as_table.values - as_before.values) > 0).any():
+            return as_table._replace(style=self.style)
+        usual = [parsed for parsed in (as_table, as_before) if self._is_usual(parsed.values[differ])]
+        if len(usual) != 1:
+            raise column.error(
+                differ.argmax(),
+                f"but this table's decimal mark is {column.decimal!r} and training had {self.style!r}. "
+                "Write it without a thousands separator, or with one more decimal.",
+            )
+        return usual[0]._replace(style=self.style)
+
+    def _in_same_unit(self, column: Column, parsed: Parsed) -> Parsed:
+        """Refuse 10 after 10%, and the reverse, unless the sizes show that the plain ones are fractions."""
+        values = parsed.values
+        if not ({parsed.unit, self.unit} & {"%", SECONDS}) or parsed.unit == self.unit:
+            return parsed
+        filled = np.abs(values) > 0
+        other = values[filled] * (0.01 if self.unit == "%" else 100)
+        are_fractions = (
+            {parsed.unit, self.unit} == {"%", ""}
+            and self._is_usual(values[filled])
+            and not self._is_usual(other)
+        )
+        if filled.any() and not are_fractions:
+            before = {"": "plain numbers", "%": "percentages, such as 12%", SECONDS: "durations"}
+            raise column.error(
+                filled.argmax(),
+                f"but the training rows hold {before.get(self.unit, f'numbers in {self.unit}')}. "
+                "Write the cells as they were written there.",
+            )
+        return parsed._replace(unit=self.unit)
 
     def accept(self, column: Column, parsed: Parsed, fix: str) -> tuple[Floats, "Reading"]:
         if parsed.stray is not None:
@@ -44,11 +106,13 @@ class Reading:
             unit = f" in {parsed.unit}" if parsed.unit else ""
             raise column.error(parsed.stray.argmax(), f"not {wanted}{unit}. {fix}")
         values = parsed.values
-        with np.errstate(over="ignore"):
-            in_range = values @ values < MAX_MAGNITUDE**2  # one fast pass clears the usual column
-        if not in_range and (huge := np.abs(values) > MAX_MAGNITUDE).any():
+        low = float(np.fmin.reduce(values, initial=math.inf if self.low is None else self.low))
+        high = float(np.fmax.reduce(values, initial=-math.inf if self.high is None else self.high))
+        if max(-low, high) > MAX_MAGNITUDE:
+            huge = np.abs(values) > MAX_MAGNITUDE
             raise column.error(huge.argmax(), f"not a finite number within ±{MAX_MAGNITUDE:g}. {CORRECT_IT}")
-        return values, replace(self, style=parsed.style or self.style, unit=parsed.unit or self.unit)
+        reading = replace(self, style=parsed.style or self.style, unit=parsed.unit or self.unit)
+        return values, replace(reading, low=low, high=high) if low <= high else reading
 
 
 def guess_values(column: Column, *, is_time: bool = False) -> tuple[Kind, Parsed] | None:
@@ -58,6 +122,12 @@ def guess_values(column: Column, *, is_time: bool = False) -> tuple[Kind, Parsed
         return "date", parse_dates(column)
     numbers = parse_numbers(column)
     if numbers.stray is None:
+        if (
+            not column.is_number
+            and np.isnan(numbers.values).all()
+            and not among(column.plain, MISSING_WORDS).all()
+        ):
+            return None  # labels such as * and **, which among numbers would mark a missing one
         dates = _numbered_dates(column, numbers.values, is_time)
         return ("date", dates) if dates and dates.stray is None else ("number", numbers)
     booleans = parse_numbers(column, booleans=True)
@@ -76,11 +146,13 @@ def guess_feature(
     column: Column, *, alone_in_view: bool = False, is_time: bool = False
 ) -> tuple[Kind, Parsed] | None:
     """Like `guess_values`, but ids, codes such as 00501, and pandas categories are labels."""
-    if pa.types.is_dictionary(column.cells.type):
+    if pa.types.is_dictionary(column.cells.type) and not is_time:
         return None
     guess = guess_values(column, is_time=is_time)
     if guess is None or guess[0] != "number":
         return guess
+    if guess[1].stray is not None and _has_real_label(column, guess[1]):
+        return None
     may_be_id = named_like_id(column.name) or (alone_in_view and guess[1].stray is None)
     if not (may_be_id or column.is_text) or not _whole(guess[1].values):
         return guess
@@ -91,6 +163,24 @@ def holds_words(column: Column) -> bool:
     """Whether a view's text column is free text or tags, not ids."""
     text = column.distinct[0]
     return not named_like_id(column.name) and 5 * matches(text, r"[^\s,;|][\s,;|]+[^\s,;|]").sum() > len(text)
+
+
+def _has_real_label(column: Column, parsed: Parsed) -> bool:
+    """Whether the words among these numbers are labels like them, as in K, 1, 2, 3, and are no slips."""
+    assert parsed.stray is not None
+    position = column.distinct[1]
+    numbers, words = (
+        np.bincount(position[cells], minlength=len(column.plain))
+        for cells in (~np.isnan(parsed.values), parsed.stray)
+    )
+    spelled, counts = column.plain.filter(words > 0), numbers[numbers > 0]
+    if look_like_numbers(spelled).all():  # in a second unit
+        return False
+    recurs = words.max() >= min(max(2, np.median(counts) / 3), max(5, len(position) / 100))
+    if len(counts) <= FEW_LABELS and counts.mean() >= 2:
+        return bool(recurs or (matches(spelled, _OPEN_CLASS).all() and _whole(parsed.values)))
+    are_codes = matches(column.plain.filter(numbers > 0), r"^\d{4,6}( ?[a-z]{2})?$").all()
+    return bool(are_codes and matches(spelled, _POSTAL_CODE).all() and (recurs or len(spelled) > 2))
 
 
 def _mostly_read(column: Column, parsed: Parsed) -> bool:

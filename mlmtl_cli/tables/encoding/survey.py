@@ -12,6 +12,7 @@ from mlmtl_cli.tables.cells.column import TEXT, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, split_words
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Code, Numbers, Tokens
 from mlmtl_cli.tables.encoding.readings import CORRECT_IT, FEW_LABELS, Reading, guess_feature, holds_words
+from mlmtl_cli.tables.encoding.suspects import MissingCodes, RowCounter
 from mlmtl_cli.tables.roles import quoted
 
 MAX_CATEGORIES = 1_000  # as indicators
@@ -65,14 +66,14 @@ class Moments:
         return self.deviation**2 >= (self.high - self.mean) * (self.mean - self.low) * (1 - 1e-6)
 
 
-def tallied_labels(tally: Tally, name: str, keep_case: bool, warnings: list[str]) -> tuple[Labels, Ints]:
-    labels, counts, merged = tally.labels(keep_case)
+def tallied_labels(tally: Tally, name: str, verbatim: bool, warnings: list[str]) -> tuple[Labels, Ints]:
+    labels, counts, merged = tally.labels(verbatim=verbatim)
     if merged:
         other, label = merged[0]
         more = f" ({len(merged):,} such spellings)" if len(merged) > 1 else ""
         warnings.append(
             f"column {name!r}: {quoted(other)} is read as {quoted(label)}{more}. "
-            "If letter case tells labels apart, name the column in --categorical."
+            "If they are different labels, name the column in --categorical."
         )
     return labels, counts
 
@@ -96,8 +97,13 @@ class Survey:
         view_width: int = 0,
         reading: Reading | None = None,
         takes_codes: bool = False,
+        is_time: bool = False,
+        is_named: bool = False,
     ) -> None:
-        self.takes_codes = takes_codes
+        """A column that the user named, in any role, is never left out as a count of the rows."""
+        self.takes_codes, self.is_time = takes_codes, is_time
+        self.missing_codes, self.counter = MissingCodes(), RowCounter()
+        self.counter.is_possible = not (is_named or reading)
         self.name, self.categorical, self.view_width = name, categorical, view_width
         self.given = reading is not None or categorical
         self.reading = reading or (Reading(name, "labels") if categorical else None)
@@ -108,10 +114,10 @@ class Survey:
         fix = f"{CORRECT_IT} If the column holds labels, name it in --categorical."
         earlier, self.rows = self.rows, self.rows + len(column.cells)
         if self.reading is None:
-            guess = guess_feature(column, alone_in_view=self.view_width == 1)
+            guess = guess_feature(column, alone_in_view=self.view_width == 1, is_time=self.is_time)
             if guess is not None:
                 values, reading = Reading(self.name, guess[0]).accept(column, guess[1], fix)
-                self.moments.add(values)
+                self._add_values(column, values, reading)
                 self.reading = reading if self.moments.count else None
                 return
             self.reading = Reading(
@@ -123,7 +129,7 @@ class Survey:
             self.tally.add(words, np.ones(len(words), dtype=np.int64))
         elif self.reading.kind != "labels":
             values, self.reading = self.reading.read(column, fix)
-            self.moments.add(values)
+            self._add_values(column, values, self.reading)
         elif not self.nearly_unique:
             self.tally.add_column(column)
             if not self.view_width and len(self.tally) > (
@@ -131,6 +137,12 @@ class Survey:
             ):
                 self._check_categories(table)
         check_levels(self.tally, table, self.name)
+
+    def _add_values(self, column: Column, values: Floats, reading: Reading) -> None:
+        self.moments.add(values)
+        self.counter.add(column, values)
+        if not self.is_time:
+            self.missing_codes.add(column, values, reading)
 
     def _is_nearly_unique(self) -> bool:
         filled = self.tally.counts[~among(self.tally.text, ("",))]
@@ -149,6 +161,12 @@ class Survey:
         """The column's encoding, or why it is left out."""
         if self.reading is None:
             return "empty"
+        if self.reading.kind == "number" and self.counter.counts_rows(self.moments.low, self.moments.high):
+            warnings.append(
+                f"column {self.name!r} is left out, since it only counts the rows. "
+                "Name it in --time or --features to use it, or in --ignore."
+            )
+            return "counts the rows"
         if self.reading.kind not in ("labels", "words"):
             return self._numbers(self.reading, preprocess)
         if not self.view_width and (self.nearly_unique or self._is_nearly_unique()):

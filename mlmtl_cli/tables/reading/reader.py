@@ -1,6 +1,5 @@
-"""The one table reader: delimited text, Excel or Parquet, from a file or standard input."""
+"""The one table reader: every format, from a file, a folder or standard input."""
 
-import os
 import shutil
 import sys
 import tempfile
@@ -9,18 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.files import partial_path
 from mlmtl_cli.tables.cells.column import TEXT
 from mlmtl_cli.tables.cells.dates import shown_order
 from mlmtl_cli.tables.cells.numbers import decimal_marks
-from mlmtl_cli.tables.reading.layout import UNNAMED, column_names
+from mlmtl_cli.tables.reading.columnar import ARROW_FORMATS, read_columnar, to_frame
+from mlmtl_cli.tables.reading.formats import format_of
+from mlmtl_cli.tables.reading.layout import UNNAMED
 from mlmtl_cli.tables.reading.margins import (
     blank_rows,
     ends_with_footnote,
@@ -38,9 +39,9 @@ def chunk_rows(width: int, share: float = 1.0) -> int:
     return max(int(share * min(WHOLE_ROWS, WHOLE_CELLS // max(width, 1))), 1)
 
 
-def read_table(source: Path | str, *, encoding: str | None = None, expect: Sequence[str] = ()) -> Table:
-    """Read a whole table; "-" is standard input. `expect` names columns that help to find the header."""
-    return next(iter(Chunks(source, encoding=encoding, expect=expect, share=None)))
+def read_table(source: Path | str, **options: Any) -> Table:
+    """Read a whole table, with the options of Chunks."""
+    return next(iter(Chunks(source, **options, share=None)))
 
 
 class _Chunk(NamedTuple):
@@ -53,7 +54,9 @@ class _Chunk(NamedTuple):
 class Chunks:
     """A table as one or more Tables that can be gone through again and again.
 
-    A table longer than `share` of the usual limit comes in several chunks; with None, none does.
+    The source "-" is standard input. `expect` names columns that help to find the header, and `columns`
+    names all those of a file without one. A table longer than `share` of the usual limit comes in several
+    chunks; with None, none does.
     """
 
     def __init__(
@@ -61,22 +64,31 @@ class Chunks:
         source: Path | str,
         *,
         encoding: str | None = None,
+        sheet: str | None = None,
+        columns: Sequence[str] = (),
+        missing: Sequence[str] = (),
         expect: Sequence[str] = (),
         share: float | None = 1.0,
     ) -> None:
         self.name = "standard input" if str(source) == "-" else str(source)
         self._encoding, self._expect, self._share = encoding, tuple(expect), share
+        self._sheet_name, self._columns, self._missing = sheet, tuple(columns), tuple(filter(None, missing))
         self._only: Table | None = None
         self._day_orders: dict[str, str] = {}
         with self._reading():
             self._path = Path(source)
             if str(source) == "-":
                 self._path = self._spool(sys.stdin.buffer)
-            elif not self._path.is_file():
+            elif not (self._path.is_file() or self._path.is_dir()):
                 with self._path.open("rb") as pipe:
                     self._path = self._spool(pipe)
-            with self._path.open("rb") as file:
-                self._magic = file.read(4)
+            self._format = format_of(self._path, self.name)
+        if sheet is not None and self._format != "workbook":
+            raise InputError(f"{self.name}: this is no workbook, so it has no sheets. Leave out --sheet.")
+        if columns and self._format not in ("workbook", "text"):
+            raise InputError(
+                f"{self.name}: a {self._format} file names its own columns. Leave out --columns."
+            )
 
     def __iter__(self) -> Iterator[Table]:
         if self._only is not None:
@@ -84,6 +96,7 @@ class Chunks:
             return
         with self._reading():
             for table, is_all in self._tables():
+                table = replace(table, missing=self._missing)
                 self._only = table if is_all else None
                 yield table
 
@@ -95,16 +108,17 @@ class Chunks:
 
     def _spool(self, stream: BinaryIO) -> Path:
         """Copy a stream that can be read only once to a file that lives as long as these chunks."""
-        with tempfile.NamedTemporaryFile(prefix="mlmtl-", delete=False) as copy:
-            weakref.finalize(self, os.unlink, copy.name)
+        path = partial_path(Path(tempfile.gettempdir(), "input"), mode=0o600)
+        weakref.finalize(self, path.unlink, missing_ok=True)
+        with path.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
-        return Path(copy.name)
+        return path
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
             raise InputError(
                 f"{self.name}: cannot be read ({cause.rstrip('.')}). Check the path and the file."
@@ -115,37 +129,45 @@ class Chunks:
 
     def _tables(self) -> Iterator[tuple[Table, bool]]:
         """Each chunk, and whether it is the only one."""
-        if self._magic == b"PAR1":
-            yield from self._parquet_tables()
-        elif self._magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            from mlmtl_cli.tables.reading.excel import read_sheet
+        if self._format == "text":
+            return self._text_tables()
+        return iter([(self._workbook_table(), True)]) if self._format == "workbook" else self._typed_tables()
 
-            cells, lines, notes = read_sheet(self._path, self.name, self._expect)
-            cells, lines = _without_blank_rows((cells, lines))
-            table = self._sheet(_Chunk(cells, lines), _decimal_mark(cells, ""), [cells])
-            yield replace(table, notes=(*notes, *table.notes)), True
+    def _text_tables(self) -> Iterator[tuple[Table, bool]]:
+        text = TextFile(self._path, self.name, self._encoding, self._expect, self._columns)
+        for chunk in _gather(text.blocks(), text.names, self._chunk_rows(len(text.names))):
+            if chunk.is_first:
+                decimal = _decimal_mark(chunk.cells, text.layout.separator)
+            is_all = chunk.is_first and chunk.is_last
+            every_row = [chunk.cells] if is_all else (cells for cells, _ in text.blocks())
+            yield self._sheet(chunk, decimal, every_row), is_all
+
+    def _workbook_table(self) -> Table:
+        from mlmtl_cli.tables.reading.excel import read_sheet
+
+        sheet = read_sheet(self._path, self.name, self._expect, self._sheet_name, self._columns)
+        cells, lines = _without_blank_rows((sheet.cells, sheet.lines))
+        decimal = _decimal_mark(cells.drop_columns(list(sheet.mixed)) if sheet.mixed else cells, "")
+        table = self._sheet(_Chunk(cells, lines), decimal, [cells])
+        kept = np.searchsorted(sheet.lines, table.place.numbers)
+        for name in sheet.mixed.keys() & set(table.frame.columns):
+            table.frame[name] = sheet.mixed[name].iloc[kept].reset_index(drop=True)
+        return replace(table, notes=(*sheet.notes, *table.notes))
+
+    def _typed_tables(self) -> Iterator[tuple[Table, bool]]:
+        if self._format in ARROW_FORMATS:
+            frames = read_columnar(self._path, self.name, self._format, self._chunk_rows)
         else:
-            text = TextFile(self._path, self.name, self._magic, self._encoding, self._expect)
-            for chunk in _gather(text.blocks(), text.names, self._chunk_rows(len(text.names))):
-                if chunk.is_first:
-                    decimal = _decimal_mark(chunk.cells, text.layout.separator)
-                is_all = chunk.is_first and chunk.is_last
-                every_row = [chunk.cells] if is_all else (cells for cells, _ in text.blocks())
-                yield self._sheet(chunk, decimal, every_row), is_all
+            from mlmtl_cli.tables.reading.statistical import read_statistical
 
-    def _parquet_tables(self) -> Iterator[tuple[Table, bool]]:
-        from pyarrow import parquet
-
-        with parquet.ParquetFile(self._path, buffer_size=2**20, pre_buffer=False) as file:
-            stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            names = column_names(stored, self.name)
-            size = self._chunk_rows(len(names))
-            is_all = file.metadata.num_rows <= size
-            first = 1
-            for cells in [file.read(stored)] if is_all else file.iter_batches(-(-size // 2), columns=stored):
-                table = Table.from_frame(_to_frame(cells.rename_columns(names)), self.name, first)
-                first += len(cells)
-                yield replace(table, day_order=None if is_all else self._day_order), is_all
+            frame = read_statistical(self._path, self.name, self._format, self._encoding)
+            size = self._chunk_rows(frame.shape[1])
+            frames = ((frame[at : at + size], len(frame) <= size) for at in range(0, len(frame) or 1, size))
+        first = 1
+        for frame, is_all in frames:
+            table = Table.from_frame(frame.reset_index(drop=True), self.name, first)
+            first += len(table)
+            yield replace(table, day_order=None if is_all else self._day_order), is_all
 
     def _sheet(self, chunk: _Chunk, decimal: str, every_row: Iterable[pa.Table]) -> Table:
         """A chunk without the table's margins. `every_row` is read only to check a row headed Total."""
@@ -163,7 +185,7 @@ class Chunks:
             unnamed = [name for name in cells.column_names if name.startswith(UNNAMED)]
             cells = cells.drop_columns([name for name in unnamed if is_blank(cells[name]).all()])
         place, day_order = Places(f"{self.name}:", lines), None if is_all else self._day_order
-        return Table(_to_frame(cells), self.name, place, decimal, tuple(notes), day_order)
+        return Table(to_frame(cells), self.name, place, decimal, tuple(notes), day_order)
 
 
 def _without_blank_rows(block: Block) -> Block:
@@ -193,18 +215,7 @@ def _gather(blocks: Iterable[Block], names: Sequence[str], size: int) -> Iterato
 
 def _decimal_mark(cells: pa.Table, separator: str) -> str:
     """The decimal mark that the first rows show, or else the one that the separator suggests."""
-    head = cells.slice(0, max(20, 20_000 // cells.num_columns))
+    head = cells.slice(0, max(20, 20_000 // max(cells.num_columns, 1)))
     text = [chunk for column in head.columns if column.type == TEXT for chunk in column.chunks]
     marks = decimal_marks(pa.chunked_array(text, TEXT).combine_chunks())
     return min(marks) if len(marks) == 1 else {",": ".", ";": "?"}.get(separator, "")
-
-
-def _to_frame(cells: pa.Table | pa.RecordBatch) -> pd.DataFrame:
-    """Arrow's buffers under pandas' columns: nothing is copied, and integers with blanks stay exact."""
-    return cells.to_pandas(
-        ignore_metadata=True,
-        use_threads=False,
-        types_mapper=lambda kind: (
-            pd.StringDtype("pyarrow") if kind in (TEXT, pa.string()) else pd.ArrowDtype(kind)
-        ),
-    )

@@ -18,13 +18,17 @@ from mlmtl_cli.experiment.sections import SpecPath
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
-from mlmtl_cli.tables.roles import ROLES, Role, Roles
+from mlmtl_cli.tables.roles import ROLES, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.trial_splits import SplitKind, count_units, split_rows, subsample, with_units
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value] * (value != "")
+
+
+def _codes(value: Any) -> Any:
+    return missing_codes(value, if_empty=())
 
 
 Columns = Annotated[tuple[str, ...], BeforeValidator(_listed)]
@@ -49,6 +53,9 @@ class TableSource(_WithRoles):
     kind: Literal["table"] = "table"
     path: SpecPath
     encoding: str | None = None
+    sheet: str | None = None
+    columns: Columns = ()
+    missing: Annotated[tuple[str, ...], BeforeValidator(_codes)] = ()
     classify: bool | None = None  # None: numbers, unless the target turns out to be two labels
     split: SplitKind | None = None
     folds: int = Field(FOLDS, ge=2)
@@ -67,7 +74,7 @@ class TableSource(_WithRoles):
 
     @property
     def roles(self) -> Roles:
-        return Roles(**{role.name: getattr(self, role.key) for role in ROLES})
+        return Roles(**{role.name: getattr(self, role.key) for role in ROLES}, missing=self.missing)
 
     @property
     def modes(self) -> int:
@@ -91,10 +98,12 @@ class TableSource(_WithRoles):
 
     def read(self) -> "LoadedTable":
         """The table, whatever kind of target it turns out to have."""
-        if not self.path.is_file():
+        if not self.path.exists():
             raise InputError(f"{self.path}: there is no such table. A spec's path is relative to the spec.")
         roles = self.roles
-        table = read_table(self.path, encoding=self.encoding, expect=roles.named)
+        table = read_table(
+            self.path, encoding=self.encoding, sheet=self.sheet, columns=self.columns, expect=roles.named
+        )
         encoder = fit_encoder([table], roles, classify=self.classify)
         encoded = encoder.encode(table, with_target=True)
         used, first, position = np.unique(encoded.rows, return_index=True, return_inverse=True)
