@@ -13,6 +13,7 @@ from mlmtl_cli.core.errors import FitError, InputError
 COMMANDS = (
     "fit",
     "predict",
+    "evaluate",
     "compare",
     "inspect",
     "extend",

@@ -18,6 +18,16 @@ INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 
+
+class _PlotFile(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if Path(value).suffix.lower() not in (".png", ".pdf", ".svg"):
+            self.fail(f"{value}: end the plot's name in .png, .pdf, .svg.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PLOT_FILE = _PlotFile(dir_okay=False, path_type=Path)
+
 loss_option = click.option(
     "--loss",
     type=click.Choice(

@@ -1,6 +1,7 @@
 """Conformal intervals: quantiles of held-out absolute errors, apart for each task status."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,8 +30,9 @@ def calibrate(
     """None if no rows can be held out. For a stream, `rows` samples the validation rows."""
     if not plan.holdouts:
         return None
-    held = trained.predictions or _held_out(method, trained, plan, context, rows)
-    shape, errors = held.rows.shape, np.abs(held.rows.y - held.scores[:, 0])
+    held = with_held_out(method, trained, plan, context, rows).predictions
+    assert held is not None
+    shape, errors = held.rows.shape, np.abs(held.rows.y - context.likelihood.mean(held.scores[:, 0]))
     cases = Status.NEW_LEVEL + len(shape)
     widths, scales = np.zeros((cases, len(TAILS))), np.ones((cases, shape[-1] + 1))
     measured = np.bincount(held.cases, minlength=cases) >= FEWEST_ERRORS
@@ -53,20 +55,24 @@ def calibrate(
     return Intervals(TAILS, widths, scales, has_rows)
 
 
-def _held_out(
+def with_held_out(
     method: Method, trained: Trained, plan: Plan, context: Context, rows: Dataset | None
-) -> HeldOut:
-    parts = []
-    for index, holdout in enumerate(plan.holdouts):
-        fit = trained.held_out[index] if trained.held_out else refit(method, trained, holdout.train, context)
-        parts.append(HeldOut.of(holdout if rows is None else Holdout(holdout.train, rows), [fit.predictor]))
+) -> Trained:
+    """`trained`, with a fit for each holdout and with held-out predictions for each status."""
+    if trained.predictions is not None or not plan.holdouts:
+        return trained
+    fits = trained.held_out or tuple(refit(method, trained, each.train, context) for each in plan.holdouts)
+    parts = [
+        HeldOut.of(holdout if rows is None else Holdout(holdout.train, rows), [fit.predictor])
+        for fit, holdout in zip(fits, plan.holdouts, strict=True)
+    ]
     splits = StatusSplits.of(plan, context.seed, trains_on_stats([method], plan.final, context), rows)
     known = HeldOut.join(parts)
     for status in Status.NEW_COMBINATION, Status.NEW_LEVEL:
         for holdout in further_holdouts(splits, known, status):
             with suppress(FitError, InputError):  # what is left may be too little for the method
                 parts.append(HeldOut.of(holdout, [refit(method, trained, holdout.train, context).predictor]))
-    return HeldOut.join(parts)
+    return replace(trained, held_out=fits, predictions=HeldOut.join(parts))
 
 
 def _level_scales(errors: Floats, rows: Dataset, units: Ints) -> tuple[Floats, Floats]:

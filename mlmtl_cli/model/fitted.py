@@ -12,6 +12,7 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset, Status, task_status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import probability
+from mlmtl_cli.model.grid import possible_tasks, reading_order
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.intervals import Intervals
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
@@ -40,10 +41,13 @@ class Record:
     converged: bool
     objective: float | None
     gap: float | None
-    training_error: float  # MSE, or log loss for classes
-    validation_error: float | None  # the likelihood's error; None if nothing was held out
-    validation_split: str
+    training_error: float = math.nan  # MSE, or log loss for classes
+    validation_error: float | None = None  # the likelihood's error; None if nothing was held out
+    validation_split: str = ""
     extension_rows: int = 0
+    accuracy: dict[str, dict[str, Any]] = field(default_factory=dict)  # held-out errors, by target and status
+    importance: list[dict[str, Any]] = field(default_factory=list)
+    wild: str = ""  # a sentence that names the targets which the fit did not believe
     widens: bool = True  # the intervals of doubtful rows; a model of format 1 keeps its own
 
 
@@ -219,12 +223,10 @@ class Model:
         ]
 
     def listed_tasks(self) -> Ints:
-        """Every combination of levels, or only the seen tasks if the others are guesses or too many."""
-        shape = self.encoder.shape
-        cells = math.prod(shape) * (len(self.encoder.feature_names) + len(shape) + 1)
-        if self.record.transfers and cells <= MAX_WEIGHT_CELLS:
-            return np.indices(shape).reshape(len(shape), -1).T
-        return self.seen[np.lexsort(self.seen.T[::-1])]
+        """Every task that can exist, or only the seen ones if the others are guesses or too many."""
+        most = MAX_WEIGHT_CELLS // (len(self.encoder.feature_names) + self.seen.shape[1] + 1)
+        tasks = possible_tasks(self.seen, most) if self.record.transfers else self.seen
+        return tasks[reading_order(tasks, self.encoder.levels)]
 
     def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
         """The weights (T, features) and intercepts (T,) of `tasks`, in the columns' own units."""

@@ -3,25 +3,26 @@
 import json
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import distinct_rows
-from mlmtl_cli.core.dataset import Dataset, Sample, observed_tasks
+from mlmtl_cli.core.dataset import Dataset, observed_tasks
 from mlmtl_cli.core.errors import FitError, InputError
-from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared, get_likelihood
+from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, using_cores
 from mlmtl_cli.methods import all_methods, get_method
-from mlmtl_cli.methods.base import Context, Method, Trained
-from mlmtl_cli.methods.intervals import calibrate
-from mlmtl_cli.model.fitted import Model, Record, class_probabilities
-from mlmtl_cli.model.rows import load_chunks, load_table
+from mlmtl_cli.methods.base import Context, Method, Params, Trained
+from mlmtl_cli.methods.intervals import calibrate, with_held_out
+from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
+from mlmtl_cli.model.explain.importance import measure_importance
+from mlmtl_cli.model.fitted import Model, Record
+from mlmtl_cli.model.rows import Rows, load_chunks, load_table
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
-from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.encoding.marks import Notes
@@ -34,6 +35,18 @@ from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
 
 Notify = Callable[[Encoder, Notes], None]
+
+
+@dataclass(frozen=True, eq=False)
+class _Prepared:
+    plan: Plan
+    data: Dataset  # all the rows, or a sample of a stream's validation rows
+    notes: Notes
+    rows: Rows | None  # None for a stream
+
+    @property
+    def sample(self) -> Dataset | None:
+        return None if self.rows else self.data
 
 
 def fit_model(
@@ -60,66 +73,92 @@ def fit_model(
         fixed, grids = parse_params(method, settings.params, len(encoder.shape))
         likelihood, is_open = encoder.likelihood, loss is None and not encoder.classes
         context = Context(likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open)
-        takes_stats = method.takes_stats(likelihood)
-        streams = likelihood.quadratic and _streams(method, encoder)
-        if counted.chunks == len(counted.files) > 1:  # several short files are fitted as one would be
-            streams &= counted.rows > chunk_rows(len(encoder.feature_names))
-        if streams and counted.chunks == 1:
-            chunks = _pieces(next(iter(chunks)), encoder)
-            streams = len(chunks) > 1
-        if streams:
-            reduced = reduce_chunks(chunks, encoder, settings.seed, counted.rows)
-            plan, data, sample, notes = reduced.plan, reduced.sample, reduced.sample, reduced.notes
-            if method.needs_rows:
-                holdouts = [Holdout(holdout.train, reduced.sample) for holdout in plan.holdouts]
-                plan = Plan(plan.final, lambda: holdouts)
-        else:
-            is_whole = counted.chunks == 1
-            rows = (
-                load_table(next(iter(chunks)), encoder)
-                if is_whole
-                else load_chunks(chunks, encoder, counted.rows)
-            )
-            data, notes = rows.data, rows.notes
-            plan, sample = cross_validation(data, settings.seed, takes_stats and data.groups is None), None
-        encoder = with_leak_warnings(encoder, data)
+        prepared = _prepare(counted, encoder, method, settings.seed)
+        encoder, plan = with_leak_warnings(encoder, prepared.data), prepared.plan
         if on_read is not None:
             with progress.hidden():
-                on_read(encoder, notes)
+                on_read(encoder, prepared.notes)
 
         width = len(encoder.feature_names)
         is_large = width >= THREADED_FEATURES and len(plan.final) * width**2 >= THREADED_WORK
         with blas_threads(cores() if is_large else 1):
             progress.report(f"fitting {method.name}")
             trained = method.train(plan, fixed, grids, context)
-            predictor = trained.fit.predictor.storable()
-            training_error = _training_error(predictor, plan.final, encoder, takes_stats)
-            if not math.isfinite(training_error):
-                raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
+            record = _record(method, trained, fixed, encoder, context, len(plan.final))
+            model = Model(encoder, trained.fit.predictor.storable(), plan.final.observed, None, record)
             progress.report("measuring the errors")
-            calibrates = settings.intervals and not likelihood.classifies and plan.holdouts
-            intervals = calibrate(method, trained, plan, context, sample) if calibrates else None
-    fit = trained.fit
-    record = Record(
+            return _assessed(model, method, trained, prepared, context, settings.intervals)
+
+
+def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _Prepared:
+    """The table as rows, or as statistics if it is long and they will do."""
+    chunks = counted.source
+    streams = encoder.likelihood.quadratic and _streams(method, encoder)
+    if counted.chunks == len(counted.files) > 1:  # several short files are fitted as one would be
+        streams &= counted.rows > chunk_rows(len(encoder.feature_names))
+    if streams and counted.chunks == 1:
+        chunks = _pieces(next(iter(chunks)), encoder)
+        streams = len(chunks) > 1
+    if streams:
+        reduced = reduce_chunks(chunks, encoder, seed, counted.rows)
+        plan = reduced.plan
+        if method.needs_rows:
+            holdouts = [Holdout(holdout.train, reduced.sample) for holdout in plan.holdouts]
+            plan = Plan(plan.final, lambda: holdouts)
+        return _Prepared(plan, reduced.sample, reduced.notes, None)
+    if counted.chunks == 1:
+        rows = load_table(next(iter(chunks)), encoder)
+    else:
+        rows = load_chunks(chunks, encoder, counted.rows)
+    is_reduced = method.takes_stats(encoder.likelihood) and rows.data.groups is None
+    return _Prepared(cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows)
+
+
+def _record(
+    method: Method, trained: Trained, fixed: Params, encoder: Encoder, context: Context, rows: int
+) -> Record:
+    fit, roles = trained.fit, encoder.roles
+    held_out = f"held-out {'groups' if roles.group else 'rows'}"
+    return Record(
         method=method.name,
-        loss=likelihood.name,
-        seed=settings.seed,
+        loss=context.likelihood.name,
+        seed=context.seed,
         transfers=method.transfers,
         params=as_json(dict(trained.params)),
         given=sorted(name for name, value in fixed.items() if value != "tune"),
-        rows=len(plan.final),
+        rows=rows,
         stop=fit.stop.value,
         iterations=int(fit.iterations),
         converged=fit.converged,
         objective=as_json(fit.objective),
         gap=as_json(fit.gap),
-        training_error=training_error,
-        validation_error=_validation_error(trained, plan, encoder, likelihood),
-        validation_split="the latest rows"
-        if roles.time
-        else f"held-out {'groups' if roles.group else 'rows'}",
+        validation_split="the latest rows" if roles.time else held_out,
     )
-    return Model(encoder, predictor, observed_tasks(plan.final), intervals, record)
+
+
+def _assessed(
+    model: Model, method: Method, trained: Trained, prepared: _Prepared, context: Context, fully: bool
+) -> Model:
+    """`model` with its errors and, if `fully`, with intervals and importance, which take further fits."""
+    plan, sample, intervals = prepared.plan, prepared.sample, None
+    found: dict[str, Any] = {
+        "training_error": training_error(model, plan.final, method.takes_stats(context.likelihood))
+    }
+    if not math.isfinite(found["training_error"]):
+        raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
+    if fully:
+        trained = with_held_out(method, trained, plan, context, sample)
+        intervals = None if model.classifies else calibrate(method, trained, plan, context, sample)
+    holdouts = plan.holdouts if trained.held_out else ()
+    folds = [
+        (fit.predictor, holdout.valid.rows or prepared.data)
+        for fit, holdout in zip(trained.held_out, holdouts, strict=True)
+    ]
+    found["validation_error"] = validation_error(model, trained.validation, folds)
+    if fully and trained.predictions is not None:
+        found["accuracy"] = held_out_accuracy(model, trained.predictions, plan, sample)
+        found["importance"] = measure_importance(model, folds)
+    return replace(model, intervals=intervals, record=replace(model.record, **found))
 
 
 def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
@@ -173,54 +212,3 @@ def _pieces(table: Table, encoder: Encoder) -> list[Table]:
     if len(table) <= 2 * step or math.prod(encoder.shape) * width > 2 * step:
         return [table]
     return table.pieces(step)
-
-
-def _training_error(predictor: Predictor, data: Sample, encoder: Encoder, reduced: bool) -> float:
-    """The MSE of what `predict` gives, or its log loss."""
-    if not isinstance(data, Dataset):
-        return _mean_error(predictor, data, encoder, Squared())
-    if reduced and isinstance(predictor, LinearPredictor) and data.weights is None and encoder.preprocess:
-        # Statistics save a pass over the rows, unless the error is so small that they cancel.
-        error = _mean_error(predictor, data.stats, encoder, Squared())
-        if error > 1e-6 * np.max(encoder.target_scale(data.stats.tasks)) ** 2:
-            return error
-    if data.groups is not None:
-        data = replace(data, groups=None)  # as in `predict`, where every row is of a new group
-    scores, weights = predictor.predict(data), encoder.row_weights(data)
-    if encoder.is_multiclass:
-        own = class_probabilities(scores.reshape(-1, len(encoder.outputs))).ravel()[data.y > 0]
-        return float(np.average(-np.log(np.maximum(own, 1e-300)), weights=weights[data.y > 0]))
-    if encoder.classes:
-        return float(np.average(encoder.likelihood.errors(data.y, scores), weights=weights))
-    errors = encoder.totals(encoder.likelihood.mean(scores), data) - encoder.totals(data.y, data)
-    return float(np.average(errors**2, weights=weights))
-
-
-def _validation_error(trained: Trained, plan: Plan, encoder: Encoder, likelihood: Likelihood) -> float | None:
-    if trained.validation is None or likelihood.classifies:
-        return as_json(trained.validation)
-    scales = encoder.target_scale(observed_tasks(plan.final))
-    if np.ptp(scales) == 0:
-        return float(trained.validation * np.max(scales) ** (1 if isinstance(likelihood, Huber) else 2))
-    if not trained.held_out:
-        return None
-    errors = [
-        _mean_error(fit.predictor, holdout.valid, encoder, likelihood)
-        for fit, holdout in zip(trained.held_out, plan.holdouts, strict=True)
-    ]
-    return float(np.average(errors, weights=[len(holdout.valid) for holdout in plan.holdouts]))
-
-
-def _mean_error(predictor: Predictor, data: Sample, encoder: Encoder, likelihood: Likelihood) -> float:
-    """The mean of the likelihood's errors, in the targets' own units."""
-    if isinstance(data, Dataset):
-        scale = encoder.target_scale(data.tasks)
-        errors = likelihood.errors(data.y * scale, predictor.predict(data) * scale)
-        return float(np.average(errors, weights=data.weights))
-    assert isinstance(predictor, LinearPredictor)
-    weights, intercepts = predictor.coefficients(data.tasks)
-    if intercepts.any():  # only with preprocessing, whose last column is the constant
-        weights = np.column_stack([weights[:, :-1], weights[:, -1] + intercepts])
-    errors = data.energy - np.einsum("td,td->t", weights, 2 * data.moment - data.apply(weights))
-    total_weight = len(data) * (encoder.weight.mean / encoder.weight.scale if encoder.weight else 1.0)
-    return max(float(np.sum(errors * encoder.target_scale(data.tasks) ** 2)), 0.0) / total_weight

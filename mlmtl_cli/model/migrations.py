@@ -63,9 +63,17 @@ def _reading_as_before(content: Content) -> None:
         mark(content["encoder"][part])
 
 
+def _accuracy_from_validation_error(content: Content) -> None:
+    record, targets = content["record"], content["encoder"]["roles"]["targets"]
+    error = record["validation_error"]
+    if error is not None and len(targets) == 1 and record["loss"] != "huber":
+        errors = {"log_loss": error} if record["loss"] == "logistic" else {"rmse": error**0.5}
+        record["accuracy"] = {targets[0]: {"seen": errors}}
+
+
 # For each format, the steps that lead to the next, in order. A step changes the content in place.
 STEPS: dict[int, list[Callable[[Content], None]]] = {
-    1: [_without_weights_or_ranges, _reading_as_before],
+    1: [_without_weights_or_ranges, _reading_as_before, _accuracy_from_validation_error],
 }
 
 

@@ -30,6 +30,8 @@ NOT_WRITTEN = (".xlsx", ".xlsm", ".xls", ".ods", ".json", ".zip", ".bz2", ".xz",
 class Output:
     """A table's destination. Chunks are formatted in any thread, and then written in their order."""
 
+    is_text = True
+
     def format(self, columns: Columns) -> Any:
         raise NotImplementedError
 
@@ -55,6 +57,8 @@ def output_to(path: Path | None, raw: bool = False) -> Output:
 @dataclass(frozen=True)
 class _Parquet(Output):
     path: Path
+
+    is_text = False
 
     def format(self, columns: Columns) -> pa.Table:
         arrays = {name: _typed(values) for name, values in columns}

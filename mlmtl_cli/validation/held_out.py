@@ -28,6 +28,7 @@ class HeldOut:
         asked = replace(valid, tasks=np.where(new, UNSEEN, tasks)[position]) if new.any() else valid
         scores = np.column_stack([predictor.predict(asked) for predictor in predictors])
         rows = Dataset(np.empty((len(valid), 0)), valid.y, valid.tasks, valid.shape, valid.row_weights)
+        rows = replace(rows, exposure=valid.exposure)
         return cls(rows, cases[position], scores)
 
     @classmethod

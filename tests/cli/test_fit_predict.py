@@ -248,10 +248,11 @@ def test_predict_refuses(fit, mlmtl, sales):
         assert message in result.stderr
 
 
-def test_parameters_ranks_used_and_convergence_are_shown(fit):
+def test_parameters_ranks_used_and_convergence_are_shown(fit, ok):
     result = fit("--penalty", "0.001", "--ranks", "6,2,2", "--features", "price", "--param", "max_iter=1")
-    assert re.search(r"ranks used: +2, 2, 2", result.stdout)
-    assert "NOT converged" in result.stdout
+    shown = ok("inspect", "m.mlmtl").stdout
+    assert re.search(r"ranks used: +2, 2, 2", shown)
+    assert "NOT converged" in shown
     assert "max_iter" in result.stderr
 
 
@@ -260,8 +261,9 @@ def test_a_parameter_set_to_tune_is_shown_as_chosen(fit):
     assert re.search(r"penalty: .*\(given\)", shown) and re.search(r"mode_weights: .*\(chosen\)", shown)
 
 
-def test_variances_are_named_after_the_task_columns(fit):
-    assert re.search(r"variance shares: .*shop intercepts", fit("--method", "effects").stdout)
+def test_variances_are_named_after_the_task_columns(fit, ok):
+    fit("--method", "effects")
+    assert re.search(r"variance shares: .*shop intercepts", ok("inspect", "m.mlmtl").stdout)
 
 
 def test_methods_that_cannot_transfer_or_extend_say_which_can(fit, ok, mlmtl):
@@ -307,6 +309,9 @@ def test_views_default_to_the_sampled_machine(fit, predict, sales):
     output = fit(*views, columns=("--target", "units", "--tasks", "shop", "--ignore", "date")).stdout
     rows = predict("sales.csv")
     assert "mfm-bayes" in output
+    assert 1 < reported("validation MSE", output) / reported("training MSE", output) < 3
+    bounded = predict("sales.csv", "--interval", "0.9")
+    assert 0.85 < bounded.units.between(bounded.lower, bounded.upper).mean() < 1
     assert np.mean((rows.prediction - rows.units) ** 2) == pytest.approx(reported("training MSE", output))
     assert reported("training MSE", output) < 0.2 * sales.units.var()
 
@@ -334,3 +339,28 @@ def test_several_files_are_one_table(fit, ok, predict, sales, mlmtl):
         ("./a.csv", "twice"),
     ):
         assert message in mlmtl("fit", "a.csv", other, *COLUMNS, "-o", "n.mlmtl").stderr
+
+
+def test_fit_gives_errors_beside_a_baseline_and_what_matters(fit, ok, sales):
+    sales.assign(noise=np.random.default_rng(0).normal(size=len(sales))).to_csv("noisy.csv", index=False)
+    output = fit(*QUICK, table="noisy.csv").stdout
+    facts = json.loads(ok("inspect", "m.mlmtl", "--json").stdout)
+    seen, rises = facts["accuracy"]["units"]["seen"], {e["name"]: e["rise"] for e in facts["importance"]}
+    assert seen["rmse"] == pytest.approx(reported("validation MSE", output) ** 0.5, rel=0.02)
+    tasks = sales.groupby(["shop", "product"]).units
+    left_out = (sales.units - tasks.transform("mean")) * tasks.transform(
+        lambda y: len(y) / max(len(y) - 1, 1)
+    )
+    assert seen["baseline"] == pytest.approx(np.sqrt(np.mean(left_out**2)), rel=0.1)
+    assert re.search(rf"seen tasks +{seen['rmse']:.2f} +{seen['baseline']:.2f}", output)
+    assert min(rises["shop"], rises["price"], rises["shop × product"]) > 0.2 > 0.03 > rises["noise"]
+    assert "convergence" not in output
+
+
+def test_weights_list_only_nested_levels_that_exist_in_numeric_order(fit, ok):
+    rng, pupil = np.random.default_rng(0), np.repeat(np.arange(1, 25), 3)
+    frame = pd.DataFrame({"school": (pupil + 1) // 2, "pupil": pupil, "year": np.tile([9, 10, 11], 24)})
+    frame.assign(y=rng.normal(size=72) + frame.school)[1:].to_csv("t.csv", index=False)
+    fit(*QUICK, table="t.csv", columns=("--target", "y", "--tasks", "school,pupil,year"))
+    ok("inspect", "m.mlmtl", "--weights", "w.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("w.csv")[list(frame)], frame)

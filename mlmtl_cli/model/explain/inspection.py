@@ -1,6 +1,5 @@
 """What `fit`, `extend` and `inspect` say about a model."""
 
-import math
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,40 +9,28 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.dataset import task_status
+from mlmtl_cli.model.explain.summary import how_it_was_fitted, summary_lines, what_was_fitted
+from mlmtl_cli.model.explain.wording import WIDTH
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.predictors import LinearPredictor
 from mlmtl_cli.tables.writing import Columns, labels, status_labels
 
-WIDTH = 110
 SHOWN_FEATURES = 30
 SHOWN_LEVELS = 10
 
 
-def fit_lines(model: Model, *, with_members: bool = False) -> list[str]:
+def fit_lines(model: Model, *, with_solver: bool = False) -> list[str]:
     record, encoder = model.record, model.encoder
-    grid = " × ".join(
-        f"{size:,} {name}" for name, size in zip(encoder.mode_names, encoder.shape, strict=True)
-    )
-    extension = f", and {record.extension_rows:,} more from extend" if record.extension_rows else ""
-    lines = [
-        (
-            "method",
-            f"{record.method}, {record.loss} loss{'' if encoder.preprocess else ', no preprocessing'}",
-        ),
-        ("rows", f"{record.rows:,}{extension}"),
-        ("tasks", f"{len(model.seen):,} with rows, of {math.prod(encoder.shape):,} ({grid})"),
-    ]
+    lines = [("method", how_it_was_fitted(model)), ("rows", what_was_fitted(model))]
     if encoder.classes:
         which = "" if encoder.is_multiclass else f"; the probability is of {encoder.classes[1]}"
         lines.append(("classes", ", ".join(encoder.classes) + which))
     for name, value in record.params.items():
         lines.append((name, f"{_text(value)} ({'given' if name in record.given else 'chosen'})"))
-    details = {
-        name: each for name, each in model.predictor.describe().items() if with_members or name != "members"
-    }
-    lines += _detail_lines(details, encoder.mode_names)
-    lines.append(("convergence", _convergence(model)))
-    validation = "not measured: nothing was tuned on held-out rows"
+    if with_solver:
+        lines += _detail_lines(model.predictor.describe(), encoder.mode_names)
+        lines.append(("convergence", _convergence(model)))
+    validation = "not measured: no rows were held out"
     if record.validation_error is not None:
         validation = f"{record.validation_error:.6g} (on {record.validation_split})"
     lines.append((f"validation {encoder.likelihood.error_name}", validation))
@@ -58,11 +45,11 @@ def fit_lines(model: Model, *, with_members: bool = False) -> list[str]:
             break_on_hyphens=False,
         )
         for name, text in lines
-    ]
+    ] + summary_lines(model)
 
 
 def inspection_lines(model: Model) -> list[str]:
-    lines = [*model.encoder.describe(), "", *fit_lines(model, with_members=True)]
+    lines = [*model.encoder.describe(), "", *fit_lines(model, with_solver=True)]
     if summary := _weight_summary(model):
         shown = list(summary.items())[:SHOWN_FEATURES]
         width = max(len(name) for name, _ in shown)

@@ -16,7 +16,6 @@ from mlmtl_cli.core.figures import BLUE, GREY, figure_style, save_figure
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.predictors import LinearPredictor
 
-FORMATS = (".png", ".pdf", ".svg")
 MAX_NAMES = 200  # the outermost levels are named
 FEW_LEVELS = 40
 MAX_NAME_LENGTH = 24
@@ -24,8 +23,6 @@ PANELS_ACROSS = 3
 
 
 def plot_levels(model: Model, path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"{path}: end the plot's name in {', '.join(FORMATS)}.")
     modes = list(zip(model.encoder.mode_names, model.encoder.levels, level_coordinates(model), strict=True))
     across = min(len(modes), PANELS_ACROSS)
     down = -(-len(modes) // across)

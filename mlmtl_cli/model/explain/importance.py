@@ -1,0 +1,122 @@
+"""How much each feature, task column and pair of task columns lowers the error on held-out rows.
+
+Only `predict` is used, so this holds for any method and for a whole blend.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import UNSEEN, Dataset, concatenate
+from mlmtl_cli.core.keys import row_keys
+from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.model.grid import is_nested
+from mlmtl_cli.predictors import Predictor
+
+ROWS = 200, 3000  # the fewest and the most; between them, the work is that of predicting the table twice
+MOST_FEATURES = 50  # of more, those are measured that go most with the target
+BATCH_CELLS = 2**22
+WILD = 25  # times the loss that 1% of the rows exceed: such a row would hide all the others
+
+
+def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]]) -> list[dict[str, Any]]:
+    """For each: `name`, `kind`, and the relative `rise` without it of the RMSE, also of probabilities.
+
+    `folds` pairs predictors with rows that they have not seen. The largest rise comes first.
+    """
+    encoder, losses, weights = model.encoder, [], []
+    modes = [mode for mode in range(len(encoder.roles.tasks)) if mode != encoder.schema.time_mode]
+    modes = [mode for mode in modes if encoder.shape[mode] > 1]
+    pairs = [
+        pair
+        for pair in combinations(modes, 2)
+        if not any(is_nested(model.seen, *each) for each in (pair, pair[::-1]))
+    ]
+    hidden, features, wanted = [*((mode,) for mode in modes), *pairs], None, 0
+    for predictor, rows in folds:
+        if features is None:
+            features = _features(model, rows)
+            wanted = int(np.clip(2 * model.record.rows // (1 + len(features) + len(hidden)), *ROWS))
+        # Keys follow the rows' content, so that the order of the table changes nothing.
+        rows = replace(rows, groups=None)
+        rows = rows.take(np.argsort(row_keys(rows, model.record.seed))[:wanted])
+        variants = [rows, *(_hiding(rows, each) for each in hidden)]
+        scores = _predict(predictor, [*variants, *_shuffled(rows, features)])
+        for at, (first, second) in enumerate(pairs, start=1 + len(modes)):
+            without = scores[1 + modes.index(first)], scores[1 + modes.index(second)]
+            scores[at] = _additive_part(model, rows, *without, scores[at])
+        losses.append((rows.y[:, None] - encoder.likelihood.mean(np.column_stack(scores))) ** 2)
+        weights.append(rows.row_weights)
+        if (wanted := wanted - len(rows)) <= 0:
+            break
+    if features is None:
+        return []
+    table, weight = np.vstack(losses), np.concatenate(weights)
+    own, *others = (weight * (table[:, 0] <= WILD * np.quantile(table[:, 0], 0.99))) @ table
+    ratios = np.array(others) / max(own, 1e-9 * max(others, default=0), 1e-300)
+    ratios[len(hidden) :] = (
+        1 + ratios[len(hidden) :]
+    ) / 2  # a wrong value costs twice what a missing one does
+    names = [" × ".join(encoder.mode_names[mode] for mode in each) for each in hidden] + features
+    kinds = ["task column"] * len(modes) + ["interaction"] * len(pairs) + ["feature"] * len(features)
+    rises = np.sqrt(ratios) - 1
+    return [
+        {"name": names[at], "kind": kinds[at], "rise": round(float(rises[at]), 4)}
+        for at in np.argsort(-rises, kind="stable")
+    ]
+
+
+def _features(model: Model, rows: Dataset) -> list[str]:
+    """The names of the features to measure, and of the views."""
+    rows = rows.take(np.arange(0, len(rows), len(rows) // ROWS[1] + 1))
+    x, y = rows.x - rows.x.mean(axis=0), rows.y - rows.y.mean()
+    agreement = np.abs(y @ x) / np.maximum(np.linalg.norm(x, axis=0), 1e-300)
+    promise = dict.fromkeys(rows.views, np.inf)
+    for feature in model.encoder.schema.features:
+        own = np.inf if feature.kind == "codes" else agreement[list(feature.columns)].max()
+        promise[feature.name] = max(promise.get(feature.name, 0.0), own)
+    promise.pop(model.encoder.roles.time or "", None)  # its held-out values are nearly all alike
+    return sorted(promise, key=lambda name: -promise[name])[:MOST_FEATURES]
+
+
+def _hiding(rows: Dataset, modes: tuple[int, ...]) -> Dataset:
+    return replace(rows, tasks=np.where(np.isin(np.arange(len(rows.shape)), modes), UNSEEN, rows.tasks))
+
+
+def _shuffled(rows: Dataset, names: list[str]) -> Iterator[Dataset]:
+    """For each feature or view, the rows with that of other rows."""
+    assert rows.schema is not None
+    other: Ints = np.roll(np.arange(len(rows)), len(rows) // 2)
+    for name in names:
+        arrays: dict[str, Any] = {}
+        for feature in rows.schema.features:
+            if feature.name == name:
+                field = "categories" if feature.kind == "codes" else "x"
+                values = arrays.setdefault(field, getattr(rows, field).copy())
+                values[:, feature.columns] = values[other[:, None], feature.columns]
+        views = {view: values[other] if view == name else values for view, values in rows.views.items()}
+        yield replace(rows, **arrays, views=views)
+
+
+def _predict(predictor: Predictor, variants: list[Dataset]) -> list[Floats]:
+    """Small tables are predicted together, since each call has a cost of its own."""
+    step = max(BATCH_CELLS // max(variants[0].x.size, 1), 1)
+    batches = (concatenate(variants[start : start + step]) for start in range(0, len(variants), step))
+    return np.split(np.concatenate([predictor.predict(batch) for batch in batches]), len(variants))
+
+
+def _additive_part(model: Model, rows: Dataset, first: Floats, second: Floats, neither: Floats) -> Floats:
+    """The scores if two modes did not interact, from those without the first, the second and both."""
+    encoder, explanation = model.encoder, model.predictor.explanation()
+    if explanation is None or explanation.link != "log" or encoder.likelihood.link_name == "log":
+        return first + second - neither
+    # The scores are standardised means, whose effects multiply.
+    first, second, neither = (encoder.restore(each, rows.tasks) for each in (first, second, neither))
+    means = first * np.divide(second, neither, out=np.ones(len(rows)), where=neither > 0)
+    return (means - encoder.restore(0 * means, rows.tasks)) / np.maximum(
+        encoder.target_scale(rows.tasks), 1e-300
+    )

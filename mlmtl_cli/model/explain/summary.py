@@ -1,0 +1,93 @@
+"""What `fit` tells an analyst: how well the model predicts, what matters most, and any doubt."""
+
+import math
+from typing import Any
+
+from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, typical
+from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
+from mlmtl_cli.model.fitted import Model
+
+SHOWN_TARGETS, SHOWN_IMPORTANT = 12, 5
+WORTH_NAMING = 0.01  # the rise of the error without something
+FEW_ROWS = 30
+LINK_WORDS = {"log": "effects multiply", "logit": "effects multiply the odds", "identity": "effects add up"}
+
+
+def what_was_fitted(model: Model) -> str:
+    record, encoder = model.record, model.encoder
+    grid = " × ".join(
+        f"{size:,} {short(name)}" for name, size in zip(encoder.mode_names, encoder.shape, strict=True)
+    )
+    extension = f", and {record.extension_rows:,} more from extend" if record.extension_rows else ""
+    rows = record.rows // (len(encoder.outputs) if encoder.is_multiclass else 1)
+    return f"{rows:,} rows{extension}, in {len(model.seen):,} tasks of {math.prod(encoder.shape):,} ({grid})"
+
+
+def how_it_was_fitted(model: Model) -> str:
+    explanation, own = model.predictor.explanation(), model.encoder.likelihood
+    name, link = (explanation.likelihood, explanation.link) if explanation else (own.name, own.link_name)
+    chosen = " chosen from the target" * (name != own.name)
+    scaling = "" if model.encoder.preprocess else ", no preprocessing"
+    return f"{model.record.method}, {name} loss{chosen} ({LINK_WORDS[link]}){scaling}"
+
+
+def accuracy_title(model: Model) -> str:
+    measure = "Log loss (lower is better)" if model.classifies else "Typical error (RMSE)"
+    return f"{measure} on {model.record.validation_split}"
+
+
+def accuracy_table(model: Model) -> list[list[str]]:
+    """A header, and a row for each target and status. The first two columns hold words."""
+    table = [["target", "", "this model", "baseline", "accuracy", "rows"]]
+    for target, by_status in list(model.record.accuracy.items())[:SHOWN_TARGETS]:
+        table += [
+            [
+                short(target) * model.encoder.is_wide,
+                STATUS_WORDS[status],
+                number(typical(errors)),
+                number(errors.get("baseline")),
+                share(errors.get("accuracy")),
+                f"{errors['rows']:,}" if "rows" in errors else "",
+            ]
+            for status, errors in by_status.items()
+        ]
+    return table
+
+
+def baseline_words(model: Model) -> str:
+    if not any("baseline" in errors for own in model.record.accuracy.values() for errors in own.values()):
+        return ""
+    what = "share of each class" if model.classifies else "mean"
+    return f"The baseline is each task's {what}, or for a task without rows the overall one."
+
+
+def most_important(model: Model) -> list[dict[str, Any]]:
+    return [each for each in model.record.importance if each["rise"] >= WORTH_NAMING]
+
+
+def doubts(model: Model) -> list[str]:
+    record, found = model.record, []
+    if record.wild:
+        found.append(record.wild)
+    for target, by_status in record.accuracy.items():
+        errors = next(iter(by_status.values()))
+        if typical(errors) > 0.99 * errors.get("baseline", math.inf) > 0:
+            found.append(f"The model predicts {short(target)} no better than the baseline does.")
+    if record.accuracy and record.rows < FEW_ROWS:
+        found.append(f"With {record.rows} rows, these errors are themselves rough.")
+    return found[:SHOWN_TARGETS]
+
+
+def summary_lines(model: Model) -> list[str]:
+    lines = []
+    if accuracy := model.record.accuracy:
+        lines += ["", f"{accuracy_title(model)}:", *aligned(accuracy_table(model), 2)]
+        if len(accuracy) > SHOWN_TARGETS:
+            lines.append(
+                f"  and {len(accuracy) - SHOWN_TARGETS:,} more targets, which `mlmtl inspect --json` lists"
+            )
+        lines += [f"  {words}"] if (words := baseline_words(model)) else []
+    if important := most_important(model)[:SHOWN_IMPORTANT]:
+        named = ", ".join(f"{short(each['name'])} {share(each['rise'], signed=True)}" for each in important)
+        lines += ["", paragraph(f"What matters most, by how much the error rises without it: {named}.")]
+    return [*lines, *(paragraph(f"Doubt: {doubt}") for doubt in doubts(model))]
