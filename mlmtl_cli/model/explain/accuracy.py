@@ -47,7 +47,8 @@ class Outcomes:
         """Squared errors, or log losses."""
         if not self.are_classes:
             return (self.predicted - self.actual) ** 2
-        return -np.log(np.maximum(self.predicted[np.arange(len(self)), self.actual.astype(int)], 1e-15))
+        own = self.predicted[np.arange(len(self)), self.actual.astype(int)]
+        return -np.log(np.maximum(own, np.finfo(float).eps))
 
     def mean(self, values: Any) -> float:
         return float(np.average(values, weights=self.weights))
