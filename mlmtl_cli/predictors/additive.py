@@ -60,6 +60,7 @@ class Additive(LinearPredictor):
     spread: Floats  # the mean square of each column of the Basis
     interaction: LowRank | None = None
     group_key: int | None = None
+    limits: tuple[float, float] | None = None  # of the scores, where a link would magnify a stray one
     covariance: Floats | None = None  # of the shared term's effects, where it was computed
 
     @property
@@ -84,7 +85,7 @@ class Additive(LinearPredictor):
                 columns if len(part.columns) == len(wanted) else columns[:, wanted.searchsorted(part.columns)]
             )
             scores += np.einsum("nk,nk->n", own, effects)
-        return scores
+        return scores if self.limits is None else np.clip(scores, *self.limits)
 
     def task_weights(self, tasks: Ints) -> Floats:
         """(T, 1 + lines) each task's weights for the constant and the lines of the Basis."""

@@ -17,18 +17,19 @@ from mlmtl_cli.solvers.terms import kernels
 from mlmtl_cli.solvers.terms.rows import Rows
 
 STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weights have moved by this factor
-BLOCK_CELLS = 3e7  # a term with larger blocks is preconditioned by their diagonals
+# A term is preconditioned by its diagonal if its blocks are larger, or have more columns for each row.
+BLOCK_CELLS, BLOCK_ROWS = 3e7, 3
 GRAM_ROWS = 2**16  # of the shared term, at a time
 
 
 class Equations:
-    def __init__(self, rows: Rows, terms: Sequence[Term], further: Ints | None = None) -> None:
-        """`further` columns are also put in `z`. Units are held at zero where `free` is set to 0."""
+    def __init__(self, rows: Rows, terms: Sequence[Term]) -> None:
+        """The first term is the shared one. Effects are held where `free` is set to 0."""
         self.rows, self.terms = rows, terms
-        wanted = [[0], *(term.columns for term in terms), *([] if further is None else [further])]
-        self.wanted = np.unique(np.concatenate(wanted))
-        self.z = rows.columns(self.wanted)
-        self.places = [self.wanted.searchsorted(term.columns) for term in terms]
+        rows.columns(np.unique(np.concatenate([term.columns for term in terms])))  # computed together
+        columns = {term.columns.tobytes(): term.columns for term in terms}
+        matrices = {key: rows.columns(wanted) for key, wanted in columns.items()}
+        self.z = [matrices[term.columns.tobytes()] for term in terms]
         self.units = [rows.units(term.index) for term in terms]
         widths = [len(term.columns) for term in terms]
         self.starts = np.cumsum([0, *(len(units) * k for units, k in zip(self.units, widths, strict=True))])
@@ -51,27 +52,27 @@ class Equations:
 
     def of_term(self, effects: Floats, term: int) -> Floats:
         """A view (…, units, k) of one term's effects."""
-        shape = *effects.shape[:-1], len(self.units[term]), len(self.places[term])
+        shape = *effects.shape[:-1], len(self.units[term]), self.z[term].shape[1]
         return effects[..., self.starts[term] : self.starts[term + 1]].reshape(shape)
 
     def slots(self, term: int) -> slice:
         return slice(self.slot_starts[term], self.slot_starts[term + 1])
 
     def scores(self, effects: Floats) -> Floats:
-        shared = np.zeros((len(effects), self.z.shape[1]), dtype=np.float32)
-        shared[:, self.places[0]] = effects[:, : self.starts[1]]
-        scores = (self.z @ shared.T).T.astype(float, order="C")
-        for place, units, start in zip(self.places[1:], self.units[1:], self.starts[1:], strict=False):
-            kernels.add_scores(self.z, place, units.of_row, effects, start, scores)
+        scores = np.ascontiguousarray((self.z[0] @ effects[:, : self.starts[1]].T.astype(np.float32)).T)
+        for term in range(1, len(self.terms)):
+            own = self.of_term(effects, term).astype(np.float32, order="C")
+            kernels.add_scores(self.z[term], self.units[term].of_row, own, scores)
         return scores
 
     def moments(self, values: Floats) -> Floats:
         """The transpose of `scores`."""
-        moments = self.zeros(len(values))
-        moments[:, : self.starts[1]] = (values.astype(np.float32) @ self.z)[:, self.places[0]]
-        for place, units, start in zip(self.places[1:], self.units[1:], self.starts[1:], strict=False):
-            kernels.add_moments(self.z, place, units.of_row, values, start, moments)
-        return moments
+        values = values.astype(np.float32)
+        parts = [
+            kernels.moments(z, units.of_row, values, len(units)).reshape(len(values), -1)
+            for z, units in zip(self.z[1:], self.units[1:], strict=True)
+        ]
+        return np.concatenate([values @ self.z[0], *parts], axis=1, dtype=float)
 
     def solve(
         self,
@@ -98,8 +99,7 @@ class Equations:
             image += precision * direction
             length = (excess / np.maximum(_inner(direction, image), 1e-300))[:, None]
             effects += length * direction
-            change *= length
-            residuals -= change
+            residuals -= length * change
             image *= length
             gradient -= image
             steepest = precondition(gradient)
@@ -156,17 +156,16 @@ class Equations:
             self._factors[term] = variances, factor
 
     def _gram(self, term: int) -> Floats:
-        place, units = self.places[term], self.units[term]
+        z, units, k = self.z[term], self.units[term], self.z[term].shape[1]
         if term == 0:
-            gram, roots = np.zeros((self.z.shape[1],) * 2), np.sqrt(self.weights).astype(np.float32)
-            for start in range(0, len(roots), GRAM_ROWS):
-                piece = self.z[start : start + GRAM_ROWS] * roots[start : start + GRAM_ROWS, None]
+            gram, roots = np.zeros((k, k)), np.sqrt(self.weights).astype(np.float32)
+            for start in range(0, len(z), GRAM_ROWS):
+                piece = z[start : start + GRAM_ROWS] * roots[start : start + GRAM_ROWS, None]
                 gram += piece.T @ piece
-            return gram[np.ix_(place, place)]
-        if 1 < len(place) <= 8 * len(self.z) / len(units) and len(units) * len(place) ** 2 <= BLOCK_CELLS:
-            return kernels.unit_grams(self.z, place, units.of_row, self.weights, len(units))
-        squares = (self.weights * self.z[:, column] ** 2 for column in place)
-        return np.column_stack([np.bincount(units.of_row + 1, each, len(units) + 1)[1:] for each in squares])
+            return gram
+        if 1 < k <= BLOCK_ROWS * len(z) / max(len(units), 1) and len(units) * k**2 <= BLOCK_CELLS:
+            return kernels.unit_grams(z, units.of_row, self.weights, len(units))
+        return kernels.moments(z * z, units.of_row, self.weights[None].astype(np.float32), len(units))[0]
 
     @cached_property
     def _shifts(self) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -175,7 +174,7 @@ class Equations:
         moves, places, signs, count = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)], 0
         positions = np.arange(self.starts[-1])
         for outer, inner in permutations(range(len(self.terms)), 2):
-            _, above, below = np.intersect1d(self.places[outer], self.places[inner], True, True)
+            _, above, below = np.intersect1d(self.terms[outer].columns, self.terms[inner].columns, True, True)
             if not len(above) or (parent := self.units[inner].within(self.units[outer])) is None:
                 continue
             own = count + np.arange(len(self.units[outer]) * len(above)).reshape(-1, len(above))

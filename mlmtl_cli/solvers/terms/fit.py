@@ -7,7 +7,7 @@ import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.likelihoods import Likelihood
+from mlmtl_cli.core.likelihoods import Likelihood, Squared
 from mlmtl_cli.predictors.additive import Additive, LowRank, Term
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.solvers.terms import structure
@@ -23,6 +23,7 @@ SEARCH_ROUNDS = 6  # before the residuals are asked for further terms
 SEARCHES = 2
 STILL = 1e-3  # a fit has settled once a round moves the scores by this share of the noise variance
 BOLD_ROUNDS = 5  # in which a robust fit may travel far, to reach levels that are truly far out
+MARGIN = 0.5  # how far a log or logit score may pass those of the training rows
 ROUGH, EXACT = 1e-5, 1e-10  # of the noise variance, for each row
 
 
@@ -42,7 +43,7 @@ class Fitting:
     def started(
         cls, rows: Rows, likelihood: Likelihood, seed: int = 0, all_slopes: bool = False
     ) -> "Fitting":
-        """With the first terms, whose variances will be learned. Slopes wait for evidence, unless `all_slopes`."""
+        """With the first terms. Slopes wait for evidence, unless `all_slopes` are asked for."""
         fitting = cls(rows, likelihood, seed)
         columns = rows.columns(np.arange(rows.basis.curve_starts[-1]))
         fitting.spread = np.einsum("nq,nq->q", columns, columns).astype(float) / len(rows)
@@ -50,9 +51,9 @@ class Fitting:
         fitting.use(structure.first_terms(rows, fitting.grouping, fitting.spread, all_slopes))
         return fitting
 
-    def use(self, terms: Sequence[Term], further: LowRank | None = None) -> None:
+    def use(self, terms: Sequence[Term]) -> None:
         pure = self.likelihood.classifies and (np.abs(self.rows.data.y) == 1).all()
-        equations = Equations(self.rows, terms, further and further.columns)
+        equations = Equations(self.rows, terms)
         self.reml = Reml(equations, self.grouping, self.seed, 1.0 if pure else None)
 
     def run(self, max_rounds: int) -> None:
@@ -113,9 +114,14 @@ class Fitting:
                 Term(term.index, term.columns, variances, units.codes, np.vstack([effects, other]), counts)
             )
         interaction = self.low_rank and self.low_rank.result(data.shape)
+        limits = (
+            None
+            if isinstance(self.likelihood, Squared)
+            else (self.scores.min() - MARGIN, self.scores.max() + MARGIN)
+        )
         group_key = None if data.groups is None else self.rows.group_key
         return Additive(
-            self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread, interaction, group_key
+            self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread, interaction, group_key, limits
         )
 
     def fit(self) -> Fit:
@@ -135,9 +141,7 @@ def refit_additive(
     fitting = Fitting(Rows(data, model.basis, within), likelihood)
     fitting.spread = model.spread
     grouped = data.groups is not None
-    fitting.use(
-        [term for term in model.terms if grouped or term.index != (model.group_key,)], model.interaction
-    )
+    fitting.use([term for term in model.terms if grouped or term.index != (model.group_key,)])
     if model.interaction:
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
         fitting.low_rank.start_at(model.interaction.tucker)

@@ -1,7 +1,6 @@
 """Compiled passes over the rows for one term.
 
-`effects` is (lanes, P): each lane holds every term's effects, unit by unit, and this term's begin at `start`.
-`unit` (n,) is each row's unit, or -1, and the term's columns are z[:, columns].
+`z` (n, k) holds the term's columns and `unit` (n,) each row's unit, or -1. Effects are (lanes, units, k).
 """
 
 import numpy as np
@@ -11,55 +10,45 @@ from mlmtl_cli.core.compiling import compiled
 
 
 @compiled
-def add_scores(z: Floats, columns: Ints, unit: Ints, effects: Floats, start: int, scores: Floats) -> None:
-    k = len(columns)
+def add_scores(z: Floats, unit: Ints, effects: Floats, scores: Floats) -> None:
     for lane in range(len(effects)):
-        own, out = effects[lane, start:], scores[lane]
-        if k == 1 and columns[0] == 0:
-            for i in range(len(unit)):
-                if unit[i] >= 0:
-                    out[i] += own[np.uint64(unit[i])]
-            continue
+        own, out = effects[lane], scores[lane]
         for i in range(len(unit)):
             if unit[i] >= 0:
-                row, at, total = z[i], np.uint64(unit[i] * k), 0.0
-                for j in range(np.uint64(k)):
-                    total += row[np.uint64(columns[j])] * own[at + j]
+                u, total = np.uint64(unit[i]), np.float32(0.0)
+                for j in range(z.shape[1]):
+                    total += z[i, j] * own[u, j]
                 out[i] += total
 
 
 @compiled
-def add_moments(z: Floats, columns: Ints, unit: Ints, values: Floats, start: int, moments: Floats) -> None:
+def moments(z: Floats, unit: Ints, values: Floats, count: int) -> Floats:
     """The transpose of `add_scores`."""
-    k = len(columns)
-    for lane in range(len(moments)):
-        own, given = moments[lane, start:], values[lane]
-        if k == 1 and columns[0] == 0:
-            for i in range(len(unit)):
-                if unit[i] >= 0:
-                    own[np.uint64(unit[i])] += given[i]
-            continue
+    sums = np.zeros((len(values), count, z.shape[1]), np.float32)
+    for lane in range(len(values)):
+        own, given = sums[lane], values[lane]
         for i in range(len(unit)):
             if unit[i] >= 0:
-                row, at, value = z[i], np.uint64(unit[i] * k), given[i]
-                for j in range(np.uint64(k)):
-                    own[at + j] += row[np.uint64(columns[j])] * value
+                u, value = np.uint64(unit[i]), given[i]
+                for j in range(z.shape[1]):
+                    own[u, j] += z[i, j] * value
+    return sums
 
 
 @compiled
-def unit_grams(z: Floats, columns: Ints, unit: Ints, weights: Floats, count: int) -> Floats:
+def unit_grams(z: Floats, unit: Ints, weights: Floats, count: int) -> Floats:
     """(count, k, k) ZᵀWZ of each unit."""
-    k = len(columns)
+    k = z.shape[1]
     grams, row = np.zeros((count, k, k)), np.empty(k)
     for i in range(len(unit)):
         if unit[i] >= 0:
+            u = np.uint64(unit[i])
             for j in range(k):
-                row[j] = z[i, columns[j]]
-            gram = grams[unit[i]]
+                row[j] = z[i, j]
             for a in range(k):
                 value = weights[i] * row[a]
                 for b in range(k):
-                    gram[a, b] += value * row[b]
+                    grams[u, a, b] += value * row[b]
     return grams
 
 
@@ -105,20 +94,23 @@ def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Float
     """What tells whether units differ in each column of z, for rows that `order` sorts by unit.
 
     With s = (Σ z·value)² / √rows for a unit, so that a few large ones do not decide, returns Σ s and Σ s² for
-    each lane; what a variance of 1 would add to Σ s; and the share of z's spread that is within units.
+    each lane; what a variance of 1 would add to Σ s; the part of Σ s that is each row's own square, for the
+    first lane and for the others together; and the share of z's spread that is within units.
     """
     lanes, q = len(values), z.shape[1]
     squares, fourths = np.zeros((lanes, q)), np.zeros((lanes, q))
     gain, within, total = np.zeros(q), np.zeros(q), np.zeros(q)
     sums, first, second = np.zeros((lanes, q), np.float32), np.zeros(q), np.zeros(q)
+    own_squares, pending = np.zeros((2, q)), np.zeros((2, q), np.float32)
     mass, rows = 0.0, 0
     for at in range(len(order)):
         i = order[at]
         row, weight = z[i], weights[i]
         for lane in range(lanes):
-            value, own = np.float32(values[lane, i]), sums[lane]
+            value, side = np.float32(values[lane, i]), min(lane, 1)
             for j in range(q):
-                own[j] += row[j] * value
+                sums[lane, j] += row[j] * value
+                pending[side, j] += (row[j] * value) ** 2
         for j in range(q):
             first[j] += weight * row[j]
             second[j] += weight * row[j] * row[j]
@@ -135,9 +127,11 @@ def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Float
                 gain[j] += share * second[j] * second[j]
                 within[j] += second[j] - first[j] * first[j] * inverse
                 total[j] += second[j]
-                first[j] = second[j] = 0.0
+                own_squares[0, j] += share * pending[0, j]
+                own_squares[1, j] += share * pending[1, j]
+                first[j] = second[j] = pending[0, j] = pending[1, j] = 0.0
             mass, rows = 0.0, 0
-    return squares, fourths, gain, within / (total + 1e-300)
+    return squares, fourths, gain, own_squares, within / (total + 1e-300)
 
 
 @compiled

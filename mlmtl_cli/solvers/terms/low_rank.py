@@ -53,7 +53,7 @@ def largest_ranks(tasks: Ints, d: int) -> tuple[int, ...] | None:
 class LowRankPart:
     def __init__(self, equations: Equations, columns: Ints) -> None:
         self.equations, self.columns = equations, columns
-        self.place = equations.wanted.searchsorted(columns)
+        self.z = equations.rows.columns(columns)
         self.tasks = equations.rows.units(tuple(range(equations.rows.modes)))
         self.interaction: Interaction
         self._curvature: tuple[Floats, Curvature] | None = None
@@ -101,10 +101,10 @@ class LowRankPart:
         return self.interaction.uncertainty * self.interaction.alive
 
     def scores(self) -> Floats:
-        scores = np.zeros((1, len(self.equations.z)))
+        scores = np.zeros((1, len(self.z)), dtype=np.float32)
         if self.interaction.alive:
-            weights = self.interaction.weights().reshape(1, -1)
-            kernels.add_scores(self.equations.z, self.place, self.tasks.of_row, weights, 0, scores)
+            weights = self.interaction.weights()[None].astype(np.float32)
+            kernels.add_scores(self.z, self.tasks.of_row, weights, scores)
         return scores[0]
 
     def update(self, reml: Reml) -> None:
@@ -148,13 +148,8 @@ class LowRankPart:
         return self._curvature[1]
 
     def _grams(self) -> Floats:
-        equations = self.equations
-        return kernels.unit_grams(
-            equations.z, self.place, self.tasks.of_row, equations.weights, len(self.tasks)
-        )
+        return kernels.unit_grams(self.z, self.tasks.of_row, self.equations.weights, len(self.tasks))
 
     def _moments(self, values: Floats) -> Floats:
-        moments = np.zeros((1, len(self.tasks) * len(self.place)))
-        weighted = (values * self.equations.weights)[None]
-        kernels.add_moments(self.equations.z, self.place, self.tasks.of_row, weighted, 0, moments)
-        return moments.reshape(len(self.tasks), -1)
+        weighted = (values * self.equations.weights)[None].astype(np.float32)
+        return kernels.moments(self.z, self.tasks.of_row, weighted, len(self.tasks))[0].astype(float)

@@ -15,8 +15,12 @@ from mlmtl_cli.solvers.terms.variances import FLAT, Grouping, Reml
 
 REPLICATED = 1.1  # rows a unit, below which its intercept cannot be told from noise
 START = 0.3  # of the noise variance: what each family explains at first
-EVIDENCE = 2.5  # standard errors
-DEAD = 0.3  # degrees of freedom, below which a component that had to earn its place loses it
+import os
+
+E = lambda n, d: type(d)(os.environ.get(n, d))
+EVIDENCE = E("EV", 3.0)  # standard errors
+FAR = 3.0  # standard deviations; a larger residual is no more evidence
+DEAD = E("DEAD", 0.25)  # noise variances; a component that takes less off the squared error is dropped
 MOST_COLUMNS = 48  # that evidence adds to one term, unless they are lines
 MOST_KEYS, MOST_ADDED = 14, 10  # features tried as categories; terms added in one go
 CONSTANT = 1e-4  # the share of a column's spread within units, below which it describes them
@@ -86,7 +90,8 @@ def without_dead(reml: Reml, grouping: Grouping) -> list[Term]:
     """The terms with their learned variances, less what the rows gave no support. Shared lines, and the
     intercepts of single modes and categories, always stay."""
     equations, terms = reml.equations, []
-    alive = (reml.freedom > DEAD)[reml.component]
+    effects = np.bincount(reml.component[equations.slot])
+    alive = (reml.freedom**2 > DEAD * effects)[reml.component]
     for number, term in enumerate(equations.terms):
         family = grouping.family[term.columns]
         given = len(term.index) == 1 and term.index[0] < equations.rows.first_factor
@@ -109,9 +114,9 @@ class _Finding:
 def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Term]:
     """`terms`, and each component for which units' residuals agree more than the simulated ones do."""
     rows, present = reml.equations.rows, {term.index: term for term in terms}
-    values = reml.residuals * reml.equations.weights
-    values[0] /= np.sqrt(reml.noise_for(reml.objective))
-    values[1:] /= np.sqrt(reml.drawn_noise)
+    roots = np.sqrt(reml.equations.weights)
+    values = reml.residuals * roots
+    values = roots * np.clip(values / (values.std(axis=1, keepdims=True) + 1e-300), -FAR, FAR)
     z, findings = rows.columns(np.arange(len(grouping.family))), []
     ones = np.ones((len(rows), 1), dtype=np.float32)
     taken = [rows.units(index) for index in present]
@@ -124,12 +129,18 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
         elif _repeats(units, taken):
             continue
         tried = z if offered[1:].any() else ones
-        squares, fourths, gain, within = _sums(tried, units, values, reml.equations.weights)
+        squares, fourths, gain, alone, within = _sums(tried, units, values, reml.equations.weights)
         offered = offered[: len(within)] & ((within > CONSTANT) | (np.arange(len(within)) == 0))
         component = grouping.component[: len(within)]
+        # Rows that are noisier than the model thinks raise the sums too, but are no evidence.
+        noisier = alone[0] * (len(values) - 1) / (alone[1] + 1e-300)
         excess, scatter, gain = (
             np.bincount(component, offered * each)
-            for each in (squares[0] - squares[1:].mean(axis=0), fourths[1:].mean(axis=0), gain)
+            for each in (
+                squares[0] - noisier * squares[1:].mean(axis=0),
+                noisier**2 * fourths[1:].mean(axis=0),
+                gain,
+            )
         )
         error = np.sqrt(scatter * 2 / 3 * (1 + 1 / (len(values) - 1)))
         for found in np.flatnonzero(excess > EVIDENCE * error + 1e-9):
@@ -173,9 +184,9 @@ def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...
         is_label = (
             factor is None or len(factor.signal.columns) > 1 or len(factor.values) == 2 or factor.signal.whole
         )
-        yield (key,), numbers if is_label else columns == 0
+        yield (key,), numbers if is_label and E("LAB", 1) else columns == 0
         if factor is None or len(factor.values) > 2:
             wide.append(key)
     for pair in combinations([*range(rows.modes), *wide], 2):
-        if pair[1] >= rows.modes:
+        if pair[1] >= rows.modes and (E("FF", 1) or pair[0] < rows.modes):
             yield pair, columns == 0
