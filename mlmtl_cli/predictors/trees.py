@@ -7,22 +7,23 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.base import Predictor
+from mlmtl_cli.predictors.base import Predictor, Stored
+from mlmtl_cli.predictors.basis import Signal
 from mlmtl_cli.predictors.pooled import look_up
 
 PIECE_CELLS = 2**17  # (row, tree) pairs that descend together
 
 
 def label_codes(data: Dataset, id_views: tuple[str, ...]) -> list[Ints]:
-    """The level codes of each task mode, then the id in each one-hot view (-1 where it is missing)."""
+    """The level codes of each task mode, the categories, then the id in each one-hot view (-1 where it is missing)."""
     views = [data.views[name] for name in id_views]
     ids = [np.rint(view @ np.arange(1.0, view.shape[1] + 1)).astype(np.int64) - 1 for view in views]
-    return [*data.tasks.T, *ids]
+    return [*data.tasks.T, *(() if data.categories is None else data.categories.T), *ids]
 
 
 @dataclass(frozen=True, eq=False)
-class TreeColumns(Predictor):
-    """Rows as one matrix: categories, the labels' mean targets, features, then views. It gives no scores."""
+class TreeColumns(Stored):
+    """Rows as one matrix: categories, the labels' mean targets, features, views, then signals."""
 
     kind = "tree_columns"
 
@@ -30,6 +31,7 @@ class TreeColumns(Predictor):
     categories: tuple[Floats, ...]  # for each label column: code → category or NaN; empty if it is not one
     means: tuple[Floats, ...]  # likewise code → shrunk mean of the centred target
     view_columns: dict[str, Ints]  # of the other views
+    signals: tuple[Signal, ...] = ()
 
     @property
     def n_categorical(self) -> int:
@@ -47,7 +49,7 @@ class TreeColumns(Predictor):
         for name, kept in self.view_columns.items():
             block = data.views[name][:, kept]
             columns.append(block if isinstance(block, np.ndarray) else block.toarray())
-        return np.column_stack(columns)
+        return np.column_stack([*columns, *(signal.values(data.x) for signal in self.signals)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +66,7 @@ class Trees(Predictor):
     threshold: Floats  # (nodes,) a number up to this goes left
     missing_left: Mask  # (nodes,) where an unknown category goes
     category_set: Ints  # (nodes,) a row of `left_categories`, or -1 for a split on a number
-    left_categories: Ints  # (sets, 8) 256 bits each
+    left_categories: Ints  # (sets, words) a bit for each category, 32 to a word
     value: Floats  # (nodes,)
 
     def describe(self) -> dict[str, Any]:
@@ -85,6 +87,7 @@ class Trees(Predictor):
             left = np.where(missing, self.missing_left[at], values <= self.threshold[at])
             known = np.flatnonzero((self.category_set[at] >= 0) & ~missing)
             word, bit = np.divmod(values[known].astype(np.int64), 32)
-            left[known] = (self.left_categories[self.category_set[at[known]], word] >> bit) & 1
+            listed = word < self.left_categories.shape[1]
+            left[known] = (self.left_categories[self.category_set[at[known]], word * listed] >> bit) & listed
             node[moving] = self.children[at, 1 - left]
         return self.value[node].reshape(len(matrix), len(self.roots)).sum(axis=1)

@@ -1,167 +1,173 @@
-"""scikit-learn's histogram boosting on tasks: levels as categories, and the trees exported to arrays."""
+"""Boosted trees on tasks, grown by LightGBM under any likelihood, and exported to arrays."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.keys import FOLDS, assign_folds
+from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors import Predictor
-from mlmtl_cli.predictors.pooled import look_up
-from mlmtl_cli.predictors.trees import TreeColumns, Trees, label_codes
+from mlmtl_cli.predictors.trees import TreeColumns, Trees
+from mlmtl_cli.solvers.terms.working import working_rows
+from mlmtl_cli.solvers.tree_columns import choose_columns
 
-THIN_LEVEL = 100  # rows; scikit-learn never splits off a category with under 10 rows in a node
-PRIOR_ROWS = 3.0  # shrinks a level's mean
-SPARSE_COLUMNS = 32  # the commonest columns of a sparse view, such as words, that the trees may use
-PATIENCE = 15  # rounds without a gain on the validation rows
+try:
+    import lightgbm
+except OSError as error:
+    raise FitError(f"LightGBM cannot be loaded ({error}). On macOS, run `brew install libomp`.") from error
+
+import os, json
+CHECK_EVERY = 5  # rounds
+SLOWING = 0.25  # growth stops once the latest share of the rounds, of this size, gained under WORTHWHILE
+WORTHWHILE = float(os.environ.get("WW", 2e-3))
+
+
+@dataclass(frozen=True)
+class Growth:
+    leaves: int
+    learning_rate: float
+    bins: int = 255
+    randomised: bool = False  # each split is chosen among random thresholds, which suits smooth targets
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(Predictor):
-    """The first `rounds` trees of a fitted scikit-learn model."""
+    """The first `rounds` trees of a LightGBM model."""
 
     columns: TreeColumns
-    model: Any
+    booster: Any
+    baseline: float
     rounds: int
 
-    def stages(self, data: Dataset) -> Iterator[Floats]:
-        """The scores after each round."""
-        classifies = isinstance(self.model, HistGradientBoostingClassifier)
-        staged = self.model.staged_decision_function if classifies else self.model.staged_predict
-        return (scores.ravel() for scores in islice(staged(self.columns.matrix(data)), self.rounds))
-
     def predict(self, data: Dataset) -> Floats:
-        return next(islice(self.stages(data), self.rounds - 1, None)) if len(data) else np.empty(0)
+        if not (len(data) and self.rounds):
+            return np.full(len(data), self.baseline)
+        matrix = self.columns.matrix(data)
+        return self.baseline + self.booster.predict(matrix, num_iteration=self.rounds, raw_score=True, num_threads=1)
 
     def describe(self) -> dict[str, Any]:
         return {"trees": self.rounds}
 
     def storable(self) -> Trees:
-        # scikit-learn has no public access to these trees. It moves categorical columns to the front and
-        # renumbers their values, which changes nothing in a TreeColumns matrix.
-        trees = [stage[0] for stage in self.model._predictors[: self.rounds]]
-        nodes = np.concatenate([tree.nodes for tree in trees])
-        sizes = np.array([len(tree.nodes) for tree in trees])
-        sets = np.array([len(tree.raw_left_cat_bitsets) for tree in trees])
-        roots = np.cumsum(sizes) - sizes
-        splits = nodes["is_leaf"] == 0
-        children = np.column_stack([nodes["left"], nodes["right"]]) + np.repeat(roots, sizes)[:, None]
-        category_set = nodes["bitset_idx"] + np.repeat(np.cumsum(sets) - sets, sizes)
-        return Trees(
-            columns=self.columns,
-            baseline=float(self.model._baseline_prediction.item()),
-            roots=roots,
-            children=children * splits[:, None],
-            feature=nodes["feature_idx"].astype(np.int64),
-            threshold=np.nan_to_num(nodes["num_threshold"]),
-            missing_left=nodes["missing_go_to_left"].astype(bool),
-            category_set=np.where(splits & (nodes["is_categorical"] > 0), category_set, -1),
-            left_categories=np.concatenate([tree.raw_left_cat_bitsets for tree in trees]).astype(np.int64),
-            value=nodes["value"].copy(),
-        )
+        text = self.booster.model_to_string(num_iteration=self.rounds) if self.rounds else ""
+        blocks = text.partition("end of trees")[0].split("\nTree=")[1:]
+        trees = [dict(line.split("=") for line in block.splitlines() if "=" in line) for block in blocks]
+        return _exported([tree for tree in trees if tree["num_leaves"] != "1"], self.columns, self.baseline)
 
 
-def fit_boosting(
-    data: Dataset,
-    likelihood: Likelihood,
-    *,
-    rounds: int,
-    leaves: int,
-    learning_rate: float,
-    bins: int,
-    seed: int,
-    valid: Dataset | None = None,
-) -> Ensemble:
-    """Grow `rounds` trees, or fewer if they stop helping on `valid`. The targets must not all be equal."""
-    columns, matrix = _encode(data, bins, seed)
-    estimator = HistGradientBoostingClassifier if likelihood.classifies else HistGradientBoostingRegressor
-    model = estimator(
-        max_iter=rounds,
-        max_leaf_nodes=leaves,
-        learning_rate=learning_rate,
-        max_bins=bins,
-        min_samples_leaf=int(np.clip(len(data) // 20, 2, 20)),
-        l2_regularization=1.0,
-        categorical_features=np.arange(matrix.shape[1]) < columns.n_categorical,
-        early_stopping=valid is not None,
-        n_iter_no_change=PATIENCE,
-        tol=0.0,  # the default is in the target's units
-        random_state=seed % 2**32,
+class Grower:
+    """Trees on `data` that add to the scores `start`, or else to the best constant."""
+
+    def __init__(
+        self, data: Dataset, likelihood: Likelihood, growth: Growth, seed: int, start: Floats | None = None
+    ) -> None:
+        self.data, self.likelihood = data, likelihood
+        self.baseline = likelihood.best_constant(data.y, data.row_weights) if start is None else 0.0
+        self.start = np.full(len(data), self.baseline) if start is None else start
+        targets, weights = working_rows(data, self.start, likelihood)
+        self.columns, matrix = choose_columns(data, targets - self.start, weights, seed)
+        self._unit = weights.mean()  # so that penalties count in rows
+        fewest = int(np.clip(len(data) // 50, 2, 10))
+        settings = {
+            "objective": "none",
+            "metric": "none",
+            "num_leaves": growth.leaves,
+            "learning_rate": growth.learning_rate,
+            "max_bin": growth.bins,
+            "extra_trees": growth.randomised,
+            "min_data_in_leaf": fewest,
+            "min_data_per_group": fewest,
+            "min_data_in_bin": 1,
+            "lambda_l2": 3.0,
+            "seed": seed % 2**31,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": 1,
+            "verbose": -1,
+        } | json.loads(os.environ.get("LGB", "{}"))
+        categorical = list(range(self.columns.n_categorical))
+        self.rows = lightgbm.Dataset(matrix, data.y, categorical_feature=categorical, params=settings)
+        self.booster = lightgbm.Booster(settings, self.rows)
+        # LightGBM refuses rows that no column can split.
+        self.rounds, self.finished = 0, not any(map(self.rows.feature_num_bin, range(matrix.shape[1])))
+
+    def watch(self, valid: Dataset) -> None:
+        self.booster.add_valid(self.rows.create_valid(self.columns.matrix(valid), valid.y), "valid")
+
+    def watched_scores(self) -> Floats:
+        """What the trees so far add to the watched rows' start."""
+        found: list[Floats] = []
+        self.booster.eval_valid(lambda scores, _: found.append(self.baseline + scores) or [])  # type: ignore[func-returns-value]
+        return found[0]
+
+    def grow(self, rounds: int) -> "Grower":
+        while self.rounds < rounds and not self.finished:
+            self.finished = self.booster.update(fobj=self._slopes)
+            self.rounds += not self.finished
+        return self
+
+    def ensemble(self, rounds: int) -> Ensemble:
+        return Ensemble(self.columns, self.booster, self.baseline, min(rounds, self.rounds))
+
+    def _slopes(self, added: Floats, _: Any) -> tuple[Floats, Floats]:
+        scores = self.start + added
+        targets, weights = working_rows(self.data, scores, self.likelihood)
+        weights = weights / self._unit
+        return weights * (scores - targets), weights
+
+
+def grow_while_gaining(
+    growers: Sequence[Grower], error: Callable[[list[Floats]], float], most: int
+) -> tuple[int, float]:
+    """Grow in step, and return the best number of rounds with its `error` of the watched scores."""
+    rounds, best, lowest = 0, 0, [error([grower.watched_scores() for grower in growers])]
+    while rounds < most:
+        rounds += CHECK_EVERY
+        latest = error([grower.grow(rounds).watched_scores() for grower in growers])
+        best = rounds if latest < lowest[-1] else best
+        lowest.append(min(latest, lowest[-1]))
+        back = max(math.ceil(SLOWING * len(lowest)), 3)
+        if len(lowest) > back and lowest[-1 - back] - lowest[-1] <= WORTHWHILE * abs(lowest[-1]):
+            break
+    return best, lowest[-1]
+
+
+def _exported(trees: list[dict[str, str]], columns: TreeColumns, baseline: float) -> Trees:
+    """From LightGBM's text format. All splits are numbered first, and then all leaves."""
+
+    def joined(name: str, kind: type) -> Any:
+        return np.array(" ".join(tree.get(name, "") for tree in trees).split(), dtype=kind)
+
+    splits = np.array([int(tree["num_leaves"]) - 1 for tree in trees], dtype=np.int64)
+    roots, total = np.cumsum(splits) - splits, int(splits.sum())
+    first_split, first_leaf = (np.repeat(each, splits)[:, None] for each in (roots, total + roots + np.arange(len(trees))))
+    children = np.column_stack([joined("left_child", np.int64), joined("right_child", np.int64)])
+    threshold, on_category = joined("threshold", float), joined("decision_type", np.int64) & 1 > 0
+
+    counts = np.array([int(tree["num_cat"]) for tree in trees], dtype=np.int64)
+    words = np.diff(joined("cat_boundaries", np.int64))
+    words = words[words > 0]  # each tree's boundaries begin at 0 again
+    sets = np.zeros((len(words), words.max(initial=1)), dtype=np.uint32)
+    sets[np.arange(sets.shape[1]) < words[:, None]] = joined("cat_threshold", np.uint32)
+    category_set = np.where(on_category, threshold + np.repeat(np.cumsum(counts) - counts, splits), -1)
+
+    def padded(values: Any) -> Any:
+        return np.concatenate([values, np.zeros((total + len(trees), *values.shape[1:]), values.dtype)])
+
+    return Trees(
+        columns=columns,
+        baseline=baseline,
+        roots=roots,
+        children=padded(np.where(children < 0, first_leaf + ~children, first_split + children).astype(np.int32)),
+        feature=padded(joined("split_feature", np.int32)),
+        threshold=padded(threshold),
+        missing_left=padded(np.zeros(total, dtype=bool)),
+        category_set=padded(category_set.astype(np.int32)),
+        left_categories=sets,
+        value=np.append(np.zeros(total), joined("leaf_value", float)),
     )
-    watched = (
-        {}
-        if valid is None
-        else {"X_val": columns.matrix(valid), "y_val": valid.y, "sample_weight_val": valid.weights}
-    )
-    model.fit(matrix, data.y, sample_weight=data.weights, **watched)
-    return Ensemble(columns, model, model.n_iter_)
-
-
-def _encode(data: Dataset, bins: int, seed: int) -> tuple[TreeColumns, Floats]:
-    """The columns, and the training matrix, in which a row's mean targets come from the other folds."""
-    id_views = tuple(name for name, view in data.views.items() if _is_one_hot(view))
-    weights = data.row_weights
-    centred = data.y - np.average(data.y, weights=weights)
-    means: list[Floats] = []
-    categories, out_of_fold, fold = [], [], None
-    for codes in label_codes(data, id_views):
-        present = np.bincount(codes[codes >= 0], minlength=1) > 0
-        fits = 0 < present.sum() <= bins
-        categories.append(np.where(present, np.cumsum(present) - 1.0, np.nan) if fits else np.empty(0))
-        if fits and len(data) >= THIN_LEVEL * present.sum():
-            means.append(np.empty(0))
-            continue
-        fold = _folds(data, seed) if fold is None else fold
-        means.append(_shrunk_means(codes, centred, weights))
-        others = [look_up(_shrunk_means(codes, centred, weights * (fold != k)), codes) for k in range(FOLDS)]
-        out_of_fold.append(np.choose(fold, others))
-    kept = {name: _usable_columns(view) for name, view in data.views.items() if name not in id_views}
-    columns = TreeColumns(id_views, tuple(categories), tuple(means), kept)
-    matrix = columns.matrix(data)
-    for index, values in enumerate(out_of_fold, columns.n_categorical):
-        matrix[:, index] = values
-    for column in matrix.T[columns.n_categorical :]:
-        column[:] = _coarsen(column, bins)
-    return columns, matrix
-
-
-def _coarsen(column: Floats, bins: int) -> Floats:
-    """The nearest of `bins` quantiles. scikit-learn's own quantiles can take longer than the trees do."""
-    ranked = np.sort(column)
-    if np.count_nonzero(np.diff(ranked)) < bins:
-        return column
-    centres = np.unique(ranked[np.linspace(0, len(ranked) - 1, bins).round().astype(int)])
-    return centres[np.searchsorted((centres[1:] + centres[:-1]) / 2, column)]
-
-
-def _folds(data: Dataset, seed: int) -> Ints:
-    """Folds follow the groups, or else the rows' content, which must first be freed of its units."""
-    if data.groups is None:
-        views = {name: view for name, view in data.views.items() if _is_one_hot(view)}
-        data = replace(data, x=_z_scores(data.x), y=_z_scores(data.y), views=views)
-    return assign_folds(data, seed, FOLDS)
-
-
-def _z_scores(values: Floats) -> Floats:
-    return (values - values.mean(axis=0)) / np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
-
-
-def _shrunk_means(codes: Ints, values: Floats, weights: Floats) -> Floats:
-    sums, counts = (np.bincount(codes + 1, each, minlength=2)[1:] for each in (weights * values, weights))
-    return sums / (counts + PRIOR_ROWS)
-
-
-def _is_one_hot(view: Any) -> bool:
-    return not isinstance(view, np.ndarray) and np.diff(view.indptr).max() <= 1 and (view.data == 1).all()
-
-
-def _usable_columns(view: Any) -> Ints:
-    if isinstance(view, np.ndarray):
-        return np.arange(view.shape[1])
-    return np.argsort(-np.bincount(view.indices, minlength=view.shape[1]), kind="stable")[:SPARSE_COLUMNS]

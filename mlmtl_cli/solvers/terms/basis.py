@@ -1,5 +1,7 @@
 """Choose the lines, curves and factors of a table, free of its units and of the order of its columns."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
@@ -43,8 +45,11 @@ def choose_basis(data: Dataset, curved: bool) -> Basis:
             factors.append(Factor(signal, distinct))
         if feature.kind != "indicators" and len(distinct) >= 3 and functions:
             curves.append(_curve(signal, values, distinct, functions, shares))
-        if feature.kind == "date":
-            _add_calendar(feature, x, shares, curves, factors)
+        for part in calendar_signals(feature, x) if feature.kind == "date" else ():
+            if part.whole:
+                factors.append(Factor(part, _distinct(part.values(x))))
+            else:
+                curves.append(_cycle(part, part.values(x), shares))
     return Basis(x.shape[1], lines, centre[lines], scale[lines], tuple(curves), tuple(factors))
 
 
@@ -81,21 +86,16 @@ def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:
     return np.bincount(nearest, shares, len(knots))
 
 
-def _add_calendar(
-    date: Feature, x: Floats, shares: Floats, curves: list[Curve], factors: list[Factor]
-) -> None:
-    """The day of the week, and curves over the year and the day, where the dates go round them."""
-    in_days = np.array(date.columns), np.array([date.scale]), date.centre
-    weekday, span = Signal(*in_days, period=7, whole=True), np.ptp(x[:, date.columns]) * date.scale
-    if span >= 14 and len(days := _distinct(weekday.values(x))) > 1:
-        factors.append(Factor(weekday, days))
-    for period in YEAR, 1.0:
-        signal = Signal(*in_days, period=period)
-        values = signal.values(x)
-        if span > period and len(np.unique((values / period).round(2))) >= 3:
-            knots, waves = np.linspace(0, period, KNOTS), np.arange(2, BANDS[-1] + 2)
-            table = np.cos(2 * np.pi * np.outer(knots / period, waves // 2) + waves * np.pi / 2) / (
-                waves // 2
-            )
-            table -= _knot_shares(knots, values, shares) @ table
-            curves.append(Curve(signal, knots, (table / 2).astype(np.float32)))
+def calendar_signals(date: Feature, x: Floats) -> Iterator[Signal]:
+    """The day of the week, the day of the year and the time of day, where the dates go round them."""
+    span = np.ptp(x[:, date.columns]) * date.scale
+    for period in 7.0, YEAR, 1.0:
+        signal = Signal(np.array(date.columns), np.array([date.scale]), date.centre, period, whole=period == 7)
+        if span > period and len(np.unique((signal.values(x) / period).round(2))) >= 3:
+            yield signal
+
+
+def _cycle(signal: Signal, values: Floats, shares: Floats) -> Curve:
+    knots, waves = np.linspace(0, signal.period, KNOTS), np.arange(2, BANDS[-1] + 2)
+    table = np.cos(2 * np.pi * np.outer(knots / signal.period, waves // 2) + waves * np.pi / 2) / (waves // 2 * 2)
+    return Curve(signal, knots, (table - _knot_shares(knots, values, shares) @ table).astype(np.float32))

@@ -19,8 +19,8 @@ from mlmtl_cli.solvers.terms.variances import Grouping, Reml
 from mlmtl_cli.solvers.terms.working import first_scores, working_rows
 
 MAX_ROUNDS = 60
-SEARCH_ROUNDS = 6  # before the residuals are asked for further terms
-SEARCHES = 2
+SEARCH_ROUNDS = structure.E('SR',3)  # before the residuals are asked for further terms
+SEARCHES = structure.E('SE',4)
 STILL = 1e-3  # a fit has settled once a round moves the scores by this share of the noise variance
 BOLD_ROUNDS = 5  # in which a robust fit may travel far, to reach levels that are truly far out
 MARGIN = 0.5  # how far a log or logit score may pass those of the training rows
@@ -79,14 +79,16 @@ class Fitting:
                 part.update(reml)
 
     def search_terms(self, max_rounds: int) -> None:
+        """Add the terms that the residuals support, the clearest first, and drop those that come to nothing."""
         assert self.grouping is not None
         for _ in range(SEARCHES):
-            self.run(min(max(SEARCH_ROUNDS - self.reml.updates, 1), max_rounds))
-            self.use(
-                structure.with_supported(
-                    structure.without_dead(self.reml, self.grouping), self.reml, self.grouping
-                )
-            )
+            self.run(min(SEARCH_ROUNDS, max_rounds))
+            old, kept = self.reml, structure.without_dead(self.reml, self.grouping)
+            self.use(terms := structure.with_supported(kept, old, self.grouping))
+            self.reml.continue_from(old)
+            if sum(len(term.columns) for term in terms) == sum(len(term.columns) for term in kept):
+                break
+        self.reml.updates = SEARCH_ROUNDS * 2
         self.run(max_rounds)
 
     def add_interaction(self, max_rounds: int) -> None:

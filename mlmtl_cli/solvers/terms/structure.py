@@ -19,6 +19,7 @@ import os
 
 E = lambda n, d: type(d)(os.environ.get(n, d))
 EVIDENCE = E("EV", 3.0)  # standard errors
+RUNNER_UP = E('RU',0.5)  # of the clearest evidence; a weaker finding may only be its echo, and waits
 FAR = 3.0  # standard deviations; a larger residual is no more evidence
 DEAD = E("DEAD", 0.25)  # noise variances; a component that takes less off the squared error is dropped
 MOST_COLUMNS = 48  # that evidence adds to one term, unless they are lines
@@ -133,7 +134,7 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
         offered = offered[: len(within)] & ((within > CONSTANT) | (np.arange(len(within)) == 0))
         component = grouping.component[: len(within)]
         # Rows that are noisier than the model thinks raise the sums too, but are no evidence.
-        noisier = alone[0] * (len(values) - 1) / (alone[1] + 1e-300)
+        noisier = (alone[0] * (len(values) - 1) / (alone[1] + 1e-300)) ** E('NP',1.0)
         excess, scatter, gain = (
             np.bincount(component, offered * each)
             for each in (
@@ -148,7 +149,9 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
             findings.append(
                 _Finding(index, columns, excess[found] / gain[found], excess[found] / error[found])
             )
-    added = 0
+    added, clearest = 0, max((finding.evidence for finding in findings), default=0.0)
+    bar = max(RUNNER_UP * clearest, np.sqrt(E('GAIN',0.002) * len(rows)))
+    findings = [finding for finding in findings if finding.evidence >= bar]
     for finding in sorted(findings, key=lambda each: -round(each.evidence, 3)):
         term = present.get(finding.index)
         if term is None:

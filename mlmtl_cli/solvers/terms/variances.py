@@ -46,7 +46,7 @@ class Reml:
         self.equations, self.known_noise, self.noise = equations, noise, noise or 1.0
         count, size = len(equations.rows), int(equations.starts[-1])
         draws = (
-            0 if grouping is None else int(np.clip(2**15 // (count + size), 3 if count < 2**15 else 1, 15))
+            0 if grouping is None else int(np.clip(2**14 // count, 3 if count < 2**15 else 1, 15))
         )
         self.effects = equations.zeros(1 + draws)
         self.settled, self.updates = False, 0
@@ -82,6 +82,17 @@ class Reml:
         self._lift = np.where(families == 1, 2 * LIFT, LIFT * (families % width < 2))
         self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
         self.freedom = np.zeros(len(self._first))  # of each component: how many effects the rows determine
+
+    def continue_from(self, old: "Reml") -> None:
+        """Start where `old` stopped, in the columns that both have."""
+        equations, before = self.equations, {term.index: at for at, term in enumerate(old.equations.terms)}
+        for at, term in enumerate(equations.terms):
+            if (there := before.get(term.index)) is not None:
+                _, new, kept = np.intersect1d(term.columns, old.equations.terms[there].columns, True, True)
+                for own, given in (self.effects, old.effects), (self._signs, old._signs):
+                    equations.of_term(own, at)[..., new] = old.equations.of_term(given, there)[..., kept]
+        self._row_signs, self.noise = old._row_signs, old.noise
+        self._fitted = equations.scores(self.effects).astype(float)
 
     def noise_for(self, squared_error: float) -> float:
         return self.known_noise or max(squared_error / self._freedom, 1e-12)
