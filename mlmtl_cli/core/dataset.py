@@ -72,6 +72,11 @@ class Dataset:
     def observed(self) -> Ints:
         return self.task_index[0]
 
+    def level_rows(self) -> tuple[Ints, ...]:
+        """For each mode, the rows of each level."""
+        pairs = zip(self.tasks.T, self.shape, strict=True)
+        return tuple(np.bincount(codes + 1, minlength=size + 1)[1:] for codes, size in pairs)
+
     def of_tasks(self, keep: Mask) -> "Dataset":
         """The rows of the `observed` tasks where `keep` (T,) holds."""
         return self.take(keep[self.task_index[1]])

@@ -1,6 +1,7 @@
 """Pseudo-random keys and folds that follow a row's content, and never its position."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,13 @@ def assign_folds(data: Dataset, seed: int, folds: int) -> Ints:
         np.arange(len(keys)) % folds
     )
     return fold if unit is None else fold[unit]
+
+
+def sample_rows(data: Dataset, count: int, seed: int) -> Ints:
+    """The rising positions of `count` rows, or of all if they are no more."""
+    if len(data) <= count:
+        return np.arange(len(data))
+    return np.sort(np.argpartition(row_keys(replace(data, groups=None), seed), count)[:count])
 
 
 def row_keys(data: Dataset, seed: int) -> Ints:

@@ -87,6 +87,10 @@ class TaskStats:
         explained = np.vdot(weights, 2 * self.moment - self.apply(weights))
         return max(float(self.energy.sum() - explained), 0.0)
 
+    def level_rows(self) -> tuple[Ints, ...]:
+        pairs = zip(self.tasks.T, self.shape, strict=True)
+        return tuple(np.bincount(codes, self.counts, size).astype(np.int64) for codes, size in pairs)
+
     def of_tasks(self, keep: Mask) -> "TaskStats":
         """The tasks where `keep` (T,) holds."""
         blocks = tuple(block.select(keep[span]) for block, span in self.spans() if keep[span].any())

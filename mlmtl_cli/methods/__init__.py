@@ -15,7 +15,7 @@ MODULES = {
     "averages": ("mean", "task-mean", "last"),
     "pooled": ("pooled",),
     "boosting": ("boosting",),
-    "hierarchical": ("effects", "bayes"),
+    "mixed": ("effects", "bayes"),
     "auto": ("auto",),
     "machines": ("mfm-t", "mfm-f", "mfm-f-s", "mfm-bayes", "fm", "tf"),
     "multiview": ("rmtfl", "item2", "csl-mtmv"),

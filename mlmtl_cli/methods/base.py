@@ -1,6 +1,7 @@
 """What a named method is: its parameters, how it searches them, and how it fits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any
 
@@ -16,7 +17,9 @@ from mlmtl_cli.methods.parameters import LIST_IS_ONE_VALUE, Parameters
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.validation.held_out import for_every_status
 from mlmtl_cli.validation.splits import Plan
+from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Grids, Params, Search, Trained
 
 
@@ -64,6 +67,29 @@ class Method:
     def fit(self, data: Sample, params: Params, context: Context, warm: Fit | None = None) -> Fit:
         """One fit, with nothing tuned."""
         return self.solve(Problem(data), params, context, warm)
+
+    def refit(self, trained: Trained, data: Sample, context: Context) -> Fit:
+        """A rough fit of the trained settings. It starts cold, since the trained weights have seen the rows
+        that `data` leaves out."""
+        return self.fit(data, trained.params, replace(context, rough=True))
+
+    def assessed(
+        self, trained: Trained, plan: Plan, context: Context, sample: Dataset | None = None
+    ) -> Trained:
+        """With held-out fits, and scores for every status. For a stream, `sample` holds some validation rows."""
+        if trained.predictions is not None or not plan.holdouts:
+            return trained
+        holdouts = [each if sample is None else replace(each, valid=sample) for each in plan.holdouts]
+        folds = trained.held_out or tuple(self.refit(trained, each.train, context) for each in holdouts)
+        grouped = plan.final.rows is not None and plan.final.rows.groups is not None
+        reduced = self.takes_stats(context.likelihood) and context.intercept and not grouped
+        predictions = for_every_status(
+            holdouts,
+            [fit.predictor.predict for fit in folds],
+            StatusSplits.of(plan, context.seed, reduced, sample),
+            lambda data: self.refit(trained, data, context).predictor.predict,
+        )
+        return replace(trained, held_out=folds, predictions=predictions)
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
         """Learn the levels that `data.shape` adds at the end of each mode; change no other prediction."""

@@ -1,17 +1,15 @@
 """The general-purpose baseline: gradient-boosted trees on the features and the levels."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 from pydantic import Field
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.likelihoods import Logistic, Squared
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.parameters import (
     Count,
@@ -21,7 +19,6 @@ from mlmtl_cli.methods.parameters import (
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop, WarmState, warm_state
-from mlmtl_cli.validation.splits import Holdout
 from mlmtl_cli.validation.tuning import (
     WORTHWHILE,
     Params,
@@ -29,11 +26,12 @@ from mlmtl_cli.validation.tuning import (
     held_out_error,
 )
 
+if TYPE_CHECKING:
+    from mlmtl_cli.solvers.trees import Grower
+
 DEFAULTS = {"leaves": 8, "learning_rate": 0.1, "bins": 255}
 LEAVES = {8: 0, 31: 0, 127: 20_000}  # tried in turn while they gain, each from this many rows on
-UNTUNED_ROUNDS, MAX_ROUNDS = 100, 300
-# The numbers of rounds that are scored: about a tenth apart, since a criterion such as AUC is dear.
-CHECKPOINTS = frozenset(np.geomspace(1, MAX_ROUNDS, 60).round().astype(int).tolist())
+UNTUNED_ROUNDS, MAX_ROUNDS = 100, 500
 
 
 class BoostingParameters(Parameters):
@@ -47,18 +45,17 @@ class BoostingParameters(Parameters):
 
 @dataclass(frozen=True, eq=False)
 class _Grown(WarmState):
-    rows: Dataset
     settings: Params
-    ensemble: Any
+    grower: "Grower"
 
 
 class Boosting(Method):
     name = "boosting"
-    summary = "scikit-learn's histogram gradient boosting, with the levels as categories"
+    summary = "LightGBM's gradient-boosted trees, with the levels as categories"
     family = Family.BASELINE
     parameter_model = BoostingParameters
-    likelihoods = Squared, Logistic
-    takes_views = transfers = True
+    likelihoods = (Likelihood,)
+    takes_views = takes_categories = transfers = True
     iterative = False
 
     def search(self, search: Search) -> None:
@@ -78,43 +75,45 @@ class Boosting(Method):
 
     def _try_rounds(self, search: Search, settings: Params) -> None:
         """Grow one ensemble for each holdout, and offer the search its best beginning."""
+        from mlmtl_cli.solvers.trees import grow_while_gaining
+
         holdouts: list[Any] = list(search.plan.holdouts)
-        if not holdouts or any(np.ptp(holdout.train.y) == 0 for holdout in holdouts):
+        if not holdouts:
             return
-        if not search.is_open("rounds"):
-            counts = search.grids.get("rounds", [search.params["rounds"]])
-            grown = [
-                self._grow(h.train, {**settings, "rounds": max(counts)}, search.context) for h in holdouts
-            ]
+        context = search.context
+        growers = [_grower(holdout.train, settings, context) for holdout in holdouts]
+
+        def error(scores: list[Floats]) -> float:
+            pairs = zip(scores, holdouts, strict=True)
+            return sum(
+                len(each) * held_out_error(_Stage(each), holdout.valid, context) for each, holdout in pairs
+            )
+
+        if search.is_open("rounds"):
+            for grower, holdout in zip(growers, holdouts, strict=True):
+                grower.watch(holdout.valid)
+            counts = [max(grow_while_gaining(growers, error, MAX_ROUNDS), 1)]
         else:
-            grown = [
-                self._grow(h.train, {**settings, "rounds": MAX_ROUNDS}, search.context, h.valid)
-                for h in holdouts
-            ]
-            counts = [_best_rounds(grown, holdouts, search.context)]
+            counts = search.grids.get("rounds", [search.params["rounds"]])
+        grown = [Fit(grower.ensemble(0), Stop.EXACT, state=_Grown(settings, grower)) for grower in growers]
         for rounds in counts:
             search.attempt({**settings, "rounds": rounds}, grown)
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
-        data = problem.rows
-        if warm and (state := warm_state(warm, _Grown)):
-            rows, settings, ensemble = state.rows, state.settings, state.ensemble
-            same = rows is data and all(settings[name] == params[name] for name in DEFAULTS)
-            # In a search, a fold that stopped early stands as it is, as it did when the rounds were chosen.
-            if same and (context.rough or params["rounds"] <= ensemble.rounds):
-                return replace(
-                    warm, predictor=replace(ensemble, rounds=min(params["rounds"], ensemble.rounds))
-                )
-        return self._grow(data, params, context)
+        state = warm_state(warm, _Grown)
+        if not (
+            state
+            and state.grower.data is problem.rows
+            and all(state.settings[name] == params[name] for name in DEFAULTS)
+        ):
+            state = _Grown(params, _grower(problem.rows, params, context))
+        return Fit(state.grower.grow(params["rounds"]).ensemble(params["rounds"]), Stop.EXACT, state=state)
 
-    def _grow(self, data: Dataset, params: Params, context: Context, valid: Dataset | None = None) -> Fit:
-        from mlmtl_cli.solvers.additive.pooled import constant
-        from mlmtl_cli.solvers.trees import fit_boosting
 
-        if np.ptp(data.y) == 0:
-            return Fit(constant(data, context.likelihood), Stop.EXACT)
-        ensemble = fit_boosting(data, context.likelihood, seed=context.seed, valid=valid, **params)
-        return Fit(ensemble, Stop.EXACT, state=_Grown(data, params, ensemble))
+def _grower(data: Dataset, params: Params, context: Context) -> "Grower":
+    from mlmtl_cli.solvers.trees import Grower, Growth
+
+    return Grower(data, context.likelihood, Growth(**{name: params[name] for name in DEFAULTS}), context.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,20 +124,6 @@ class _Stage(Predictor):
 
     def predict(self, data: Dataset) -> Floats:
         return self.scores
-
-
-def _best_rounds(grown: list[Fit], holdouts: list[Holdout], context: Context) -> int:
-    ensembles: list[Any] = [fit.predictor for fit in grown]
-    totals = np.zeros(max(ensemble.rounds for ensemble in ensembles))
-    for ensemble, holdout in zip(ensembles, holdouts, strict=True):
-        assert isinstance(holdout.valid, Dataset)
-        errors, error = np.empty_like(totals), math.inf
-        for done, scores in enumerate(ensemble.stages(holdout.valid), 1):
-            if done in CHECKPOINTS or done == ensemble.rounds:
-                error = held_out_error(_Stage(scores), holdout.valid, context)
-            errors[done - 1 :] = error
-        totals += len(holdout.valid) * errors
-    return int(totals.argmin()) + 1
 
 
 METHODS = (Boosting(),)

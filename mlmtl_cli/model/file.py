@@ -15,8 +15,7 @@ from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.files import atomic_path
 from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.model.migrations import FORMAT, Node, map_nodes, migrate
-from mlmtl_cli.predictors import LinearPredictor, Predictor, predictor_kinds
-from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.predictors import LinearPredictor, Predictor, Stored, predictor_kinds
 from mlmtl_cli.tables.encoding.encoder import Encoder
 
 HEADER = "model.json"
@@ -76,7 +75,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
         raise _foreign(path)
     if header["mlmtl_model_format"] > FORMAT:
         raise _newer(path, f"is in format {header['mlmtl_model_format']}")
-    kinds: dict[str, Any] = {**predictor_kinds(), "intervals": Intervals}
+    kinds: dict[str, Any] = predictor_kinds()
     unread = set(archive.namelist())
 
     def unpack(value: Any) -> Any:
@@ -117,12 +116,12 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
 
 def _pack(value: Any, arrays: dict[str, Any]) -> Any:
     """`value` as JSON, its arrays moved to `arrays`."""
-    if isinstance(value, Predictor | Intervals):
+    if isinstance(value, Stored):
         record: Any = value.storable() if isinstance(value, Predictor) else value
         values = {
             each.name: _pack(getattr(record, each.name), arrays) for each in fields(record) if each.init
         }
-        return {"kind": record.kind if isinstance(value, Predictor) else "intervals", "fields": values}
+        return {"kind": record.kind, "fields": values}
     if isinstance(value, np.ndarray):
         if value.dtype.kind == "f" and np.isnan(value).any():
             raise FitError("the fit diverged, so no model was saved. Give a larger penalty.")

@@ -184,7 +184,7 @@ class Model:
 
     def _bounds(self, data: Dataset, scores: Floats, status: Ints, level: float) -> tuple[Floats, Floats]:
         assert self.intervals is not None
-        lower, upper = self.intervals.bounds(self.encoder.likelihood.mean(scores), status, data.tasks, level)
+        lower, upper = self.intervals.bounds(data, self.encoder.likelihood.mean(scores), status, level)
         return self._totals(lower, data), self._totals(upper, data)
 
     def _widen(self, lower: Floats, upper: Floats, encoded: Encoded, status: Ints, level: float) -> None:

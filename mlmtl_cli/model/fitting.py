@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core import progress
-from mlmtl_cli.core.arrays import distinct_rows
+from mlmtl_cli.core.arrays import Ints, distinct_rows
 from mlmtl_cli.core.dataset import Dataset, observed_tasks
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, using_cores
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
-from mlmtl_cli.methods.intervals import calibrate, with_held_out
 from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
@@ -33,6 +32,8 @@ from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 
 # Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
+
+NAMED_WILD = 5
 
 Notify = Callable[[Encoder, Notes], None]
 
@@ -147,8 +148,13 @@ def _assessed(
     if not math.isfinite(found["training_error"]):
         raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
     if fully:
-        trained = with_held_out(method, trained, plan, context, sample)
-        intervals = None if model.classifies else calibrate(method, trained, plan, context, sample)
+        trained = method.assessed(trained, plan, context, sample)
+    if fully and trained.predictions is not None and not model.classifies:
+        from mlmtl_cli.validation.intervals import calibrate  # loads numba
+
+        intervals = calibrate(trained.predictions, plan.final, context)
+    if trained.wild is not None and len(trained.wild) and prepared.rows:
+        found["wild"] = _wild_warning(model, trained.wild, prepared.rows)
     holdouts = plan.holdouts if trained.held_out else ()
     folds = [
         (fit.predictor, holdout.valid.rows or prepared.data)
@@ -159,6 +165,18 @@ def _assessed(
         found["accuracy"] = held_out_accuracy(model, trained.predictions, plan, sample)
         found["importance"] = measure_importance(model, folds)
     return replace(model, intervals=intervals, record=replace(model.record, **found))
+
+
+def _wild_warning(model: Model, wild: Ints, rows: Rows) -> str:
+    named = rows.data.take(wild[:NAMED_WILD])
+    targets = np.array(model.encoder.roles.targets)[named.tasks[:, -1] % len(model.encoder.roles.targets)]
+    cells = zip(wild, targets.tolist(), model.encoder.totals(named.y, named), strict=False)
+    places = "; ".join(f"{rows.place(row)}: {name!r} is {value:.6g}" for row, name, value in cells)
+    more = f" (and {len(wild) - NAMED_WILD:,} more)" if len(wild) > NAMED_WILD else ""
+    return (
+        f"{places}{more}. That is far from what similar rows suggest, so the fit used a nearer value. "
+        "Correct the cell if it is a mistake."
+    )
 
 
 def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:

@@ -1,57 +1,154 @@
-"""A weighted mean of linear predictors, with other weights for each task status."""
+"""A weighted mean of any predictors, with other weights for each task status."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset, Status, task_status
-from mlmtl_cli.predictors.base import LinearPredictor
-from mlmtl_cli.predictors.hierarchical import Hierarchical
+from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
+from mlmtl_cli.predictors.base import LinearPredictor, Predictor, Stored
+from mlmtl_cli.predictors.traits import Trait, filled
+
+
+@dataclass(frozen=True, eq=False)
+class Outlet(Stored):
+    """Takes scores under a likelihood of the blend's own choice to y: centre + scale·mean(score).
+
+    The centre and the scale are those of the row's level of `mode`, and the last serve any other level.
+    """
+
+    kind = "outlet"
+
+    loss: str
+    mode: int
+    centres: Floats
+    scales: Floats
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return get_likelihood(self.loss)
+
+    def of(self, tasks: Ints) -> tuple[Floats, Floats]:
+        level = np.minimum(tasks[:, self.mode], len(self.scales) - 1)
+        return self.centres[level], self.scales[level]
+
+    def outward(self, scores: Floats, tasks: Ints) -> Floats:
+        centre, scale = self.of(tasks)
+        return centre + scale * self.likelihood.mean(scores)
+
+    def inward(self, data: Dataset) -> Dataset:
+        """`data` as the likelihood takes it. Its weights must be those for squared loss."""
+        (centre, scale), likelihood = self.of(data.tasks), self.likelihood
+        y = np.clip((data.y - centre) / scale, *likelihood.support)
+        for edge in np.array(likelihood.support)[np.isfinite(likelihood.support)]:
+            y[np.abs(y - edge) < 1e-12 * np.abs(centre / scale).clip(1)] = edge  # undo rounding
+        weights = (
+            data.weights if data.exposure is None else data.row_weights / data.exposure**likelihood.power
+        )
+        return replace(data, y=y, weights=weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Stored):
+    kind = "member"
+
+    predictor: Predictor
+    outlet: Outlet | None = None
+    base: str | None = None  # an earlier member, to whose scores this one's are added
+    # (2, d) the usual range of x. If given, only what the base gains beyond that range is added, which is
+    # what trees cannot learn.
+    edges: Floats | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+
+    def start(self, base: Predictor, data: Dataset, scores: Floats | None = None) -> Floats:
+        """What the member's own scores are added to. `scores` are the base's, if they are at hand."""
+        if self.edges is None:
+            return base.predict(data) if scores is None else scores
+        start = np.zeros(len(data))
+        if len(far := np.flatnonzero(((data.x < self.edges[0]) | (data.x > self.edges[1])).any(axis=1))):
+            rows = data.take(far)
+            start[far] = base.predict(rows) - base.predict(replace(rows, x=np.clip(rows.x, *self.edges)))
+        return start
+
+
+def member_scores(members: dict[str, Member], data: Dataset, wanted: list[str] | None = None) -> Floats:
+    """(n, wanted members), all on the blend's scale."""
+
+    @cache
+    def linked(name: str) -> Floats:
+        member = members[name]
+        scores = member.predictor.predict(data)
+        if member.base is None:
+            return scores
+        known = linked(member.base) if member.edges is None else None
+        return scores + member.start(members[member.base].predictor, data, known)
+
+    def outward(name: str) -> Floats:
+        outlet = members[name].outlet
+        return linked(name) if outlet is None else outlet.outward(linked(name), data.tasks)
+
+    return np.column_stack([outward(name) for name in wanted or members])
 
 
 @dataclass(frozen=True, eq=False)
 class Blend(LinearPredictor):
+    """As a linear predictor it is the members that explain it, on the scale of their link."""
+
     kind = "blend"
 
-    members: dict[str, LinearPredictor]
+    members: dict[str, Member]
     shares: Floats  # (4, members) for each Status, then for tasks with a level that `extend` added
+    explaining: Floats  # likewise, the shares in `coefficients`
     seen: Ints  # (T, modes) the tasks with training rows
     shape: tuple[int, ...]  # before any extension
-    params: dict[str, dict[str, Any]]  # of each member
-    errors: dict[str, dict[str, float]]  # by status, each candidate's held-out error over the blend's
-    left_out: dict[str, str]  # why a candidate was not tried, or was given up
+    errors: dict[str, dict[str, float]] = field(default_factory=dict)  # by status, over the blend's
+    left_out: dict[str, str] = field(default_factory=dict)  # why a candidate was not tried, or was given up
+    support: tuple[float | None, float | None] | None = None  # in the user's units
+    traits: tuple[Trait, ...] = ()
 
-    def _shares(self, tasks: Ints) -> Floats:
-        added = (tasks >= self.shape).any(axis=1)
-        return self.shares[np.where(added, -1, task_status(self.seen, tasks))]
-
-    def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
-        weights, intercepts = next(iter(self.members.values())).coefficients(tasks[:0])
-        weights, intercepts = np.zeros((len(tasks), weights.shape[1])), np.zeros(len(tasks))
-        for member, shares in zip(self.members.values(), self._shares(tasks).T, strict=True):
-            if (used := np.flatnonzero(shares)).size:
-                own_weights, own_intercepts = member.coefficients(tasks[used])
-                weights[used] += shares[used, None] * own_weights
-                intercepts[used] += shares[used] * own_intercepts
-        return weights, intercepts
+    def _row_of(self, tasks: Ints) -> Ints:
+        return np.where((tasks >= self.shape).any(axis=1), -1, task_status(self.seen, tasks))
 
     def predict(self, data: Dataset) -> Floats:
-        scores = super().predict(data)
-        if data.groups is not None:
-            tasks, position = data.task_index
-            for member, shares in zip(self.members.values(), self._shares(tasks).T, strict=True):
-                if isinstance(member, Hierarchical):
-                    scores += shares[position] * member.intercepts_of(data.groups)
-        return scores
+        tasks, position = data.task_index
+        shares = self.shares[self._row_of(tasks)]
+        wanted = [name for name, own in zip(self.members, shares.T, strict=True) if own.any()]
+        if not wanted:
+            return np.empty(0)
+        scores = member_scores(self.members, filled(data, self.traits), wanted)
+        return np.sum(shares[:, shares.any(axis=0)][position] * scores, axis=1)
 
-    def _leader(self, among: Floats) -> LinearPredictor:
-        return list(self.members.values())[int(np.argmax(among))]
+    def storable(self) -> "Blend":
+        members = {
+            name: replace(each, predictor=each.predictor.storable()) for name, each in self.members.items()
+        }
+        return replace(self, members=members)
+
+    @property
+    def leader(self) -> Member:
+        """The member that explains the blend."""
+        return list(self.members.values())[int(np.argmax(self.explaining[-1]))]
+
+    def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
+        weights: Any = 0.0
+        intercepts: Any = 0.0
+        for at in np.flatnonzero(self.explaining.any(axis=0)):
+            member, share = list(self.members.values())[at], self.explaining[self._row_of(tasks), at]
+            assert isinstance(member.predictor, LinearPredictor)
+            slopes, at_zero = member.predictor.coefficients(np.where(share[:, None] > 0, tasks, -1))
+            if member.outlet and member.outlet.likelihood.link_name == "identity":
+                slopes, at_zero = (
+                    slopes * member.outlet.of(tasks)[1][:, None],
+                    member.outlet.outward(at_zero, tasks),
+                )
+            weights, intercepts = weights + share[:, None] * slopes, intercepts + share * at_zero
+        return weights, intercepts
 
     def level_factors(self) -> list[Floats] | None:
-        """Those of the largest member that knows every level."""
-        return self._leader(self.shares[-1]).level_factors()
+        return self.leader.predictor.level_factors()
 
     def describe(self) -> dict[str, Any]:
         chosen = {
@@ -62,6 +159,12 @@ class Blend(LinearPredictor):
             }
             for status, shares in zip(Status, self.shares, strict=False)
         }
-        members = {name: self.params[name] | member.describe() for name, member in self.members.items()}
+        members = {
+            name: ({"loss": each.outlet.loss} if each.outlet else {})
+            | each.params
+            | each.predictor.describe()
+            for name, each in self.members.items()
+        }
         facts = {"blend": chosen, "members": members, "error_ratios": self.errors, "left_out": self.left_out}
+        facts |= {"likelihood": self.leader.outlet and self.leader.outlet.loss, "support": self.support}
         return {name: value for name, value in facts.items() if value}

@@ -1,4 +1,4 @@
-"""Prediction intervals, read from tables of held-out errors."""
+"""Prediction intervals: a model of each row's scale of error, times quantiles of scaled held-out errors."""
 
 from dataclasses import dataclass, replace
 
@@ -6,39 +6,88 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset, Status
+from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.predictors.base import Stored
 from mlmtl_cli.predictors.pooled import look_up
 
 
 @dataclass(frozen=True, eq=False)
-class Intervals:
+class ScaleInputs(Stored):
+    """What the size of a row's error may depend on, besides its task and its case."""
+
+    kind = "scale_inputs"
+
+    origin: float  # the prediction enters as arcsinh((prediction − origin) / unit)
+    unit: float
+    features: Ints  # columns of x
+    level_rows: tuple[Ints, ...]  # (p_m,) the training rows of each level
+
+    def rows(self, data: Dataset, means: Floats, cases: Ints, counts: Ints | None = None) -> Dataset:
+        """`counts` (n, modes) are the training rows of each row's levels, if they are not `level_rows`."""
+        known = [look_up(*pair) for pair in zip(self.level_rows, data.tasks.T, strict=False)]
+        exposure = np.ones(len(data)) if data.exposure is None else np.maximum(data.exposure, 1e-9)
+        columns = [
+            self.position(means),
+            np.log(exposure),
+            np.log(np.maximum(data.row_weights / exposure**2, 1e-9)),
+            *(1 / np.maximum(each, 1) for each in (known if counts is None else counts.T)),
+            data.x[:, self.features],
+        ]
+        return Dataset(np.column_stack(columns), data.y, data.tasks, data.shape, categories=cases[:, None])
+
+    def position(self, means: Floats) -> Floats:
+        return np.arcsinh((means - self.origin) / self.unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals(Stored):
     """There is a case for seen tasks, one for new combinations, and one for a new level of each mode."""
 
+    kind = "intervals"
+
+    inputs: ScaleInputs
+    scale: Additive  # gives the logarithm of a row's scale
     tails: Floats  # (Q,) −log(1 − level), rising from 0
-    widths: Floats  # (cases, Q) half widths
-    scales: Floats  # (cases, p + 1) a multiplier for each level of the last mode, then for any other
+    positions: Floats  # (B,) of predictions, between which the shape of the errors changes gradually
+    widths: Floats  # (cases, B, 2, Q) below and above the prediction, in units of the scale
     has_rows: tuple[Mask | Floats, ...]  # (p_m,); between 0 and 1 for a level that was added with few rows
+    nested: Mask  # (modes, modes) whether each level of the second mode lies within one of the first
 
-    def bounds(self, scores: Floats, status: Ints, tasks: Ints, level: float) -> tuple[Floats, Floats]:
+    def bounds(self, data: Dataset, means: Floats, status: Ints, level: float) -> tuple[Floats, Floats]:
         tail = -np.log1p(-level)
-        widths = np.array([np.interp(tail, self.tails, row) for row in self.widths])
-        table = (widths * max(tail / self.tails[-1], 1.0))[:, None] * self.scales
-        last = np.minimum(tasks[:, -1], self.scales.shape[1] - 1)
-        half = table[np.where(status == Status.NEW_LEVEL, Status.SEEN, status), last]
+        table = np.apply_along_axis(lambda row: np.interp(tail, self.tails, row), -1, self.widths)
+        table *= max(tail / self.tails[-1], 1.0)
 
+        def sides(rows: Dataset, means: Floats, cases: Ints) -> Floats:
+            place = np.interp(self.inputs.position(means), self.positions, np.arange(len(self.positions)))
+            left, right = np.floor(place).astype(int), np.ceil(place).astype(int)
+            shape = table[cases, left].T + (place - left) * (table[cases, right] - table[cases, left]).T
+            return shape * np.exp(self.scale.predict(self.inputs.rows(rows, means, cases)))
+
+        widths = sides(data, means, np.where(status == Status.NEW_LEVEL, Status.SEEN, status))
         # With new levels in several modes, what each adds to the variance adds up.
-        novelty = np.array(
-            [1 - look_up(1.0 * known, codes) for known, codes in zip(self.has_rows, tasks.T, strict=True)]
-        )
-        new = np.flatnonzero(novelty.any(axis=0))
-        variances = table[Status.NEW_LEVEL :, last[new]] ** 2 * novelty[:, new]
-        summed = variances.sum(axis=0) - (novelty[:, new].sum(axis=0) - 1) * half[new] ** 2
-        half[new] = np.sqrt(np.maximum(summed, variances.max(axis=0)))
-        return scores - half, scores + half
+        pairs = zip(self.has_rows, data.tasks.T, strict=True)
+        novelty = np.array([1 - look_up(1.0 * known, codes) for known, codes in pairs])
+        novelty *= 1 - (self.nested[:, :, None] * novelty[:, None]).max(axis=0)
+        if len(new := np.flatnonzero(novelty.any(axis=0))):
+            rows, novelty = data.take(new), novelty[:, new]
+            variances = np.array(
+                [
+                    share * sides(rows, means[new], np.full(len(new), case)) ** 2
+                    for case, share in enumerate(novelty, Status.NEW_LEVEL)
+                ]
+            )
+            summed = variances.sum(axis=0) - (novelty.sum(axis=0) - 1) * widths[:, new] ** 2
+            widths[:, new] = np.sqrt(np.maximum(summed, variances.max(axis=0)))
+        return means - widths[0], means + widths[1]
 
     def extended(self, data: Dataset, earlier_rows: int) -> "Intervals":
         """A level that `data` adds counts as new as far as it has fewer rows than the average one."""
-        has_rows = []
-        for known, codes, size in zip(self.has_rows, data.tasks.T, data.shape, strict=True):
-            shares = np.bincount(codes, minlength=size) * known.sum() / earlier_rows
-            has_rows.append(np.append(known, np.minimum(shares[len(known) :], 1.0)))
-        return replace(self, has_rows=tuple(has_rows))
+        has_rows, level_rows = [], []
+        for mode, (known, counts) in enumerate(zip(self.has_rows, data.level_rows(), strict=True)):
+            added = counts[len(known) :]
+            has_rows.append(np.append(known, np.minimum(added * known.sum() / earlier_rows, 1.0)))
+            level_rows += [np.append(each, added) for each in self.inputs.level_rows[mode : mode + 1]]
+        return replace(
+            self, has_rows=tuple(has_rows), inputs=replace(self.inputs, level_rows=tuple(level_rows))
+        )

@@ -1,5 +1,6 @@
 """Choose what trees may split on: labels as categories or mean targets, features, dates' parts and views."""
 
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +11,17 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import FOLDS, assign_folds
 from mlmtl_cli.predictors.pooled import look_up
 from mlmtl_cli.predictors.trees import TreeColumns, label_codes
-from mlmtl_cli.solvers.terms.basis import calendar_signals
+from mlmtl_cli.solvers.additive.basis import calendar_signals
 
-import os
 MOST_CATEGORIES = int(os.environ.get("MC", 512))
 THIN_LEVEL = int(os.environ.get("THIN", 100))  # rows; thinner levels are also given by their mean targets
 PRIOR_ROWS = 3.0  # shrinks a level's mean
 SPARSE_COLUMNS = 32  # the commonest columns of a sparse view, such as words, that the trees may use
 
 
-def choose_columns(data: Dataset, residuals: Floats, weights: Floats, seed: int) -> tuple[TreeColumns, Floats]:
+def choose_columns(
+    data: Dataset, residuals: Floats, weights: Floats, seed: int
+) -> tuple[TreeColumns, Floats]:
     """The columns, and the training matrix, in which a row's mean targets come from the other folds."""
     id_views = tuple(name for name, view in data.views.items() if _is_one_hot(view))
     weights = weights / weights.mean()
@@ -34,7 +36,9 @@ def choose_columns(data: Dataset, residuals: Floats, weights: Floats, seed: int)
             continue
         fold = _folds(data, seed) if fold is None else fold
         means.append(_shrunk_means(codes, residuals, weights))
-        others = [look_up(_shrunk_means(codes, residuals, weights * (fold != k)), codes) for k in range(FOLDS)]
+        others = [
+            look_up(_shrunk_means(codes, residuals, weights * (fold != k)), codes) for k in range(FOLDS)
+        ]
         out_of_fold.append(np.choose(fold, others))
     kept = {name: _usable_columns(view) for name, view in data.views.items() if name not in id_views}
     dates = [each for each in data.schema.features if each.kind == "date"] if data.schema else []

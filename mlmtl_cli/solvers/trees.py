@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.trees import TreeColumns, Trees
-from mlmtl_cli.solvers.terms.working import working_rows
+from mlmtl_cli.solvers.additive.working import working_rows
 from mlmtl_cli.solvers.tree_columns import choose_columns
 
 try:
@@ -21,7 +21,9 @@ try:
 except OSError as error:
     raise FitError(f"LightGBM cannot be loaded ({error}). On macOS, run `brew install libomp`.") from error
 
-import os, json
+import json
+import os
+
 CHECK_EVERY = 5  # rounds
 SLOWING = 0.25  # growth stops once the latest share of the rounds, of this size, gained under WORTHWHILE
 WORTHWHILE = float(os.environ.get("WW", 2e-3))
@@ -48,7 +50,9 @@ class Ensemble(Predictor):
         if not (len(data) and self.rounds):
             return np.full(len(data), self.baseline)
         matrix = self.columns.matrix(data)
-        return self.baseline + self.booster.predict(matrix, num_iteration=self.rounds, raw_score=True, num_threads=1)
+        return self.baseline + self.booster.predict(
+            matrix, num_iteration=self.rounds, raw_score=True, num_threads=1
+        )
 
     def describe(self) -> dict[str, Any]:
         return {"trees": self.rounds}
@@ -61,14 +65,20 @@ class Ensemble(Predictor):
 
 
 class Grower:
-    """Trees on `data` that add to the scores `start`, or else to the best constant."""
+    """Trees on `data` that add to the scores `start` and, if `centred`, to the best constant."""
 
     def __init__(
-        self, data: Dataset, likelihood: Likelihood, growth: Growth, seed: int, start: Floats | None = None
+        self,
+        data: Dataset,
+        likelihood: Likelihood,
+        growth: Growth,
+        seed: int,
+        start: Floats | float = 0.0,
+        centred: bool = True,
     ) -> None:
         self.data, self.likelihood = data, likelihood
-        self.baseline = likelihood.best_constant(data.y, data.row_weights) if start is None else 0.0
-        self.start = np.full(len(data), self.baseline) if start is None else start
+        self.baseline = likelihood.best_constant(data.y, data.row_weights) if centred else 0.0
+        self.start = np.full(len(data), self.baseline) + start
         targets, weights = working_rows(data, self.start, likelihood)
         self.columns, matrix = choose_columns(data, targets - self.start, weights, seed)
         self._unit = weights.mean()  # so that penalties count in rows
@@ -121,10 +131,8 @@ class Grower:
         return weights * (scores - targets), weights
 
 
-def grow_while_gaining(
-    growers: Sequence[Grower], error: Callable[[list[Floats]], float], most: int
-) -> tuple[int, float]:
-    """Grow in step, and return the best number of rounds with its `error` of the watched scores."""
+def grow_while_gaining(growers: Sequence[Grower], error: Callable[[list[Floats]], float], most: int) -> int:
+    """Grow in step, and return the number of rounds with the least `error` of the watched scores."""
     rounds, best, lowest = 0, 0, [error([grower.watched_scores() for grower in growers])]
     while rounds < most:
         rounds += CHECK_EVERY
@@ -134,7 +142,7 @@ def grow_while_gaining(
         back = max(math.ceil(SLOWING * len(lowest)), 3)
         if len(lowest) > back and lowest[-1 - back] - lowest[-1] <= WORTHWHILE * abs(lowest[-1]):
             break
-    return best, lowest[-1]
+    return best
 
 
 def _exported(trees: list[dict[str, str]], columns: TreeColumns, baseline: float) -> Trees:
@@ -145,7 +153,9 @@ def _exported(trees: list[dict[str, str]], columns: TreeColumns, baseline: float
 
     splits = np.array([int(tree["num_leaves"]) - 1 for tree in trees], dtype=np.int64)
     roots, total = np.cumsum(splits) - splits, int(splits.sum())
-    first_split, first_leaf = (np.repeat(each, splits)[:, None] for each in (roots, total + roots + np.arange(len(trees))))
+    first_split, first_leaf = (
+        np.repeat(each, splits)[:, None] for each in (roots, total + roots + np.arange(len(trees)))
+    )
     children = np.column_stack([joined("left_child", np.int64), joined("right_child", np.int64)])
     threshold, on_category = joined("threshold", float), joined("decision_type", np.int64) & 1 > 0
 
@@ -163,7 +173,9 @@ def _exported(trees: list[dict[str, str]], columns: TreeColumns, baseline: float
         columns=columns,
         baseline=baseline,
         roots=roots,
-        children=padded(np.where(children < 0, first_leaf + ~children, first_split + children).astype(np.int32)),
+        children=padded(
+            np.where(children < 0, first_leaf + ~children, first_split + children).astype(np.int32)
+        ),
         feature=padded(joined("split_feature", np.int32)),
         threshold=padded(threshold),
         missing_left=padded(np.zeros(total, dtype=bool)),

@@ -1,7 +1,7 @@
 """Held-out rows that mimic a model's use. They depend on the rows' content, never on their order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,10 +28,24 @@ class Plan:
 
     final: Sample
     make_holdouts: Callable[[], Sequence[Holdout]] = field(repr=False)  # not called if nothing is tuned
+    seed: int | None = None  # of the folds, if they were dealt from `final`
 
     @cached_property
     def holdouts(self) -> Sequence[Holdout]:
         return self.make_holdouts()
+
+    def of_rows(self, data: Dataset) -> "Plan":
+        """The same plan for `data`, which are the final rows with some values mended."""
+        if data is self.final:
+            return self
+        if self.seed is not None:
+            return cross_validation(data, self.seed)
+        return Plan(
+            data,
+            lambda: [
+                replace(each, train=data) if each.train is self.final else each for each in self.holdouts
+            ],
+        )
 
 
 def cross_validation(data: Dataset, seed: int, reduced: bool = False) -> Plan:
@@ -46,7 +60,7 @@ def cross_validation(data: Dataset, seed: int, reduced: bool = False) -> Plan:
             for held in held_out_rows(data, seed)
         ]
 
-    return Plan(data, holdouts)
+    return Plan(data, holdouts, seed)
 
 
 def held_out_rows(data: Dataset, seed: int) -> list[Mask]:

@@ -1,17 +1,18 @@
 """Blend weights from held-out scores: non-negative, summing to one, and no bolder than the evidence."""
 
-from itertools import product
-
 import numpy as np
+from scipy.optimize import nnls
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Likelihood
-from mlmtl_cli.solvers.additive.hierarchical import working_rows
+from mlmtl_cli.solvers.additive.working import working_rows
 
 SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
 FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
 HOPELESS = 4.0  # times the least error; such a column would earn a share only by cancelling a few errors
+GROSS = 4.0  # a level whose errors are larger than the usual ones by this factor counts no more
+LEAST_COUNT = 0.05  # of the mean
 CLEAR = 2.0  # a lead of this many standard errors
 
 
@@ -25,8 +26,8 @@ def stack(rows: Dataset, scores: Floats, units: Ints, likelihood: Likelihood, pr
     best = prior = prior / prior.sum()
     hopeful = alone <= HOPELESS * alone.min()
     for _ in range(1 if likelihood.quadratic else 4):
-        working = working_rows(rows, scores @ best, likelihood)
-        errors = (scores[:, hopeful] - working.y[:, None]) * np.sqrt(working.row_weights)[:, None]
+        targets, weights = working_rows(rows, scores @ best, likelihood)
+        errors = (scores[:, hopeful] - targets[:, None]) * np.sqrt(weights)[:, None]
         best = np.zeros(len(prior))
         best[hopeful] = minimise_on_simplex(errors.T @ errors)
     evidence = max(lead(rows, scores @ best, scores @ prior, units, likelihood), 0.0) ** 2
@@ -55,12 +56,29 @@ def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: 
 
 
 def minimise_on_simplex(gram: Floats) -> Floats:
-    """argmin wᵀ·gram·w over w ≥ 0 with Σw = 1, for a few columns, by solving on every support."""
-    size = len(gram)
-    supports = np.array(list(product((False, True), repeat=size))[1:])
-    gram = gram + np.diag(1e-7 * np.diag(gram) + 1e-100)  # equal columns share their weight
-    systems = np.where(supports[:, :, None] & supports[:, None, :], gram, np.eye(size))
-    solutions = np.linalg.solve(systems, supports[:, :, None].astype(float))[:, :, 0]
-    totals = solutions.sum(axis=1)  # the reciprocal of each support's minimum
-    best = np.argmax(np.where((solutions >= 0).all(axis=1), totals, 0.0))
-    return solutions[best] / totals[best]
+    """argmin wᵀ·gram·w over w ≥ 0 with Σw = 1. It is a multiple of the w ≥ 0 that minimise that plus (Σw − 1)²."""
+    gram = gram / (np.diag(gram).min() or 1.0)
+    root = np.linalg.cholesky(
+        gram + np.diag(1e-7 * np.diag(gram) + 1e-12)
+    )  # equal columns share their weight
+    weights = nnls(np.vstack([root.T, np.ones(len(gram))]), np.append(np.zeros(len(gram)), 1.0))[0]
+    return weights / weights.sum()
+
+
+def fair_weights(rows: Dataset, scores: Floats, likelihood: Likelihood, zero: float | None) -> Floats:
+    """Row weights under which no level with grossly larger errors decides between the columns of `scores`.
+
+    For counts, whose y is `zero` at none, a squared error is also taken over the expected count.
+    """
+    weights = rows.row_weights
+    if zero is not None:
+        expected = np.maximum(scores - zero, 0.0).mean(axis=1)
+        weights = weights / (expected + LEAST_COUNT * np.mean(rows.y - zero) + 1e-300)
+        weights = weights if rows.exposure is None else weights / rows.exposure
+    errors = weights * likelihood.errors(rows.y[:, None], scores).min(axis=1)
+    sizes = np.zeros(len(rows))
+    for codes in rows.tasks.T + 1:
+        sizes = np.maximum(
+            sizes, (np.bincount(codes, np.sqrt(errors)) / np.maximum(np.bincount(codes), 1))[codes]
+        )
+    return weights / np.maximum(sizes / (GROSS * np.median(sizes) or 1.0), 1.0) ** 2

@@ -44,11 +44,16 @@ class StatusSplits:
             hidden &= task_status(tasks[~hidden], tasks) != Status.NEW_LEVEL
             yield from self._holdout(hidden)
 
+    def open_modes(self) -> list[int]:
+        """The modes that may get new levels, and have some to hide. A wide table gets no new targets."""
+        modes = range(self._tasks.shape[1] - self._is_wide)
+        return [mode for mode in modes if np.ptp(self._tasks[:, mode])]
+
     def levels(self, mode: int) -> Iterator[Holdout]:
-        """Whole levels of `mode`. A wide table gets no new targets."""
-        levels, unit = np.unique(self._tasks[:, mode], return_inverse=True)
-        if len(levels) < 2 or (self._is_wide and mode == self._tasks.shape[1] - 1):
+        """Whole levels of `mode`."""
+        if mode not in self.open_modes():
             return
+        levels, unit = np.unique(self._tasks[:, mode], return_inverse=True)
         # What a new level inherits from the others changes little once they are many.
         for hidden in self._folds(unit, 3 if len(levels) >= 20 else MOST_FOLDS):
             yield from self._holdout(hidden)

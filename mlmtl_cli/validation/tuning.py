@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import FitError
@@ -36,6 +37,7 @@ class Trained:
     validation: float | None = None  # the held-out error of `params`, if anything was tuned
     held_out: tuple[Fit, ...] = field(default=(), repr=False)  # the fits of `params`, one for each holdout
     predictions: HeldOut | None = field(default=None, repr=False)  # if the method made its own held-out ones
+    wild: Ints | None = None  # the positions of training rows whose targets were too wild to take as they are
 
 
 def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from mlmtl_cli.methods.intervals import _level_scales, calibrate
 
 from mlmtl_cli.core.dataset import UNSEEN, Dataset, Status, task_status
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
-from mlmtl_cli.methods.intervals import _level_scales, calibrate
 from mlmtl_cli.predictors.intervals import Intervals
 from mlmtl_cli.validation.splits import cross_validation
 from tests.problems import draw

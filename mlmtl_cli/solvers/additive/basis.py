@@ -1,67 +1,107 @@
-"""The standardised features in which hierarchical models are fitted, free of units and column order."""
+"""Choose the lines, curves and factors of a table, free of its units and of the order of its columns."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, scramble
-from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock
-from mlmtl_cli.core.dataset import Dataset, Sample
-from mlmtl_cli.core.stats import TaskStats
-from mlmtl_cli.predictors.hierarchical import Basis
-from mlmtl_cli.solvers.additive.task_rows import TaskRows, task_rows
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.schema import Feature
+from mlmtl_cli.predictors.basis import SAME_VALUE, Basis, Curve, Factor, Signal
+
+BANDS = 3, 9, 24  # a curve's functions up to each of these share a variance
+MOST_FUNCTIONS = 500  # of all curves together
+KNOTS = 160
+YEAR = 365.25
+REPEATS = 4  # the rows for each distinct value that let a number also be a category
 
 
-def choose_basis(data: Sample, standardised: bool, scale_target: bool) -> Basis:
-    """`standardised` rows end in a constant column, and are only reordered."""
-    if standardised:
-        stats = data.stats
-        d = stats.n_features
-        columns = np.append(_order(stats.moment[:, :-1], stats.tasks), d - 1)
-        return Basis(d, columns, np.zeros(d), np.ones(d))
-    if isinstance(data, TaskStats):  # they hold no means, so there is no centring and no intercept
-        scale = np.sqrt(np.diag(data.total_gram) / len(data))
-        scale[scale == 0] = 1.0
-        columns, d = _order(data.moment / scale, data.tasks), data.n_features
-        y_scale = float(np.sqrt(data.energy.sum() / len(data))) or 1.0
-        return Basis(d, columns, np.zeros(d), scale[columns], 0.0, y_scale, intercept=False)
-
-    shares = data.row_weights / data.row_weights.sum()
-    low, high, centre = data.x.min(axis=0), data.x.max(axis=0), shares @ data.x
-    centred = data.x - centre
+def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -> Basis:
+    """Lines alone, unless `curved`."""
+    x, shares = data.x, data.row_weights / data.row_weights.sum()
+    low, high, centre = x.min(axis=0), x.max(axis=0), shares @ x
+    centred = x - centre
     # Unit variance would blow up rare indicators. Two standard deviations match an even indicator's range.
-    two_valued = ((data.x == low) | (data.x == high)).all(axis=0)
+    two_valued = ((x == low) | (x == high)).all(axis=0)
     scale = np.where(two_valued, high - low, 2 * np.sqrt(shares @ centred**2))
-    varying = np.flatnonzero((high > low) & (scale > 0))
-    y_centre = float(shares @ data.y) if scale_target else 0.0
-    y_scale = float(np.sqrt(shares @ (data.y - y_centre) ** 2)) if scale_target and np.ptp(data.y) else 1.0
-    products = centred[:, varying] / scale[varying] * (shares * (data.y - y_centre))[:, None]
-    columns = varying[_order(products, data.tasks)]
-    return Basis(len(centre), columns, centre[columns], scale[columns], y_centre, y_scale, appended=True)
+    lines = np.flatnonzero((high - low > 1e-12 * np.abs(centre)) & (scale > 0))
+    # Simulated data follow this order, so it must come from the values.
+    fingerprint = (shares * np.arcsinh((data.y - data.y.mean()) / (data.y.std() or 1.0) + 0.37)) @ centred
+    lines = lines[np.argsort(-np.abs(fingerprint[lines] / scale[lines]).round(10), kind="stable")]
+    if not curved:
+        return Basis(x.shape[1], lines, centre[lines], scale[lines])
+
+    described = {column: each for each in _features(data) for column in each.columns}
+    features = list(dict.fromkeys(described[column] for column in lines if column in described))
+    numbers = sum(each.kind != "indicators" and not two_valued[each.columns[0]] for each in features)
+    functions = max(
+        (band for band in BANDS if band <= min(MOST_FUNCTIONS / max(numbers, 1), most_functions)), default=0
+    )
+    curves, factors = [], []
+    for feature in features:
+        columns = np.array(feature.columns)
+        signal = Signal(columns, np.sqrt(np.arange(1.0, len(columns) + 1)))
+        values = signal.values(x)
+        distinct = _distinct(values)
+        if 2 <= len(distinct) <= len(x) / REPEATS:
+            factors.append(Factor(signal, distinct))
+        if feature.kind != "indicators" and len(distinct) >= 3 and functions:
+            curves.append(_curve(signal, values, distinct, functions, shares))
+        for part in calendar_signals(feature, x) if feature.kind == "date" else ():
+            if part.whole:
+                factors.append(Factor(part, _distinct(part.values(x))))
+            else:
+                curves.append(_cycle(part, part.values(x), shares))
+    return Basis(x.shape[1], lines, centre[lines], scale[lines], tuple(curves), tuple(factors))
 
 
-def _order(products: Floats, tasks: Ints) -> Ints:
-    """Features by a fingerprint of their products with y. The simulated data of REML follow this order."""
-    keys: Ints = np.zeros(len(tasks), dtype=np.int64)
-    for codes in tasks.T:
-        keys = scramble(keys ^ codes)
-    return np.argsort(np.abs((1 + keys / 2.0**63) @ products), kind="stable")
+def _features(data: Dataset) -> list[Feature]:
+    if data.schema is None:
+        return [Feature(str(column), "number", (column,)) for column in range(data.x.shape[1])]
+    return [feature for feature in data.schema.features if feature.kind != "codes"]
 
 
-def standardised_rows(data: Sample, basis: Basis) -> TaskRows:
-    if basis.intercept and not basis.appended:
-        return task_rows(data, basis.columns)
-    if isinstance(data, Dataset):
-        x = (data.x[:, basis.columns] - basis.centre) / basis.scale
-        x = np.column_stack([x, np.ones(len(x))]) if basis.appended else x
-        scaled = replace(data, x=x, y=(data.y - basis.y_centre) / basis.y_scale)
-        return task_rows(scaled, np.arange(x.shape[1]))
-    scale = basis.scale[np.argsort(basis.columns)]
+def _distinct(values: Floats) -> Floats:
+    ranked = np.sort(values)
+    return ranked[np.diff(ranked, prepend=-np.inf) > 2 * SAME_VALUE * np.ptp(ranked)]
 
-    def scaled_block(block: Block) -> Block:
-        if isinstance(block, RowBlock):
-            return RowBlock(block.x / scale, block.y / basis.y_scale)
-        return GramBlock(block.gram / np.outer(scale, scale), block.xy / (scale * basis.y_scale))
 
-    blocks = tuple(map(scaled_block, data.blocks))
-    return task_rows(replace(data, blocks=blocks, energy=data.energy / basis.y_scale**2), basis.columns)
+def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, shares: Floats) -> Curve:
+    """Cosines that fade as those of a random walk do, over the mean of a value's rank and its size."""
+    ranked = np.sort(values)
+    ranks = ranked.searchsorted(distinct + SAME_VALUE * np.ptp(distinct)) + ranked.searchsorted(distinct)
+    place = sum((each - each[0]) / np.ptp(each) for each in (ranks, distinct)) / 2
+    knots = distinct
+    if len(distinct) > KNOTS:
+        knots, place = np.interp(even := np.linspace(0, 1, KNOTS), place, distinct), even
+    waves = np.arange(1, min(functions, len(distinct) - 1) + 1)
+    table = np.cos(np.pi * np.outer(place, waves)) / waves
+    line = np.column_stack([np.ones(len(knots)), (knots - knots.mean()) / knots.std()])
+    root = np.sqrt(_knot_shares(knots, values, shares))[:, None]
+    return Curve(
+        signal, knots, (table - line @ np.linalg.lstsq(root * line, root * table)[0]).astype(np.float32)
+    )
+
+
+def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:
+    nearest: Ints = np.searchsorted((knots[1:] + knots[:-1]) / 2, values)
+    return np.bincount(nearest, shares, len(knots))
+
+
+def calendar_signals(date: Feature, x: Floats) -> Iterator[Signal]:
+    """The day of the week, the day of the year and the time of day, where the dates go round them."""
+    span = np.ptp(x[:, date.columns]) * date.scale
+    for period in 7.0, YEAR, 1.0:
+        signal = Signal(
+            np.array(date.columns), np.array([date.scale]), date.centre, period, whole=period == 7
+        )
+        if span > period and len(np.unique((signal.values(x) / period).round(2))) >= 3:
+            yield signal
+
+
+def _cycle(signal: Signal, values: Floats, shares: Floats) -> Curve:
+    knots, waves = np.linspace(0, signal.period, KNOTS), np.arange(2, BANDS[-1] + 2)
+    table = np.cos(2 * np.pi * np.outer(knots / signal.period, waves // 2) + waves * np.pi / 2) / (
+        waves // 2 * 2
+    )
+    return Curve(signal, knots, (table - _knot_shares(knots, values, shares) @ table).astype(np.float32))

@@ -4,16 +4,13 @@ The core's entries are standard normal. The rows of each factor share a normal p
 only) and covariance are learned. A component that the data do not support shrinks to zero and is dropped.
 """
 
-from dataclasses import replace
-
 import numpy as np
-from scipy import sparse
 
 from mlmtl_cli.core.arrays import Floats, Ints
-from mlmtl_cli.core.blocks import times
+from mlmtl_cli.core.blocks import GramBlock, times
 from mlmtl_cli.core.tensor import mode_product, row_products, unfold
 from mlmtl_cli.predictors.tensors import Tucker, loadings
-from mlmtl_cli.solvers.additive.task_rows import TaskRows
+from mlmtl_cli.solvers.additive.kernels import sum_outer, times_level
 
 DEAD = 0.01  # a component goes once its posterior mean holds less than this share of its second moment
 FEATURE_STEPS = 2  # conjugate-gradient steps for the feature factor in each sweep
@@ -22,29 +19,19 @@ FEATURE_STEPS = 2  # conjugate-gradient steps for the feature factor in each swe
 class Curvature:
     """Each task's XᵀC⁻¹X, where C is the covariance of its rows under its own effects and the noise."""
 
-    def __init__(self, rows: TaskRows, variance: Floats) -> None:
-        x = np.empty_like(rows.x)
-        for (_, block), (_, whitened) in zip(rows.split(rows.x), rows.split(x), strict=True):
-            covariance = (block * variance) @ block.mT + np.eye(block.shape[1])
-            whitened[:] = np.linalg.solve(np.linalg.cholesky(covariance), block)
-        self.rows, self.variance = replace(rows, x=x), variance
-        traces = np.bincount(rows.owner, np.einsum("nd,nd->n", x, x))
+    def __init__(self, grams: Floats, variance: Floats) -> None:
+        if variance.any():
+            grams = np.linalg.solve(np.eye(len(variance)) + grams * variance, grams)
+        self.block, self.variance = GramBlock(grams, grams[:, 0]), variance
+        traces = self.block.traces()
         self.shares = traces / max(traces.sum(), 1e-300)
-        values, self.vectors = np.linalg.eigh(x.T @ x)
+        values, self.vectors = np.linalg.eigh(self.block.total_gram())
         self.values = np.maximum(values, 0.0)
-
-    def apply(self, weights: Floats) -> Floats:
-        return self.rows.moments(self.rows.scores(weights[:, None]))[:, 0]
-
-    def project(self, basis: Floats) -> Floats:
-        return np.concatenate([block.mT @ block for _, block in self.rows.split(self.rows.x @ basis)])
 
     def sandwich(self, basis: Floats, squares: Floats) -> Floats:
         """Σ_t G_t A H_t, for A (d, k) and H (T, k, k)."""
-        projected = self.rows.x @ basis
-        for tasks, block in self.rows.split(projected):
-            block[:] = block @ squares[tasks]
-        return self.rows.x.T @ projected
+        halves = (self.block.gram.reshape(-1, len(basis)) @ basis).reshape(-1, *basis.shape)
+        return np.tensordot(halves, squares, axes=([0, 2], [0, 1]))
 
 
 class Interaction:
@@ -54,10 +41,6 @@ class Interaction:
         assert start.core is not None
         indexed = [np.unique(codes, return_inverse=True) for codes in tasks.T]
         self.codes, self.positions = [codes for codes, _ in indexed], [position for _, position in indexed]
-        self._sums = [
-            sparse.csr_array((np.ones(len(tasks)), (position, np.arange(len(tasks)))))
-            for position in self.positions
-        ]
         self.count = len(tasks)
         self.core, self.core_square = start.core, np.multiply.outer(start.core, start.core)
         self.means = [factor[codes] for factor, codes in zip(start.levels, self.codes, strict=True)]
@@ -91,14 +74,15 @@ class Interaction:
     def sweep(self, curvature: Curvature, moment: Floats, noise: float) -> float:
         """Update every block for the loss Σ_t w_tᵀG_t w_t − 2 moment_t·w_t; return that loss at the mean."""
         spread = self._update_features(curvature, moment, noise)
-        projected = curvature.project(self.means[-1])
+        projected = curvature.block.project(self.means[-1])
         expected = (projected + curvature.shares[:, None, None] * spread).reshape(self.count, -1)
         pull = moment @ self.means[-1]
         for mode in range(len(self.codes)):
-            self._update_levels(mode, expected / noise, pull / noise)
+            summed = self._update_levels(mode, expected, pull, noise)
 
         ranks, axes = self.core.shape, self.core.ndim
-        paired = (row_products(self._squares(), self.count).T @ expected).reshape(np.repeat(ranks, 2))
+        paired = (self._square(mode).T @ summed).reshape(ranks[mode] ** 2, *np.delete(np.square(ranks), mode))
+        paired = np.moveaxis(paired, 0, mode).reshape(np.repeat(ranks, 2))
         normal = paired.transpose(*range(0, 2 * axes, 2), *range(1, 2 * axes, 2)).reshape(self.core.size, -1)
         products = row_products(self._rows(), self.count)
         covariance = np.linalg.inv(normal / noise + np.eye(self.core.size))
@@ -115,12 +99,15 @@ class Interaction:
     def _rows(self) -> list[Floats]:
         return [rows[position] for rows, position in zip(self.means, self.positions, strict=False)]
 
-    def _squares(self) -> list[Floats]:
-        """For each task mode, (T, k²) the second moment of each task's row."""
-        return [
-            (rows[:, :, None] * rows[:, None, :] + covariance).reshape(len(rows), -1)[position]
-            for rows, covariance, position in zip(self.means, self.covariances, self.positions, strict=False)
-        ]
+    def _square(self, mode: int) -> Floats:
+        """(levels, k²) the second moment of each level's row."""
+        rows = self.means[mode]
+        return (rows[:, :, None] * rows[:, None, :] + self.covariances[mode]).reshape(len(rows), -1)
+
+    def _other_squares(self, mode: int) -> list[Floats]:
+        """(T, k²) for each task mode but `mode`."""
+        others = (other for other in range(len(self.codes)) if other != mode)
+        return [self._square(other).take(self.positions[other], axis=0) for other in others]
 
     def _paired_square(self) -> Floats:
         """The core's second moment as (k₁², …, k₀²), which is to squares what the core is to rows."""
@@ -128,22 +115,31 @@ class Interaction:
         interleaved = [axis + copy * axes for axis in range(axes) for copy in (0, 1)]
         return self.core_square.transpose(interleaved).reshape(np.square(self.core.shape))
 
-    def _update_levels(self, mode: int, expected: Floats, pull: Floats) -> None:
-        rows, squares, rank = [*self._rows(), pull], [*self._squares(), expected], self.core.shape[mode]
-        del rows[mode], squares[mode]
-        normal = self._sums[mode] @ loadings(
-            np.moveaxis(self._paired_square(), mode, -1), squares, self.count
+    def _update_levels(self, mode: int, expected: Floats, pull: Floats, noise: float) -> Floats:
+        """Returns, for each level, the sum over its tasks of all other modes' second moments."""
+        rows, rank, level = [*self._rows(), pull], self.core.shape[mode], self.positions[mode]
+        del rows[mode]
+        count = len(self.codes[mode])
+        summed, pulled = (
+            _sum_products(level, count, each) for each in ([*self._other_squares(mode), expected], rows)
         )
-        right = self._sums[mode] @ loadings(np.moveaxis(self.core, mode, -1), rows, self.count)
+        normal = summed @ unfold(self._paired_square(), mode).T / noise
+        right = pulled @ unfold(self.core, mode).T / noise
         centre, covariance = self.prior(mode)
         precision = np.linalg.inv(covariance)
         self.covariances[mode] = np.linalg.inv(normal.reshape(-1, rank, rank) + precision)
         self.means[mode] = times(self.covariances[mode], right + precision @ centre)
+        return summed
 
     def _update_features(self, curvature: Curvature, moment: Floats, noise: float) -> Floats:
         """The covariance treats the tasks' G_t as proportional to their sum S. Returns E[AᵀSA] − ĀᵀSĀ."""
         rank = self.core.shape[-1]
-        squares = loadings(self._paired_square(), self._squares(), self.count).reshape(-1, rank, rank) / noise
+        mode = int(np.argmin([len(codes) for codes in self.codes]))
+        by_level = (self._square(mode) @ unfold(self._paired_square(), mode)).reshape(
+            len(self.codes[mode]), -1, rank**2
+        )
+        others = row_products(self._other_squares(mode), self.count)
+        squares = times_level(self.positions[mode], others, by_level / noise).reshape(-1, rank, rank)
         covariance = self.prior(len(self.codes))[1]
         root, precision = np.linalg.cholesky(covariance), np.linalg.inv(covariance)
         values, vectors = np.linalg.eigh(root.T @ np.tensordot(curvature.shares, squares, 1) @ root)
@@ -189,3 +185,10 @@ class Interaction:
             )
             self.means[mode] = self.means[mode] @ back
             self.covariances[mode] = back.T @ self.covariances[mode] @ back
+
+
+def _sum_products(level: Ints, count: int, rows: list[Floats]) -> Floats:
+    """(count, Π k): the Kronecker products of `rows`, each (T, k), summed over the tasks of each level."""
+    if len(rows) > 1 and rows[-1].shape[1] == 1:  # the inner loop should be a long one
+        rows = [*rows[:-2], rows[-2] * rows[-1]]
+    return sum_outer(level, count, row_products(rows[:-1], len(level)), rows[-1]).reshape(count, -1)

@@ -1,92 +1,132 @@
-"""Extend a hierarchical model: the posterior of new levels and their tasks, with all else held as it is."""
+"""Extend an additive model: the posterior of new levels and their units, with all else held as it is."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Likelihood
-from mlmtl_cli.predictors.hierarchical import Hierarchical
-from mlmtl_cli.predictors.tensors import Tucker
-from mlmtl_cli.solvers.additive.basis import standardised_rows
-from mlmtl_cli.solvers.additive.hierarchical import working_rows
-from mlmtl_cli.solvers.additive.mixed_model import MixedModel, Variances
+from mlmtl_cli.predictors.additive import Additive, Term
+from mlmtl_cli.solvers.additive.equations import Equations
+from mlmtl_cli.solvers.additive.rows import Rows
+from mlmtl_cli.solvers.additive.working import working_rows
 
-REWEIGHTINGS = 12
+ROUNDS = 12  # of reweighting, and of taking the interaction to be linear in the new levels' rows
 
 
-def extend_hierarchical(old: Hierarchical, data: Dataset, likelihood: Likelihood) -> Hierarchical:
+class _WithSlopes(Rows):
+    """Has further columns after those of the Basis: the scores' slopes in a new level's row of factors."""
+
+    slopes: Floats
+
+    def columns(self, wanted: Ints) -> Floats:
+        first = self.basis.curve_starts[-1]
+        further = self.slopes[:, wanted[wanted >= first] - first]
+        return np.ascontiguousarray(np.hstack([super().columns(wanted[wanted < first]), further]), np.float32)
+
+
+def extend_additive(old: Additive, data: Dataset, likelihood: Likelihood) -> Additive:
     """Rows of known tasks are ignored, and the new rows' groups leave no intercept behind."""
-    known = np.array([len(table) - 1 for table in old.levels])
-    interaction = old.interaction and replace(
-        old.interaction, levels=_widened(old.interaction.levels, data.shape)
-    )
-    start = extended = replace(old, levels=_widened(old.levels, data.shape), interaction=interaction)
-    data = data.take((data.tasks - known).max(axis=1) >= 0)
-    if not len(data):
-        return start
-    if not len(old.groups):  # the variance of a group was not learned
-        data = replace(data, groups=None)
-    for _ in range(1 if likelihood.quadratic else REWEIGHTINGS):
-        extended = _learn(start, working_rows(data, extended.predict(data), likelihood), known)
+    start = replace(old, shape=data.shape)
+    if old.interaction:  # new levels start as UNSEEN, which is each table's last row
+        tables = zip(old.interaction.tucker.levels, data.shape, strict=True)
+        start = _with_levels(
+            start, [table.take(np.arange(size + 1), 0, mode="clip") for table, size in tables]
+        )
+    data = data.take((data.tasks - old.shape).max(axis=1) >= 0)
+    growing = np.flatnonzero((data.tasks >= old.shape).any(axis=0)).tolist()
+    extended, rows = start, _WithSlopes(data, old.basis)
+    is_linear = likelihood.quadratic and (len(growing) == 1 or not old.interaction)
+    for _ in range(min(len(data), 1) * (1 if is_linear else ROUNDS)):
+        extended = _learn(start, extended, rows, likelihood, old.shape, growing)
     return extended
 
 
-def _widened(tables: tuple[Floats, ...], shape: tuple[int, ...]) -> tuple[Floats, ...]:
-    """New levels start as UNSEEN, which is each table's last row."""
-    return tuple(
-        table.take(np.arange(size + 1), axis=0, mode="clip")
-        for table, size in zip(tables, shape, strict=True)
-    )
+def _learn(
+    start: Additive,
+    latest: Additive,
+    rows: _WithSlopes,
+    likelihood: Likelihood,
+    known: tuple[int, ...],
+    growing: list[int],
+) -> Additive:
+    data = rows.data
+    scores = latest.predict(data)
+    targets, weights = working_rows(data, scores, likelihood)
+    held = replace(start, interaction=latest.interaction).predict(data)
+    learned = [at for at, term in enumerate(start.terms) if set(term.index) & set(growing)]
+    groups = [term for term in start.terms if term.index == (start.group_key,) and data.groups is not None]
+    terms = [Term((), np.zeros(1, dtype=int), np.ones(1)), *(start.terms[at] for at in learned), *groups]
 
+    rows.slopes, roots = np.empty((len(data), 0)), {}
+    for mode in growing if start.interaction and latest.interaction else ():
+        assert start.interaction and latest.interaction
+        roots[mode] = np.linalg.cholesky(start.interaction.covariances[mode] / start.noise)
+        slopes = _slopes(latest, data, mode)
+        moved = latest.interaction.tucker.levels[mode] - start.interaction.tucker.levels[mode]
+        held -= np.einsum("nk,nk->n", slopes, moved[data.tasks[:, mode]])
+        columns = start.basis.curve_starts[-1] + rows.slopes.shape[1] + np.arange(slopes.shape[1])
+        terms.append(Term((mode,), columns, np.ones(len(columns))))
+        rows.slopes = np.hstack([rows.slopes, slopes @ roots[mode]])
 
-def _learn(start: Hierarchical, data: Dataset, known: Ints) -> Hierarchical:
-    model = MixedModel(standardised_rows(data, start.basis))
-    rows, variances = model.rows, Variances(start.variances, start.group_variance)
-    is_old = [codes < size for codes, size in zip(model.codes[1:], known, strict=False)]
-    held = np.concatenate([[True], *is_old])
-    model.held[: len(held)] = held
+    equations = Equations(rows, terms)
+    equations.weights, equations.free = weights, np.zeros(equations.starts[-1])
+    is_new = [_is_new(term, units.codes, known) for term, units in zip(terms, equations.units, strict=True)]
+    for at, term in enumerate(terms):
+        equations.of_term(equations.free, at)[is_new[at] | (term.index == (start.group_key,))] = 1.0
+    effects, residuals = equations.zeros(1), (targets - held)[None]
+    enough = 1e-14 * weights @ residuals[0] ** 2
+    equations.solve(residuals, effects, lambda steps, excess: steps >= 300 or excess[0] <= enough)
 
-    def solve(targets: Floats) -> Floats:
-        zeros = np.zeros((len(model.held), targets.shape[1], rows.x.shape[1]))
-        enough = 1e-14 * np.square(targets).sum(axis=0)
-        return model.solve(
-            targets, variances, zeros, lambda steps, excess: steps >= 300 or (excess <= enough).all()
+    def new_units(at: int) -> tuple[Ints, Floats]:
+        return equations.units[at].codes[is_new[at]], equations.of_term(effects[0], at)[is_new[at]]
+
+    extended = list(start.terms)
+    for at, number in enumerate(learned, 1):
+        term, (units, values) = start.terms[number], new_units(at)
+        counts = np.bincount(equations.units[at].of_row + 1, minlength=len(is_new[at]) + 1)[1:][is_new[at]]
+        extended[number] = replace(
+            term,
+            units=np.vstack([term.units, units]),
+            effects=np.vstack([term.effects[:-1], term.effects[-1] + values, term.effects[-1:]]),
+            rows=None if term.rows is None else np.append(term.rows, counts),
+            errors=None
+            if term.errors is None
+            else np.vstack([term.errors, _errors(equations, at, start)[is_new[at]]]),
         )
-
-    def residuals(predictor: Hierarchical) -> Floats:
-        return rows.y[:, None] - rows.scores(predictor.model_weights(rows.tasks)[:, None])
-
-    extended, growing = start, [mode for mode, old in enumerate(is_old) if not old.all()]
-    for mode in growing * len(growing) if start.interaction else ():
-        # A new level's row of the interaction, by generalised least squares with its effects integrated out.
-        tucker = extended.interaction
-        assert tucker is not None
-        table, level = tucker.levels[mode], rows.tasks[rows.owner, mode]
-        prior = np.where((np.arange(len(table)) >= known[mode])[:, None], table[-1], table)
-        extended = replace(extended, interaction=_with_factor(tucker, mode, prior))
-        slopes = [
-            _with_factor(tucker, mode, np.tile(unit, (len(table), 1))) for unit in np.eye(table.shape[1])
-        ]
-        design = rows.scores(np.stack([slope.coefficients(rows.tasks)[0] for slope in slopes], axis=1))
-        design *= (level >= known[mode])[:, None]
-        targets = np.hstack([design, residuals(extended)])
-        left = model.without_groups(targets - model.scores(solve(targets)), variances.group)
-        normal = sum_by(level, design[:, :, None] * left[:, None, :], len(table))
-        precision = start.noise * np.linalg.inv(start.factor_covariances[mode])
-        moves = np.linalg.solve(normal[:, :, :-1] + precision, normal[:, :, -1:])[:, :, 0]
-        extended = replace(extended, interaction=_with_factor(tucker, mode, prior + moves))
-
-    _, *terms = np.split(solve(residuals(extended))[:, 0], model.starts[1:])
-    levels = [table.copy() for table in start.levels]
-    for table, codes, deviations in zip(levels, model.codes[1:], terms, strict=False):
-        table[codes] += deviations
-    if len(levels) > 1:
-        own = np.vstack([terms[-1], start.own])
-        extended = replace(extended, tasks=np.vstack([rows.tasks, start.tasks]), own=own)
-    return replace(extended, levels=tuple(levels))
+    start = replace(start, terms=tuple(extended))
+    if not start.interaction:
+        return start
+    levels = [table.copy() for table in start.interaction.tucker.levels]
+    for at, (mode, root) in enumerate(roots.items(), len(terms) - len(roots)):
+        units, values = new_units(at)
+        levels[mode][units[:, 0]] += values @ root.T
+    return _with_levels(start, levels)
 
 
-def _with_factor(tucker: Tucker, mode: int, table: Floats) -> Tucker:
-    return replace(tucker, levels=(*tucker.levels[:mode], table, *tucker.levels[mode + 1 :]))
+def _errors(equations: Equations, term: int, model: Additive) -> Floats:
+    return np.sqrt(model.noise * equations.block_variances(term))
+
+
+def _is_new(term: Term, codes: Ints, known: tuple[int, ...]) -> Mask:
+    sizes = [known[key] if key < len(known) else np.inf for key in term.index]
+    return (codes >= np.array(sizes)).any(axis=1)
+
+
+def _slopes(model: Additive, data: Dataset, mode: int) -> Floats:
+    """(n, k) of the scores in each entry of their level's row."""
+    assert model.interaction
+    levels = list(model.interaction.tucker.levels)
+    columns, slopes = model.basis.columns(data.x, model.interaction.columns), []
+    for unit in np.eye(levels[mode].shape[1]):
+        levels[mode] = np.tile(unit, (len(levels[mode]), 1))
+        weights = replace(model.interaction.tucker, levels=tuple(levels)).coefficients(data.tasks)[0]
+        slopes.append(np.einsum("nd,nd->n", columns, weights))
+    return np.column_stack(slopes)
+
+
+def _with_levels(model: Additive, levels: list[Floats]) -> Additive:
+    assert model.interaction
+    tucker = replace(model.interaction.tucker, levels=tuple(levels))
+    return replace(model, interaction=replace(model.interaction, tucker=tucker))

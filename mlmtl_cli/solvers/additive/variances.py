@@ -9,165 +9,173 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.solvers.additive.mixed_model import MixedModel, Variances
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.solvers.additive.equations import Equations
 
-FLAT = 1e6  # the variance of the overall intercept
-SMALLEST, LARGEST = 1e-9, 1e7
-FEATURE_PRIOR = 3.0  # degrees of freedom that tie each feature's variance to its term's
+FLAT = 1e30  # the variance of the overall intercept
+SMALLEST, LARGEST = 1e-9, 1e7  # for rows of weight 1
+TIE = 3.0  # degrees of freedom that tie a component's variance to its family's
 LIFT = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
 SETTLED = 0.25  # standard errors
 PATIENCE = 8  # updates, after which that tolerance has doubled
 MAX_STEP, MAX_PACE = np.log(8.0), 4.0
 # Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
-# REDUCTION of what it was, or after MAX_SOLVE steps. The last one ends within EXACT of them for each row.
-TOLERANCE, REDUCTION, MAX_SOLVE, EXACT = 0.1, 0.01, 15, 1e-9
+# REDUCTION of what it was, or after MAX_SOLVE steps.
+TOLERANCE, REDUCTION, MAX_SOLVE = 0.1, 0.02, 12
 
 
 @dataclass(frozen=True, eq=False)
-class Components:
-    """A term's slopes have a common variance times a factor for each feature; its intercept has its own."""
+class Grouping:
+    """Which columns of the Basis share a variance within a term.
 
-    common: Floats  # (2·terms + 1,) the terms' slopes, their intercepts, the groups
-    relevance: Floats  # (terms, slopes) with harmonic mean 1
-    intercept: bool
+    A *component* is the constant, a feature's lines or a band of a curve. A *family* is the constant, all
+    lines or one curve; its components' variances are tied.
+    """
 
-    @classmethod
-    def initial(cls, model: MixedModel, intercept: bool, size: float) -> "Components":
-        """Each term explains `size` times the noise."""
-        terms, slopes = len(model.sizes), model.rows.x.shape[1] - intercept
-        power = np.diag(model.task_stats.total_gram)[:slopes].sum() / model.rows.count
-        common = np.repeat([size / max(power, 1e-3), size, size], [terms, terms, 1])
-        return cls(common, np.ones((terms, slopes)), intercept)
-
-    @property
-    def variances(self) -> Variances:
-        terms = len(self.relevance)
-        table = np.clip(self.common[:terms, None] * self.relevance, SMALLEST, LARGEST)
-        if self.intercept:
-            table = np.column_stack([table, np.append(FLAT, self.common[terms + 1 : -1])])
-        return Variances(table, float(self.common[-1]))
+    component: Ints  # (columns,)
+    family: Ints  # (columns,) 0 for the constant, 1 for the lines
 
 
 class Reml:
-    """Column 0 of `effects` belongs to the real targets, and the others to the simulated ones."""
+    """Lane 0 of `effects` and `residuals` belongs to the real targets, and the others to simulated ones."""
 
     def __init__(
-        self, model: MixedModel, components: Components, seed: int, noise: float | None, learn: bool = True
+        self, equations: Equations, grouping: Grouping | None, seed: int, noise: float | None
     ) -> None:
-        """`noise` is the noise variance, if known. Unless it may `learn`, only the noise is estimated."""
-        rows, units = model.rows, len(model.term_of_unit)
-        self.model, self.components = model, components
-        self.known_noise = noise
-        self.noise = noise or 1.0
-        self.settled, self._updates = False, 0
-        d = rows.x.shape[1]
-        draws = (
-            int(np.clip(2**16 // ((units + len(rows.y)) * d), 3 if rows.x.size < 2**22 else 1, 15)) * learn
-        )
+        """`noise` is the noise variance, if known. Without a `grouping`, only the noise is estimated."""
+        self.equations, self.known_noise, self.noise = equations, noise, noise or 1.0
+        count, size = len(equations.rows), int(equations.starts[-1])
+        draws = 0 if grouping is None else int(np.clip(2**14 // count, 3 if count < 2**15 else 1, 15))
+        self.effects = equations.zeros(1 + draws)
+        self.settled, self.updates = False, 0
+        self._fitted = np.zeros((1 + draws, count))
+        self._freedom = max(count - 1, 1)
         rng = np.random.default_rng(seed)
-        self._signs = [
-            rng.integers(2, size=shape) * 2.0 - 1
-            for shape in ((units, draws, d), (len(rows.groups), draws), (len(rows.y), draws))
-        ]
-        self._signs[2] *= rows.real[:, None]
-        if components.intercept:
-            # The overall intercept absorbs a term's mean, so a few equal signs would look like no variance.
-            for signs in np.split(self._signs[0][:, :, -1], model.starts[1:]):
-                signs[0] = -signs[-1] if len(signs) < 16 else signs[0]
-                signs -= signs.mean(axis=0)
-                signs *= np.sqrt((len(signs) - 1) / np.maximum(np.square(signs).sum(axis=0), 1e-9))
-        self.effects: Floats = np.zeros((units, 1 + draws, d))
-        self._pace, self._last = np.ones(len(components.common)), np.zeros(len(components.common))
-        self._freedom = max(rows.count - components.intercept, 1)
+        self._signs, self._row_signs = (
+            rng.integers(2, size=(draws, each)) * 2.0 - 1 for each in (size, count)
+        )
+        if grouping is None:
+            return
+        self._signs[:, 0] = 0.0
+        for term in range(1, len(equations.terms)):
+            # The shared term absorbs a term's mean, so a few equal signs would look like no variance.
+            signs = equations.of_term(self._signs, term)
+            signs[:, 0] = -signs[:, -1] if signs.shape[1] < 16 else signs[:, 0]
+            signs -= signs.mean(axis=1, keepdims=True)
+            signs *= np.sqrt(
+                (signs.shape[1] - 1) / np.maximum(np.square(signs).sum(axis=1, keepdims=True), 1e-9)
+            )
+        term = np.repeat(np.arange(len(equations.terms)), np.diff(equations.slot_starts))
+        columns, width = (
+            np.concatenate([each.columns for each in equations.terms]),
+            len(grouping.component) + 2,
+        )
+        _, self._first, self.component = np.unique(
+            term * width + grouping.component[columns], return_index=True, return_inverse=True
+        )
+        families, self.family = np.unique(
+            (term * width + grouping.family[columns])[self._first], return_inverse=True
+        )
+        # The shared lines get a flat prior on their spread, which leaves one or two of them unshrunk.
+        self._lift = np.where(families == 1, 2 * LIFT, LIFT * (families % width < 2))
+        self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
+        self.freedom = np.zeros(len(self._first))  # of each component: how many effects the rows determine
+
+    def continue_from(self, old: "Reml") -> None:
+        """Start where `old` stopped, in the columns that both have."""
+        equations, before = self.equations, {term.index: at for at, term in enumerate(old.equations.terms)}
+        for at, term in enumerate(equations.terms):
+            if (there := before.get(term.index)) is not None:
+                _, new, kept = np.intersect1d(term.columns, old.equations.terms[there].columns, True, True)
+                for own, given in (self.effects, old.effects), (self._signs, old._signs):
+                    equations.of_term(own, at)[..., new] = old.equations.of_term(given, there)[..., kept]
+        self._row_signs, self.noise = old._row_signs, old.noise
+        self._fitted = equations.scores(self.effects).astype(float)
 
     def noise_for(self, squared_error: float) -> float:
         return self.known_noise or max(squared_error / self._freedom, 1e-12)
 
-    def posterior_mean(self, y: Floats) -> Floats:
-        """(units, 1, d) under the current variances, solved closely."""
-        enough = EXACT * self.noise * self.model.rows.count
-        return self.model.solve(
-            y[:, None],
-            self.components.variances,
-            self.effects[:, :1],
-            lambda steps, excess: steps >= 300 or excess[0] <= enough,
-        )
+    @property
+    def scores(self) -> Floats:
+        return self._fitted[0]
+
+    @property
+    def drawn_effects(self) -> Floats:
+        return self._signs * np.sqrt(self.equations.variances)[self.equations.slot]
 
     def step(self, y: Floats, uncertainty: float = 0.0) -> None:
         """Solve for the targets `y` and update the variances. `uncertainty` adds to the squared error."""
-        model, rows, variances = self.model, self.model.rows, self.components.variances
-        unit_signs, group_signs, row_signs = self._signs
-        drawn = model.scores(unit_signs * np.sqrt(variances.terms)[model.term_of_unit, None, :]) + row_signs
-        drawn += rows.group_of_row @ (group_signs * np.sqrt(variances.group))
-        targets = np.column_stack([y, drawn])
+        equations, targets = self.equations, y[None]
+        if len(self._signs):
+            drawn = equations.scores(self.drawn_effects) + self._row_signs / np.sqrt(equations.weights)
+            targets = np.vstack([targets, drawn])
         first: list[Floats] = []
 
         def done(steps: int, excess: Floats) -> bool:
             first.append(excess)
-            allowed = np.append(self.noise, np.ones(len(excess) - 1)) * TOLERANCE
-            return steps >= MAX_SOLVE or (
-                steps > 0 and bool((excess <= allowed + REDUCTION * first[0]).all())
-            )
+            allowed = np.append(self.noise, np.ones(len(excess) - 1)) * TOLERANCE + REDUCTION * first[0]
+            return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
 
-        self.effects = model.solve(targets, variances, self.effects, done)
-        residuals = targets - model.scores(self.effects)
-        groups = np.square(model.group_effects(residuals, variances.group)).sum(axis=0) / variances.group
-        self.residuals = model.without_groups(residuals, variances.group)
-        sizes = np.add.reduceat(np.square(self.effects), model.starts) / variances.terms[:, None, :]
-        objectives = np.square(self.residuals).sum(axis=0) + sizes.sum(axis=(0, 2)) + groups
-
+        self.residuals = targets - self._fitted
+        equations.solve(self.residuals, self.effects, done)
+        self._fitted = targets - self.residuals
+        sizes = (
+            np.array([np.bincount(equations.slot, lane**2) for lane in self.effects]) / equations.variances
+        )
+        objectives = np.square(self.residuals) @ equations.weights + sizes.sum(axis=1)
         self.objective = float(objectives[0])
-        self.noise, drawn_noise = self.noise_for(self.objective + uncertainty), 1.0
-        if not drawn.size:
-            self.settled = True
+        self.noise, self.drawn_noise = self.noise_for(self.objective + uncertainty), 1.0
+        if not len(self._signs):
+            self.settled = len(first) <= 2 or first[0][0] <= TOLERANCE * self.noise * len(y) / 100
             return
         if self.known_noise is None:
             # Judging the draws by their own estimate of the noise cancels much of their randomness.
-            drawn_noise = np.clip(
-                (objectives[1:].mean() + rows.count - rows.real.sum()) / self._freedom, 0.5, 2
-            )
+            self.drawn_noise = np.clip(objectives[1:].mean() / self._freedom, 0.5, 2)
         # What an interaction fitted is missing from the effects as it is from the residuals.
-        left = self.noise_for(self.objective)
-        seen, expected = sizes[:, 0] / left, sizes[:, 1:].mean(axis=1) / drawn_noise
-        self._update(seen, expected, groups[0] / left, groups[1:].mean() / drawn_noise)
+        seen, expected = sizes[0] / self.noise_for(self.objective), sizes[1:].mean(axis=0) / self.drawn_noise
+        ceiling = np.cov(y, aweights=equations.weights, ddof=0) / self.noise + 1e-3 / equations.weights.mean()
+        self._update(np.bincount(self.component, seen), np.bincount(self.component, expected), float(ceiling))
 
-    def _update(self, seen: Floats, expected: Floats, group_seen: float, group_expected: float) -> None:
-        """`seen` and `expected` (terms, d) are sums of squared effects over their variance."""
-        old = self.components
-        slopes = old.relevance.shape[1]
+    def polish(self, y: Floats, tolerance: float) -> None:
+        """Solve the real targets alone, to within `tolerance` noise variances for each row."""
+        residuals, enough = (y - self._fitted[0])[None], tolerance * self.noise * len(y)
+        self.equations.solve(
+            residuals, self.effects[:1], lambda steps, excess: steps >= 200 or excess[0] <= enough
+        )
+        self._fitted[0] = y - residuals[0]
 
-        def by_component(table: Floats, group: float) -> Floats:
-            return np.concatenate([table[:, :slopes].sum(axis=1), table[:, slopes:].sum(axis=1), [group]])
+    def _update(self, seen: Floats, expected: Floats, ceiling: float) -> None:
+        """`seen` and `expected` are each component's sums of squared effects over their variance.
 
-        size, freedom = by_component(seen, group_seen), by_component(expected, group_expected)
-        active = freedom > 1e-9
-        active[len(seen)] = False
-        lift = LIFT / (1 + old.common / self._ceiling)
-        move = np.where(active, np.log((size + lift) / np.maximum(freedom, 1e-9)), 0.0)
+        `ceiling` is the targets' own variance, past which the lift fades.
+        """
+        family, old = self.family, self.equations.variances[self._first]
+        members, (low, high) = (
+            np.bincount(family),
+            np.array([SMALLEST, LARGEST]) / self.equations.weights.mean(),
+        )
+        common = members / np.bincount(family, 1 / old)
+        size, freedom = np.bincount(family, seen), np.bincount(family, expected)
+        lift = self._lift / (1 + common / (4 * ceiling))
+        move = np.where(freedom > 1e-9, np.log((size + lift + 1e-12) / np.maximum(freedom, 1e-9)), 0.0)
+        move[0] = 0.0
         # The plain update creeps where the data say little, so the pace grows while the direction holds.
         self._pace = np.where(move * self._last > 0, np.minimum(self._pace * 1.5, MAX_PACE), 1.0)
-        common = np.clip(
-            old.common * np.exp(np.clip(self._pace * move, -MAX_STEP, MAX_STEP)), SMALLEST, LARGEST
-        )
-        self._last, self._updates = move, self._updates + 1
+        updated = np.clip(common * np.exp(np.clip(self._pace * move, -MAX_STEP, MAX_STEP)), low, high)
+        self._last, self.updates, self.freedom = move, self.updates + 1, np.minimum(seen, expected)
 
-        relevance = (seen[:, :slopes] * old.relevance + FEATURE_PRIOR) / (
-            expected[:, :slopes] + FEATURE_PRIOR
+        before = old / common[family]
+        relevance = (seen * before / np.exp(np.clip(move, -MAX_STEP, MAX_STEP))[family] + TIE) / (
+            expected + TIE
         )
-        relevance *= (1 / relevance).sum(axis=1, keepdims=True) / max(slopes, 1)
-        self.components = Components(common, relevance, old.intercept)
-        moved = np.abs(move) * (common != old.common) * np.sqrt(freedom / 2)
-        shifted = np.abs(np.log(relevance / old.relevance)) * np.sqrt(expected[:, :slopes] / 2)
-        self.settled = max(moved.max(), shifted.max(initial=0.0)) < SETTLED * self.slack
+        relevance *= (np.bincount(family, 1 / relevance) / members)[family]
+        variances = np.clip(updated[family] * relevance, low, high)[self.component]
+        self.equations.variances = np.append(FLAT, variances[1:])
+        moved = np.abs(move) * (updated > low) * (updated < high) * np.sqrt(freedom / 2)
+        shifted = np.abs(np.log(relevance / before)) * np.sqrt(expected / 2)
+        self.settled = max(moved.max(), shifted.max()) < SETTLED * self.slack
 
     @property
     def slack(self) -> float:
         """Widens tolerances as updates add up: terms that the data cannot tell apart would trade for ever."""
-        return 1 + (self._updates / PATIENCE) ** 2
-
-    @property
-    def _ceiling(self) -> float:
-        """The targets' own variance, past which the lift fades."""
-        rows = self.model.rows
-        return max(float(rows.y @ rows.y) / rows.count / self.noise, 1e-3)
+        return 1 + (self.updates / PATIENCE) ** 2

@@ -1,20 +1,22 @@
 """The interaction as one more part of the sum: where it starts, and its turn in each round."""
 
 import math
+import os
 
 import numpy as np
+from scipy import sparse
 
-from mlmtl_cli.core.arrays import Floats, Ints, find_rows
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.blocks import GramBlock
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.predictors.additive import LowRank
 from mlmtl_cli.predictors.tensors import Tucker
+from mlmtl_cli.solvers.additive import kernels
+from mlmtl_cli.solvers.additive.equations import STALE, Equations
+from mlmtl_cli.solvers.additive.interaction import Curvature, Interaction
+from mlmtl_cli.solvers.additive.variances import Reml
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.tucker import fit_tucker, usable_ranks
-from mlmtl_cli.solvers.terms import kernels
-from mlmtl_cli.solvers.terms.equations import STALE, Equations
-from mlmtl_cli.solvers.terms.interaction import Curvature, Interaction
-from mlmtl_cli.solvers.terms.variances import Reml
 
 MAX_RANK = 8
 MAX_CORE = 256  # entries
@@ -22,6 +24,7 @@ SWEEP_BUDGET = 3e7  # multiplications
 GRAM_CELLS = 3e7  # tasks × columns²
 SWEEPS = 3  # in each round
 START_PENALTY = 0.3
+ALIGNED = 1.1
 
 
 def choose_columns(equations: Equations) -> Ints:
@@ -48,6 +51,46 @@ def largest_ranks(tasks: Ints, d: int) -> tuple[int, ...] | None:
         if entries <= MAX_CORE and len(tasks) * (entries / max(ranks[1:])) ** 2 <= SWEEP_BUDGET:
             break
     return ranks
+
+
+def shows_low_rank(reml: Reml, seed: int) -> bool:
+    """Whether the tasks' residuals line up along some mode more than they do with their signs shuffled."""
+    equations, rng = reml.equations, np.random.default_rng(seed)
+    columns, tasks = choose_columns(equations), equations.rows.units(tuple(range(equations.rows.modes)))
+    if not largest_ranks(tasks.codes, len(columns)):
+        return False
+    z = equations.rows.columns(columns)
+    weighted = (reml.residuals[:1] * equations.weights).astype(np.float32)
+    values, vectors = np.linalg.eigh(z.T.astype(float) @ z)
+    moments = kernels.moments(z, tasks.of_row, weighted, len(tasks))[0] @ (
+        vectors / np.sqrt(values + 1e-3 * values[-1])
+    )
+    sizes = np.linalg.norm(moments, axis=1, keepdims=True)
+    moments /= np.maximum(sizes / (2 * np.median(sizes) + 1e-300), 1.0)  # no single task is a pattern
+    for mode, levels in enumerate(tasks.codes.T):
+        others = distinct_rows(np.delete(tasks.codes, mode, axis=1))[1]
+        places = (
+            np.repeat(levels, len(columns)),
+            (others[:, None] * len(columns) + np.arange(len(columns))).ravel(),
+        )
+        if min(len(np.unique(each)) for each in places) > 1:
+            real, shuffled = (
+                _largest_singular_value(sparse.csr_array(((moments * signs).ravel(), places)), rng)
+                for signs in (1.0, rng.choice([-1.0, 1.0], moments.shape))
+            )
+            if os.environ.get("V"):
+                print("lowrank", real / shuffled)
+            if real > ALIGNED * shuffled:
+                return True
+    return False
+
+
+def _largest_singular_value(matrix: sparse.csr_array, rng: np.random.Generator) -> float:
+    """Roughly, by a few steps of the power method."""
+    vectors = rng.standard_normal((matrix.shape[0], 3))
+    for _ in range(10):
+        vectors = np.linalg.qr(matrix @ (matrix.T @ vectors))[0]
+    return float(np.linalg.norm(matrix.T @ vectors, 2))
 
 
 class LowRankPart:

@@ -1,5 +1,6 @@
 """Fit a sum of terms under any likelihood, as a series of weighted least squares."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,19 +9,18 @@ import numpy as np
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Likelihood, Squared
-from mlmtl_cli.predictors.additive import Additive, LowRank, Term
-from mlmtl_cli.solvers.result import Fit, Stop
-from mlmtl_cli.solvers.terms import structure
-from mlmtl_cli.solvers.terms.basis import choose_basis
-from mlmtl_cli.solvers.terms.equations import Equations
-from mlmtl_cli.solvers.terms.low_rank import LowRankPart, choose_columns, largest_ranks
-from mlmtl_cli.solvers.terms.rows import Filter, Rows, in_content_order
-from mlmtl_cli.solvers.terms.variances import Grouping, Reml
-from mlmtl_cli.solvers.terms.working import first_scores, working_rows
+from mlmtl_cli.predictors.additive import Additive, Term
+from mlmtl_cli.solvers.additive import structure, uncertainty
+from mlmtl_cli.solvers.additive.basis import choose_basis
+from mlmtl_cli.solvers.additive.equations import Equations
+from mlmtl_cli.solvers.additive.low_rank import LowRankPart, choose_columns, largest_ranks, shows_low_rank
+from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
+from mlmtl_cli.solvers.additive.variances import Grouping, Reml
+from mlmtl_cli.solvers.additive.working import first_scores, working_rows
 
 MAX_ROUNDS = 60
-SEARCH_ROUNDS = structure.E('SR',3)  # before the residuals are asked for further terms
-SEARCHES = structure.E('SE',4)
+SEARCH_ROUNDS = structure.E("SR", 3)  # before the residuals are asked for further terms
+SEARCHES = structure.E("SE", 4)
 STILL = 1e-3  # a fit has settled once a round moves the scores by this share of the noise variance
 BOLD_ROUNDS = 5  # in which a robust fit may travel far, to reach levels that are truly far out
 MARGIN = 0.5  # how far a log or logit score may pass those of the training rows
@@ -48,7 +48,10 @@ class Fitting:
         columns = rows.columns(np.arange(rows.basis.curve_starts[-1]))
         fitting.spread = np.einsum("nq,nq->q", columns, columns).astype(float) / len(rows)
         fitting.grouping = structure.grouping_of(rows)
-        fitting.use(structure.first_terms(rows, fitting.grouping, fitting.spread, all_slopes))
+        weights = working_rows(rows.data, fitting.scores, likelihood)[1]
+        fitting.use(
+            structure.first_terms(rows, fitting.grouping, fitting.spread * weights.mean(), all_slopes)
+        )
         return fitting
 
     def use(self, terms: Sequence[Term]) -> None:
@@ -91,43 +94,71 @@ class Fitting:
         self.reml.updates = SEARCH_ROUNDS * 2
         self.run(max_rounds)
 
-    def add_interaction(self, max_rounds: int) -> None:
-        columns = choose_columns(self.reml.equations)
-        if ranks := largest_ranks(self.rows.data.task_index[0], len(columns)):
-            self.low_rank = LowRankPart(self.reml.equations, columns)
-            self.low_rank.start_from_terms(self.reml, ranks)
-            self.reml.updates = 0
-            self.run(max_rounds)
+    def cap_targets(self, most: float) -> None:
+        """Lower each target to `most` times its fitted mean."""
+        data = self.rows.data
+        self.rows.data = replace(data, y=np.minimum(data.y, most * self.likelihood.mean(self.scores)))
 
-    def model(self, tolerance: float = EXACT) -> Additive:
+    def branch(self) -> "Fitting":
+        """A copy that can go on without changing this one."""
+        other = copy.copy(self)
+        other.use(self._terms())
+        other.reml.continue_from(self.reml)
+        other.run(1)
+        return other
+
+    def shows_interaction(self) -> bool:
+        return shows_low_rank(self.reml, self.seed)
+
+    def add_interaction(self, max_rounds: int) -> bool:
+        """Whether any of it was kept."""
+        columns = choose_columns(self.reml.equations)
+        if not (ranks := largest_ranks(self.rows.data.observed, len(columns))):
+            return False
+        self.low_rank = LowRankPart(self.reml.equations, columns)
+        self.low_rank.start_from_terms(self.reml, ranks)
+        self.reml.updates = 0
+        self.run(max_rounds)
+        return self.low_rank.interaction.alive
+
+    def _terms(self) -> list[Term]:
+        equations = self.reml.equations
+        return [
+            Term(term.index, term.columns, equations.variances[equations.slots(at)])
+            for at, term in enumerate(equations.terms)
+        ]
+
+    def model(self, tolerance: float = EXACT, with_errors: bool = False) -> Additive:
         reml, equations, data = self.reml, self.reml.equations, self.rows.data
         reml.polish(self._left, tolerance)
         terms = []
-        for number, (term, units) in enumerate(zip(equations.terms, equations.units, strict=True)):
-            effects = equations.of_term(reml.effects[0], number)
-            other = np.zeros(len(term.columns))
+        for number, (term, units) in enumerate(zip(self._terms(), equations.units, strict=True)):
+            effects, other = equations.of_term(reml.effects[0], number), np.zeros(len(term.columns))
             if number and term.columns[0] == 0 and len(effects):
                 other[0] = self.likelihood.typical_score(effects[:, 0])
-            variances, counts = (
-                equations.variances[equations.slots(number)],
-                np.bincount(units.of_row + 1)[1:],
+            counts = np.bincount(units.of_row + 1)[1:]
+            terms.append(replace(term, units=units.codes, effects=np.vstack([effects, other]), rows=counts))
+        model = Additive(self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread)
+        if self.low_rank:
+            model = replace(model, interaction=self.low_rank.result(data.shape))
+        if not isinstance(self.likelihood, Squared):
+            model = replace(
+                model, limits=(float(self.scores.min() - MARGIN), float(self.scores.max() + MARGIN))
             )
-            terms.append(
-                Term(term.index, term.columns, variances, units.codes, np.vstack([effects, other]), counts)
-            )
-        interaction = self.low_rank and self.low_rank.result(data.shape)
-        limits = (
-            None
-            if isinstance(self.likelihood, Squared)
-            else (self.scores.min() - MARGIN, self.scores.max() + MARGIN)
-        )
-        group_key = None if data.groups is None else self.rows.group_key
-        return Additive(
-            self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread, interaction, group_key, limits
-        )
+        if with_errors:
+            model = uncertainty.with_errors(model, equations, self.seed)
+        return model if data.groups is None else _without_groups(model, self.rows.group_key)
 
-    def fit(self) -> Fit:
-        return Fit(self.model(), Stop.STATIONARY if self.converged else Stop.MAX_ITER, self.rounds)
+
+def _without_groups(model: Additive, key: int) -> Additive:
+    """Rows to predict are of new groups, so only the groups' variance is kept."""
+    terms = (
+        Term(term.index, term.columns, term.variances, term.units[:0], term.effects[-1:])
+        if term.index == (key,)
+        else term
+        for term in model.terms
+    )
+    return replace(model, terms=tuple(terms), group_key=key)
 
 
 def prepared_rows(data: Dataset, curved: bool) -> Rows:

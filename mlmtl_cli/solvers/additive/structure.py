@@ -8,10 +8,10 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, stable_order
 from mlmtl_cli.predictors.additive import Term
-from mlmtl_cli.solvers.terms import kernels
-from mlmtl_cli.solvers.terms.basis import BANDS
-from mlmtl_cli.solvers.terms.rows import Rows, Units
-from mlmtl_cli.solvers.terms.variances import FLAT, Grouping, Reml
+from mlmtl_cli.solvers.additive import kernels
+from mlmtl_cli.solvers.additive.basis import BANDS
+from mlmtl_cli.solvers.additive.rows import Rows, Units
+from mlmtl_cli.solvers.additive.variances import FLAT, Grouping, Reml
 
 REPLICATED = 1.1  # rows a unit, below which its intercept cannot be told from noise
 START = 0.3  # of the noise variance: what each family explains at first
@@ -19,7 +19,7 @@ import os
 
 E = lambda n, d: type(d)(os.environ.get(n, d))
 EVIDENCE = E("EV", 3.0)  # standard errors
-RUNNER_UP = E('RU',0.5)  # of the clearest evidence; a weaker finding may only be its echo, and waits
+RUNNER_UP = E("RU", 0.5)  # of the clearest evidence; a weaker finding may only be its echo, and waits
 FAR = 3.0  # standard deviations; a larger residual is no more evidence
 DEAD = E("DEAD", 0.25)  # noise variances; a component that takes less off the squared error is dropped
 MOST_COLUMNS = 48  # that evidence adds to one term, unless they are lines
@@ -134,7 +134,7 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
         offered = offered[: len(within)] & ((within > CONSTANT) | (np.arange(len(within)) == 0))
         component = grouping.component[: len(within)]
         # Rows that are noisier than the model thinks raise the sums too, but are no evidence.
-        noisier = (alone[0] * (len(values) - 1) / (alone[1] + 1e-300)) ** E('NP',1.0)
+        noisier = (alone[0] * (len(values) - 1) / (alone[1] + 1e-300)) ** E("NP", 1.0)
         excess, scatter, gain = (
             np.bincount(component, offered * each)
             for each in (
@@ -150,7 +150,7 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
                 _Finding(index, columns, excess[found] / gain[found], excess[found] / error[found])
             )
     added, clearest = 0, max((finding.evidence for finding in findings), default=0.0)
-    bar = max(RUNNER_UP * clearest, np.sqrt(E('GAIN',0.002) * len(rows)))
+    bar = max(RUNNER_UP * clearest, np.sqrt(E("GAIN", 0.002) * len(rows)))
     findings = [finding for finding in findings if finding.evidence >= bar]
     for finding in sorted(findings, key=lambda each: -round(each.evidence, 3)):
         term = present.get(finding.index)

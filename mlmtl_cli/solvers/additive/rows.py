@@ -1,5 +1,6 @@
 """A table as the terms see it: its columns, its keys, and the units that the keys form."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -45,6 +46,13 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.data)
+
+    def with_targets(self, data: Dataset) -> "Rows":
+        """For the same rows with other targets and weights. Their columns and units are computed once."""
+        self.columns(np.arange(self.basis.curve_starts[-1]))
+        rows = copy.copy(self)
+        rows.data = data
+        return rows
 
     def columns(self, wanted: Ints) -> Floats:
         """(n, len(wanted)) float32. Columns that were asked for before are not computed again."""

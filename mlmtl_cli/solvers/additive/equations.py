@@ -11,10 +11,10 @@ from itertools import permutations
 import numpy as np
 from scipy import linalg, sparse
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.additive import Term
-from mlmtl_cli.solvers.terms import kernels
-from mlmtl_cli.solvers.terms.rows import Rows
+from mlmtl_cli.solvers.additive import kernels
+from mlmtl_cli.solvers.additive.rows import Rows
 
 STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weights have moved by this factor
 # A term is preconditioned by its diagonal if its blocks are larger, or have more columns for each row.
@@ -112,7 +112,8 @@ class Equations:
         """Each unit's own equations, solved as if all others were known."""
         result = np.zeros_like(values)
         for term, (_, factor) in self._factors.items():
-            span = slice(self.starts[term], self.starts[term + 1])
+            if (span := slice(self.starts[term], self.starts[term + 1])).start >= values.shape[1]:
+                break
             if term == 0:
                 result[:, span] = linalg.cho_solve((factor, True), values[:, span].T, check_finite=False).T
             elif factor.ndim == 1:
@@ -120,6 +121,18 @@ class Equations:
             else:
                 kernels.add_solutions(factor, values, span.start, result)
         return result
+
+    def block_variances(self, term: int) -> Floats:
+        """(units, k) the variances of a term's effects, if all other terms were known."""
+        gram, precision = self._grams[term], 1 / self.variances[self.slots(term)]
+        if gram.ndim == 2:
+            return 1 / (gram + precision)
+        return kernels.inverse_diagonals(self._factors[term][1])
+
+    def refresh(self) -> None:
+        """Factorise the blocks for exactly the present weights and variances."""
+        self._gram_weights = None
+        self._factorise()
 
     def _preconditioner(self, precision: Floats) -> Callable[[Floats], Floats]:
         self._factorise()

@@ -90,6 +90,22 @@ def add_solutions(lowers: Floats, right: Floats, start: int, solutions: Floats) 
 
 
 @compiled
+def inverse_diagonals(lowers: Floats) -> Floats:
+    """(count, k) the diagonal of the inverse of each factorised matrix."""
+    count, k, _ = lowers.shape
+    diagonals, column = np.zeros((count, k)), np.empty(k)
+    for u in range(count):
+        for b in range(k):
+            for a in range(b, k):
+                total = 1.0 if a == b else 0.0
+                for j in range(b, a):
+                    total -= lowers[u, a, j] * column[j]
+                column[a] = total * lowers[u, a, a]
+                diagonals[u, b] += column[a] ** 2
+    return diagonals
+
+
+@compiled
 def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Floats) -> tuple[Floats, ...]:
     """What tells whether units differ in each column of z, for rows that `order` sorts by unit.
 

@@ -1,0 +1,1 @@
+"""How `auto` chooses its likelihood and trains the members of its blend."""

@@ -1,0 +1,180 @@
+"""What the target's values say: its support, its wild rows, and the likelihoods that suit it."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import Gamma, Likelihood, Logistic, Poisson, Squared, Tweedie
+from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.solvers.additive.wild import level_medians, tamed
+
+SPREAD_OUT = 2.0  # the ratio of a target's 95th and 5th percentile, from which a log link may suit it
+UNLIKE = 8.0  # the ratio of levels' spreads, from which each may need its own unit
+SPREAD_ROWS = 5  # that a level needs for a spread of its own
+CEILING = 0.03  # the share of rows at the least or greatest value that shows it to be a bound
+NEAR_ZERO = 6.0  # standard deviations; a positive target that keeps farther from zero cannot reach it anyway
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    data: Dataset
+    context: Context
+
+    @cached_property
+    def units(self) -> Floats:
+        """(2, targets) the centres and scales that take y to the user's units."""
+        return np.array(
+            self.data.schema.targets if self.data.schema and self.data.schema.targets else [(0.0, 1.0)]
+        ).T
+
+    @cached_property
+    def column(self) -> Ints:
+        return self.data.tasks[:, -1] if self.units.shape[1] > 1 else np.zeros(len(self.data), dtype=int)
+
+    @cached_property
+    def values(self) -> Floats:
+        """The targets in the user's units, free of the rounding that scaling left at whole numbers."""
+        centre, scale = self.units[:, self.column]
+        values = self.data.y * scale + centre
+        return np.where(np.abs(values - values.round()) < 1e-12 * np.abs(centre), values.round(), values)
+
+    @property
+    def _is_number(self) -> bool:
+        return self.data.schema is not None and not self.context.likelihood.classifies
+
+    @cached_property
+    def is_spread_out(self) -> bool:
+        if not self._is_number or self.values.min() < 0:
+            return False
+        parts = (self.values[self.column == each] for each in range(self.units.shape[1]))
+        return any(
+            len(part) and np.quantile(part, 0.95) >= SPREAD_OUT * np.quantile(part, 0.05) and part.any()
+            for part in parts
+        )
+
+    @cached_property
+    def is_count(self) -> bool:
+        """Whole numbers that reach zero, or any rate that does."""
+        whole = self.data.exposure is not None or (self.values == self.values.round()).all()
+        return bool(self.is_spread_out and whole and self.values.min() == 0 and self.values.max() > 1)
+
+    @cached_property
+    def is_share(self) -> bool:
+        return (
+            self._is_number and self.data.exposure is None and 0 <= self.values.min() < self.values.max() <= 1
+        )
+
+    def support(self) -> tuple[float | None, float | None] | None:
+        """Zero for sizes, one for shares, and the ends of a scale at which many rows sit."""
+        if not self._is_number or not np.ptp(self.values):
+            return None
+        low, high = float(self.values.min()), float(self.values.max())
+        is_scale = self.data.exposure is None and self.units.shape[1] == 1 and not self.is_count
+        at_low, at_high = (
+            is_scale and np.sum(self.values == end) >= max(CEILING * len(self.values), 20)
+            for end in (low, high)
+        )
+        bounds = (
+            low if at_low else 0.0 if low >= 0 else None,
+            high if at_high else 1.0 if self.is_share else None,
+        )
+        return None if bounds == (None, None) else bounds
+
+    def tamed(self) -> tuple["Target", Ints]:
+        """With the rare wild values pulled in, and their positions. A size is judged by its logarithm."""
+        data, seed = self.data, self.context.seed
+        if self.context.likelihood.classifies or self.is_share:
+            return self, np.empty(0, dtype=int)
+        if self.is_spread_out:
+            shift = (
+                np.quantile(self.values[self.values > 0], 0.1)
+                / self._means[self.column].mean()
+                * self._means[self.column]
+            )
+            logs, wild = tamed(replace(data, y=np.log(self.values + shift)), seed)
+            values = np.exp(logs[wild]) - shift[wild]
+            wild, values = wild[values < self.values[wild]], values[values < self.values[wild]]
+            centre, scale = self.units[:, self.column[wild]]
+            pulled = ((values.round() if self.is_count else values).clip(0) - centre) / scale
+        else:
+            y, wild = tamed(data, seed)
+            pulled = y[wild]
+        if not len(wild):
+            return self, wild
+        y = data.y.copy()
+        y[wild] = pulled
+        return replace(self, data=replace(data, y=y)), wild
+
+    @cached_property
+    def _means(self) -> Floats:
+        count = self.units.shape[1]
+        means = np.bincount(self.column, self.values, count) / np.maximum(
+            np.bincount(self.column, minlength=count), 1
+        )
+        return np.where(means > 0, means, 1.0)
+
+    def outlets(self) -> list[Outlet | None]:
+        """The ways of modelling the target that deserve a try, the plainest first. None takes it as it is."""
+        unlike = self._level_units() if isinstance(self.context.likelihood, Squared) else None
+        plain = self._outlet(Squared()) if self.context.open_likelihood else None
+        found: list[Outlet | None] = [plain, *filter(None, [unlike])]
+        if not self.context.open_likelihood or not np.ptp(self.data.y):
+            return found
+        if os.environ.get("LIK"):
+            return [
+                self._outlet(
+                    {"squared": Squared(), "poisson": Poisson(), "tweedie": Tweedie(), "gamma": Gamma()}[
+                        os.environ["LIK"]
+                    ]
+                )
+            ]
+        if self.is_share:
+            is_binary = np.isin(self.values, (0, 1)).all()
+            return [self._outlet(Logistic()), *([] if is_binary else found)]
+        if self.is_count:
+            return [self._outlet(Poisson()), self._outlet(Tweedie()), *found]
+        if self.is_spread_out:
+            return [
+                *found,
+                self._outlet(Tweedie()),
+                self._outlet(Gamma() if self.values.min() > 0 else Poisson()),
+            ]
+        return found
+
+    def _outlet(self, likelihood: Likelihood) -> Outlet:
+        """Under a log link, one target keeps its units, and several are taken over their means."""
+        centres, scales = self.units
+        if likelihood.link_name == "identity":
+            centres, scales = np.zeros(1), np.ones(1)
+        elif likelihood.classifies:
+            centres, scales = (0.5 - centres) / scales, 0.5 / scales
+        else:
+            centres, scales = -centres / scales, (self._means if len(scales) > 1 else 1.0) / scales
+        return Outlet(likelihood.name, len(self.data.shape) - 1, centres, scales)
+
+    def _level_units(self) -> Outlet | None:
+        """A unit for each level of the mode whose levels differ most in spread, if they differ grossly."""
+        y, best, widest = self.data.y, None, UNLIKE
+        for mode, codes in enumerate(self.data.tasks.T):
+            counts = np.bincount(codes, minlength=self.data.shape[mode])
+            deviations = np.abs(y - level_medians(codes, y)[codes])
+            spreads = np.bincount(codes, deviations, len(counts)) / np.maximum(counts - 1, 1)
+            known = (counts >= SPREAD_ROWS) & (spreads > 0)
+            if (
+                known.sum() > 1
+                and (ratio := spreads[known].max() / np.quantile(spreads[known], 0.25, method="lower"))
+                > widest
+            ):
+                typical = np.quantile(spreads[known], 0.5, method="lower")
+                spreads = np.where(known, np.maximum(spreads, typical / UNLIKE), np.maximum(spreads, typical))
+                centres = np.full(len(spreads) + 1, np.median(y))
+                best, widest = (
+                    Outlet(self.context.likelihood.name, mode, centres, np.append(spreads, typical)),
+                    ratio,
+                )
+        return best
