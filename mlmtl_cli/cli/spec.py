@@ -27,7 +27,7 @@ def command(name: str | None, output: Path | None) -> None:
         return
     text = shipped_spec(name).read_text(encoding="utf-8")
     if output is None:
-        click.echo(text, nl=False)
+        click.echo(text.encode(), nl=False)  # UTF-8, as `run` reads it, whatever the console's encoding
     elif output.is_file():
         raise InputError(f"{output} exists, and may hold your edits. Remove it, or choose another name.")
     elif not output.parent.is_dir():

@@ -9,23 +9,31 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"  # a process id means something only on its own machine
 _PARTIAL = re.compile(r"\.partial-(?P<host>[\da-f]{8})-(?P<process>\d+)-[\da-f]{8}-")
 _STALE_SECONDS = 86_400  # unwritten for so long, another machine's partial file is abandoned
+_folders: set[Path] = set()  # that this process has written to
 
 
 def partial_path(path: Path, mode: int = 0o666) -> Path:
     """A new, empty file beside `path`, with its suffix. If this process is killed, a later one removes it."""
-    _remove_abandoned(path.parent)
+    if path.parent not in _folders:  # once for each, since it may hold thousands of results
+        _folders.add(path.parent)
+        _remove_abandoned(path.parent)
     partial = path.with_name(f".partial-{_HOST}-{os.getpid()}-{secrets.token_hex(4)}-{path.name[-50:]}")
     partial.touch(mode, exist_ok=False)
     return partial
 
 
-@cache  # once for each folder, which may hold thousands of results
+def remove_own_partials() -> None:
+    """For a process that is about to end without unwinding."""
+    for folder in list(_folders):
+        for path in folder.glob(f".partial-{_HOST}-{os.getpid()}-*"):
+            path.unlink(missing_ok=True)
+
+
 def _remove_abandoned(folder: Path) -> None:
     for path in folder.glob(".partial-*"):
         if owner := _PARTIAL.match(path.name):

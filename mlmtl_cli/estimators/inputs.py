@@ -126,7 +126,7 @@ def _same_values(left: pd.Series, right: pd.Series) -> bool:
             return False
         both = [each[known] for each in (first, second)]
         if all(each.dtype.kind in "biuf" for each in both):
-            same = np.allclose(*(each.to_numpy(float) for each in both), rtol=2**-23, atol=0)  # as float32
+            same = np.allclose(both[0].to_numpy(float), both[1].to_numpy(float), 2**-23, 0)  # as float32
         else:
             same = np.array_equal(*(each.to_numpy(object) for each in both))
         if not same:

@@ -14,6 +14,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Sample, observed_share, observed_tasks
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood
+from mlmtl_cli.core.memory import available_memory
 from mlmtl_cli.core.stats import TaskStats, reduce_rows
 from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.parameters import (
@@ -38,7 +39,7 @@ from mlmtl_cli.validation.tuning import (
 )
 
 MOSTLY_OBSERVED = 0.7  # of the grid of tasks
-MEMORY_SHARE = 0.7  # of the machine's memory, the most that one fit may plan to use
+MEMORY_SHARE = 0.7  # of the available memory, the most that one fit may plan to use
 
 
 class Penalty(Parameters):
@@ -127,14 +128,12 @@ class Penalised(Method):
 
     def check_memory(self, cells: float, what: str, remedy: str) -> None:
         """Refuse to allocate `cells` numbers if they would not fit."""
-        if cells < 2**26:
+        if cells < 2**22:
             return
-        import psutil
-
-        if 8 * cells > (allowed := MEMORY_SHARE * psutil.virtual_memory().total):
+        if 8 * cells > (allowed := MEMORY_SHARE * available_memory()):
             raise InputError(
-                f"{self.name} would need about {8 * cells / 1e9:,.0f} GB for {what}, and can have "
-                f"{allowed / 1e9:,.0f} GB here. {remedy}"
+                f"{self.name} would need about {8 * cells / 1e9:,.1f} GB for {what}, and can have "
+                f"{allowed / 1e9:,.1f} GB here. {remedy}"
             )
 
 

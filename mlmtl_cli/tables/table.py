@@ -95,5 +95,7 @@ def with_index_columns(frame: pd.DataFrame) -> pd.DataFrame:
     named = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
     if not named:
         return frame
-    levels = frame.index.to_frame(index=False, allow_duplicates=True)[named]
+    levels = pd.DataFrame(
+        {name: frame.index.get_level_values(frame.index.names.index(name)) for name in named}
+    )
     return pd.concat([frame.reset_index(drop=True), levels], axis=1)

@@ -36,6 +36,12 @@ def days(moment):
         (["12%", "0", "1.5 %"], [0.12, 0, 0.015]),
         (["−2", "3-", "１２"], [-2, -3, 12]),
         (["2 kg", "3kg"], [2, 3]),
+        (["1", ":", ": c", ".a", "._", "(X)", "[x]", "*", "n.d."], [1, *[NAN] * 8]),
+        (["6.3 p", "6.4 be", "7", "6,5 (r)", "6.6*", "6.7E", "6.8 s"], [6.3, 6.4, 7, 6.5, 6.6, 6.7, 6.8]),
+        (
+            ["0 days 01:30:00", "1 day, 0:00:01", "26:00:00", "PT1H30M", "0:00:05"],
+            [5400, 86401, 93600, 5400, 5],
+        ),
     ],
 )
 def test_spellings_of_numbers(cells, values):
@@ -46,7 +52,16 @@ def test_spellings_of_numbers(cells, values):
 
 @pytest.mark.parametrize(
     "cells",
-    [["1", "twelve"], ["$1", "€2"], ["2 kg", "3 g"], ["5%", "7"], ["1", "1.2.3"], ["1", "<5"], ["1", "3-4"]],
+    [
+        ["1", "twelve"],
+        ["$1", "€2"],
+        ["2 kg", "3 g"],
+        ["5%", "7"],
+        ["1", "1.2.3"],
+        ["1", "<5"],
+        ["1", "3-4"],
+        ["5 h", "3 d"],
+    ],
 )
 def test_a_cell_that_would_change_meaning_is_a_stray(cells):
     assert parse_numbers(column(cells)).stray.tolist() == [False, True]

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,20 @@ def learn(rows, preprocess=True, **roles):
         ("place_id", [11, 12, 13], "3 categories"),
         ("store code", [11, 12, 13], "3 categories"),
         ("c", ["00501", "90210", "10001"], "3 categories"),
+        ("c", ["K", "1", "2", "3"], "4 categories"),
+        ("c", ["0", "1", "2"] * 19 + ["0", "1", "3+"], "4 categories"),
+        ("c", ["0.5", "1", "2", "placebo"], "4 categories"),
+        ("c", ["10115", "75001", "90210", "1011 MM", "N 0150"], "5 categories"),
+        ("c", [*map(str, range(10100, 10124)), *["SW1A 1AA", "N 0150", "S-958 22"] * 2], "27 categories"),
+        ("PostalCode", ["10115", "75001", "1011 MM"], "3 categories"),
+        ("c", ["1 b", "2 b", "1 c"], "3 categories"),
+        ("c", ["*", "**", "***"], "3 categories"),
+        ("c", ["08:00:00", "12:00:00"], "2 categories"),
+        ("X", range(1, N + 1), "left out, counts the rows"),
+        ("Sl. No", [row * 3 // 2 for row in range(N)][::-1], "left out, counts the rows"),
+        ("X", range(0, 50 * N, 50), "number"),
+        ("week", range(1, N + 1), "number"),
+        ("c", [999, 20, 500, 999], "number"),
         ("c", ["01", "02", "12"], "number"),
         ("c", ["2025-W01", "2025-W02"], "date, as a trend in days"),
         ("paid", [11, 12, 13], "number"),
@@ -82,6 +97,108 @@ def test_a_stray_word_among_numbers_is_refused_and_not_expanded(stray, problem):
     with pytest.raises(InputError, match=f"row {N}: column 'c' holds '{stray}', {problem}"):
         learn(rows)
     assert len(learn(rows, categorical=["c"]).feature_names) == N + 1
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "2", "3"] * 19 + ["1", "2", "tree"],
+        ["2 kg", "3 kg", "300 g"],
+        [*map(str, NUMBERS[1][:24]), *["broken"] * 6],
+    ],
+)
+def test_a_slip_a_second_unit_or_a_remark_among_measurements_is_no_label(cells):
+    with pytest.raises(InputError, match="not a number"):
+        learn(table(c=cells))
+
+
+def test_one_message_names_every_troublesome_column():
+    good = {name: [*map(str, NUMBERS[1])] for name in ("y", "a", "b")}
+    bad = {name: [*cells[1:], f"{name}?!"] for name, cells in good.items()}
+    with pytest.raises(InputError) as error:
+        learn(table(**bad, c=[1.0, 2.0, -999.0]))
+    assert [line.split("'")[1] for line in str(error.value).splitlines()] == ["y", "a", "b", "c"]
+    with pytest.raises(InputError, match=r"'a' holds 'a\?!'.*\n.*'b' holds 'b\?!'"):
+        learn(table(**good)).encode(table(**bad), with_target=False)
+
+
+def test_a_first_column_that_counts_the_rows_is_left_out_unless_it_is_named():
+    rows = Table.from_frame(pd.DataFrame({"entry": range(N), "task": "a", "y": NUMBERS[0]}))
+    assert learn(rows).left_out == {"entry": "counts the rows"}
+    assert learn(rows, features=["entry"]).left_out == learn(rows, time="entry").left_out == {}
+
+
+@pytest.mark.parametrize("column", ["c", "y"])
+@pytest.mark.parametrize(
+    ("cells", "code"),
+    [
+        ([1.5, 2.5, -999], "-999"),
+        (["1,5", "2,5", "9999,0"], "9999"),
+        ([0, 50_000, -99], "-99"),
+        (np.float32([1.5, 2.5, -999.9] * 20), "-999.9"),
+    ],
+)
+def test_a_round_number_far_outside_its_column_is_not_taken_for_a_value(column, cells, code):
+    rows = table(task=[code, "a", "b", "c"], **{column: cells})
+    with pytest.raises(InputError, match=f"row 3: column '{column}'.*--missing={code} "):
+        learn(rows)
+    encoder = Encoder.from_json(json.loads(json.dumps(learn(rows, missing=[code]).to_json())))
+    finding = "blank target" if column == "y" else "blank feature"
+    assert encoder.encode(rows, with_target=True).notes.lines()[0].startswith(f"{N // 3} {finding}")
+    assert code in encoder.levels[0]
+    assert not learn(rows, missing=[""]).encode(rows, with_target=True).notes.lines()
+
+
+def test_a_single_typo_is_no_code():
+    assert learn(table(y=[*range(N - 1), 9999])).targets[0].mean > N
+
+
+def later(before, cells, decimals=".."):
+    first, second = (
+        replace(table(c=each), decimal=mark) for each, mark in zip((before, cells), decimals, strict=True)
+    )
+    return learn(first, preprocess=False).encode(second, with_target=False).data.x[: len(cells), 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("before", "cells", "decimals", "values"),
+    [
+        (["23.000,5", "14.000,5"], ["10.000"], "..", [10000]),
+        (["2,5", "1,25"], ["1.234"], ",.", [1.234]),
+        (["2.5", "1.25"], ["1,234"], ".,", [1.234]),
+        (["2500.5", "1250"], ["1,234"], ".,", [1234]),
+        (["10%", "25%"], [0.2], "..", [0.2]),
+        ([0.1, 0.25], ["20%"], "..", [0.2]),
+    ],
+)
+def test_a_number_spelt_another_way_later_is_read_rightly(before, cells, decimals, values):
+    assert later(before, cells, decimals) == values
+
+
+@pytest.mark.parametrize(
+    ("before", "cells", "message"),
+    [
+        (["10%", "25%"], ["10"], "hold percentages"),
+        (["10%", "25%"], [10], "hold percentages"),
+        (["10", "25"], ["10%"], "hold plain numbers"),
+        (["0%", "100%"], ["1"], "hold percentages"),
+        (["0,5", "23.000,5"], ["10.000"], "decimal mark"),
+        (["0 days 01:00:00", "0 days 02:00:00"], [0.0625], "hold durations"),
+    ],
+)
+def test_or_else_it_is_refused(before, cells, message):
+    with pytest.raises(InputError, match=f"row 1: column 'c'.*{message}"):
+        later(before, cells)
+
+
+def test_categorical_merges_nothing():
+    rows = table(task=["1", "1.0", "a", "a."])
+    encoder = learn(rows, categorical=["task"])
+    assert encoder.levels == (("1", "1.0", "a", "a."),) and not encoder.warnings
+    assert encoder.encode(table(task=["1.0", "1.00"]), with_target=False).data.tasks[:2, 0].tolist() == [
+        1,
+        UNSEEN,
+    ]
 
 
 def test_features_are_filled_marked_and_scaled_by_the_training_rows():

@@ -1,6 +1,8 @@
 import bz2
 import gzip
 import io
+import tracemalloc
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -32,9 +34,11 @@ PLAIN = saved()
 LINES = PLAIN.splitlines(keepends=True)
 
 
-def meaning(tables):
+def meaning(tables, row_names=False):
     """Each row as the encoder understands it: its level, its day since 1970, its price and its target."""
-    encoder = fit_encoder(tables, ROLES, preprocess=False)
+    encoder = fit_encoder(
+        tables, replace(ROLES, features=("day", "price")) if row_names else ROLES, preprocess=False
+    )
     parts = [encoder.encode(table, with_target=True).data for table in tables]
     return [
         (encoder.levels[0][task], *x, y)
@@ -90,6 +94,12 @@ SAME_TABLE = {
     "totals and source": PLAIN + "Total,,,105\n\nSource: the tills\n",
     "header in capitals": " SHOP ,Day,Price,UNITS\n" + "".join(LINES[1:]),
     "columns reversed": saved(rows=[row[::-1] for row in (HEADER, *ROWS)]),
+    "double colons": saved("::"),
+    "r's write.table": saved(
+        " ", cell='"{}"'.format, rows=[HEADER, *((at, *row) for at, row in enumerate(ROWS, 1))]
+    ),
+    "row names and tabs": saved("\t", rows=[HEADER, *((at, *row) for at, row in enumerate(ROWS, 1))]),
+    "flags": PLAIN.replace("2.5", "2.5 p").replace("1.25", "1.25 (r)").replace("35", "35*"),
     "gzip": gzip.compress(PLAIN.encode()),
     "bzip2": bz2.compress(PLAIN.encode(), 1),
 }
@@ -97,7 +107,7 @@ SAME_TABLE = {
 
 @pytest.mark.parametrize("form", SAME_TABLE)
 def test_every_way_of_saving_a_table_reads_alike(read, form):
-    assert meaning([read(SAME_TABLE[form])]) == EXPECTED
+    assert meaning([read(SAME_TABLE[form])], form in ("r's write.table", "row names and tabs")) == EXPECTED
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -169,6 +179,14 @@ def test_a_last_row_with_only_its_task_is_kept(read):
         ("shop,price,units\na,1,2\nb\n", r"t.csv:3: the row has 1 cell\(s\)"),
         ("shop,price,units\na,1,2\n\nb\nc,1,2\n", r"t.csv:4: the row has 1 cell\(s\)"),
         ('shop,units,note\na,1,x\nb,2,"open\nc,3,y\n', r"t.csv:3: a quote is never closed"),
+        (
+            'shop\tnote\tunits\na\t"open\t1\nb\tx\t2\nc\t12" pipe\t3\nd\tx\t4\n',
+            r"t.csv:2: a quote is never closed",
+        ),
+        ('shop,units\rd,4\r"a,1\rb",2\r', r"t.csv:3: a quote is never closed"),
+        ('shop note units\na "open 1\nb 12" 2\nc x 3\n', r"t.csv:2: a quote is never closed"),
+        ("shop,price,units\n1,2,5,10\n2,3,5,20\n", r"t.csv:2: the row has 4 cell\(s\)"),
+        ("a,2.5,10\nb,1.5,20\na,3,15\nb,2,12\n", "there is no header.*--columns"),
         ("shop,price,price,units\na,1,2,3\n", r"t.csv:1: columns 2 and 3 are both named 'price'"),
         ("", "the file is empty"),
         (gzip.compress(PLAIN.encode())[:-20], "cannot be read"),
@@ -179,6 +197,39 @@ def test_a_last_row_with_only_its_task_is_kept(read):
 def test_a_broken_file_is_refused_with_its_place(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_cell_may_hold_lines_and_separators(read):
+    table = read('note,units\nplain,1\n"Hello, world\nbye",2\nplain,3\n', expect=["units"])
+    assert table.frame.note[1] == "Hello, world\nbye"
+
+
+def test_a_row_of_data_never_becomes_the_header(read):
+    content = saved("\t", rows=[(user, film, user % 3 + 2, 0) for user in (1, 2, 3) for film in (1, 2, 3)])
+    with pytest.raises(InputError, match=r"there is no header.*--columns"):
+        read(content, expect=["3", "1", "2"])
+    assert len(read("0\t1\t2\t3\n" + content, expect=["3", "1", "2"])) == 9
+    assert len(read("id,2019\na,2000\nb,2100\nc,1900\n", expect=["id", "2019"])) == 3
+
+
+@pytest.mark.parametrize("above", ["", "Weekly sales\n\n", "# a, b\n", LINES[0]])
+@pytest.mark.parametrize("separator", [",", "\t", "::", " "])
+def test_columns_names_a_file_without_a_header(read, above, separator):
+    content = above.replace(",", separator) + saved(separator, rows=ROWS)
+    assert meaning([read(content, columns=HEADER)]) == EXPECTED
+    with pytest.raises(InputError, match=r"4 cell\(s\), but --columns names 3"):
+        read(saved(separator, rows=ROWS), columns=HEADER[:3])
+
+
+@pytest.mark.parametrize("before", ["", LINES[0], PLAIN * 30, saved(" ") * 30])
+def test_an_endless_line_is_refused_before_it_is_read(tmp_path, before):
+    (tmp_path / "t").write_bytes(gzip.compress(before.encode()) + gzip.compress(b"x" * 2**22) * 12)
+    tracemalloc.start()
+    with pytest.raises(InputError, match="longer than the limit of 4 MB"):
+        read_table(tmp_path / "t")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 24 * 2**20
 
 
 def test_lines_are_counted_through_titles_gaps_and_breaks_in_cells(read):

@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from mlmtl_cli.core.errors import InputError, nearest
 
 if TYPE_CHECKING:
-    from mlmtl_cli.experiment.datasets.loaders import Tables
+    from mlmtl_cli.experiment.datasets.loaders import Sketch, Tables
 
 UCI = "https://archive.ics.uci.edu/static/public"
 
@@ -27,6 +27,7 @@ class Entry:
     url: str | None = None  # a zip archive
     members: str = ""  # a pattern for the names of the archive's files to keep
     digest: str | None = None  # of the parsed tables behind the published results
+    sketch: "Sketch | None" = None  # of the same tables, for a copy that is rounded otherwise
     automatic: bool = False  # small and openly licensed, so `run` may download it unasked
     alias: str | None = None  # the experiment that uses it, if named otherwise
 
@@ -57,6 +58,7 @@ _ENTRIES = (
         url=f"{UCI}/232/restaurant+consumer+data.zip",
         members=r"\w+\.csv|README",
         digest="f4e1a6b8449847ac82e03f1deab271e46f3b2b61bdaeea0e8e7fdb2c332749d9",
+        sketch=("ae4feeda8a21b2b5f167f97d9992c624", (-9.20481, 3.43581, -20.04057, -1.61567)),
         automatic=True,
     ),
     Entry(
@@ -70,6 +72,7 @@ _ENTRIES = (
         url=f"{UCI}/72/multiple+features.zip",
         members=r"mfeat-\w{3}|mfeat\.info",
         digest="c4acdf6c3f6919e786ddf6b9992fffeb649dd22ae6d52d07ea5c3bc46ce69f4a",
+        sketch=("1f67fd4f33cf49ccbbbf758c7f71fa74", (-149.13208, 133.36174, -4.84102, 42.66209)),
         automatic=True,
     ),
     Entry(
@@ -82,6 +85,7 @@ _ENTRIES = (
         url=f"{UCI}/189/parkinsons+telemonitoring.zip",
         members=r"parkinsons_updrs\.(data|names)",
         digest="4102580b0c0172fc6745326bf6f7e984030b929b3ad3b9591367271c27b8674e",
+        sketch=("845f036abfabc5fd08a69abafdee0eb2", (8.89421, -17.48176, -19.18563, 18.41424)),
         automatic=True,
     ),
     Entry(
@@ -95,6 +99,7 @@ _ENTRIES = (
         url="https://files.grouplens.org/datasets/movielens/ml-latest-small.zip",
         members=r"\w+\.csv|README\.txt",
         digest="0ef4ffb6566eba9f36076722acb8c2d98210a03a1c15ae0c1ddc827372582e3f",
+        sketch=("44c8bd191623eb797959ee36c42794f8", (-50.40139, 35.29965, 25.90854, -74.63679)),
     ),
     Entry(
         name="ravdess_landmarks",
@@ -108,6 +113,7 @@ _ENTRIES = (
         url="https://zenodo.org/records/3255102/files/FacialTracking_Actors_01-24.zip",
         members=r"01-\d\d-0[34]-\d\d-\d\d-\d\d-(0[1-9]|1[0-2])\.csv",  # happy and sad clips of actors 1 to 12
         digest="b41090083ca13197311b89f0fadf1d56fefd05336b1b157963adbeab458eef55",
+        sketch=("cb182be7736b296de7b26f83ceb596df", (392.64635, 262.46646, 559.89522, -283.06848)),
     ),
     Entry(
         name="shoulder_pain",

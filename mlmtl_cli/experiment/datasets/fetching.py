@@ -5,17 +5,19 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.datasets.catalog import Entry, get_entry
-from mlmtl_cli.experiment.datasets.loaders import Tables, digest
+from mlmtl_cli.experiment.datasets.loaders import Tables, digest, is_like, sketch
 from mlmtl_cli.experiment.datasets.sources.base import MissingDataError
 
 MAX_UNPACKED = 2**31  # bytes; the largest set unpacks to about a tenth of this
 TIMEOUT = 20  # seconds of silence from the server
+PAUSES = 0.5, 1, 3  # seconds before each further try of a download
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +34,16 @@ def load(name: str, data_dir: Path) -> tuple[Tables, str]:
             )
         fetch(entry, data_dir)
     tables = entry.read(folder)
-    found = digest(tables)
-    if entry.digest not in (None, found):
+    if entry.digest is not None and not _is_published(entry, tables):
         log.warning("%s differs from the copy behind the published results, so yours will too.", folder)
-    return tables, found
+    return tables, digest(tables)
+
+
+def _is_published(entry: Entry, tables: Tables) -> bool:
+    """Whether these are the tables behind the published results, but for rounding."""
+    return digest(tables) == entry.digest or (
+        entry.sketch is not None and is_like(sketch(tables), entry.sketch)
+    )
 
 
 def state(entry: Entry, data_dir: Path) -> str:
@@ -45,7 +53,7 @@ def state(entry: Entry, data_dir: Path) -> str:
     if entry.digest is None:
         return "present"
     try:
-        return "ready" if digest(entry.read(folder)) == entry.digest else "changed"
+        return "ready" if _is_published(entry, entry.read(folder)) else "changed"
     except InputError:
         return "unreadable"
 
@@ -70,7 +78,7 @@ def fetch(entry: Entry, data_dir: Path, archive: Path | None = None) -> None:
         unpacked = Path(scratch) / entry.name
         try:
             _unpack(archive or _download(entry, data_dir, Path(scratch)), entry.members, unpacked)
-            if not entry.is_in(unpacked) or digest(entry.read(unpacked)) != entry.digest:
+            if not entry.is_in(unpacked) or not _is_published(entry, entry.read(unpacked)):
                 raise InputError("its tables differ from those behind the published results")
         except MissingDataError:
             raise
@@ -94,13 +102,19 @@ def _download(entry: Entry, data_dir: Path, scratch: Path) -> Path:
         raise MissingDataError(f"{failure} (MLMTL_OFFLINE is set). {entry.by_hand(data_dir)}")
     log.warning("Downloading %s from %s (licence: %s).", entry.name, entry.url, entry.licence)
     archive = scratch / "archive.zip"
-    try:
-        pooch.HTTPDownloader(timeout=TIMEOUT, chunk_size=2**16)(entry.url, archive, None)
-    except OSError as error:  # which the errors of `requests` are too
-        response = getattr(error, "response", None)
-        cause = error.strerror or type(error).__name__ if response is None else f"HTTP {response.status_code}"
-        raise MissingDataError(f"{failure} ({cause}). {entry.by_hand(data_dir)}") from error
-    return archive
+    pauses = list(PAUSES)
+    while True:
+        try:
+            pooch.HTTPDownloader(timeout=TIMEOUT, chunk_size=2**16)(entry.url, archive, None)
+            return archive
+        except OSError as error:  # which the errors of `requests` are too; a full disk's has a number
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            cause = f"HTTP {status}" if status else error.strerror or type(error).__name__
+            may_pass = status in (408, 425, 429) or status >= 500 if status else error.errno is None
+            if not (may_pass and pauses):
+                raise MissingDataError(f"{failure} ({cause}). {entry.by_hand(data_dir)}") from error
+            log.warning("The download failed (%s); trying again.", cause)
+            time.sleep(pauses.pop(0))
 
 
 def _unpack(archive: Path, members: str, folder: Path) -> None:

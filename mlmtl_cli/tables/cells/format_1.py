@@ -1,6 +1,7 @@
 """Typed cells as models of format 1 learned them, so that those models keep their levels and trends."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from uuid import UUID
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlmtl_cli.tables.cells.column import TEXT, Column, as_text, matches, to_arrow
+from mlmtl_cli.tables.cells.numbers import durations
 
 _UUID = r"^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$"
 
@@ -37,5 +39,5 @@ def former_spellings(column: Column) -> Iterator[pa.Array]:
         yield cells.cast(TEXT).fill_null("")
     elif matches(text, f"{_UUID}|^$").all():
         yield pa.array([cell and str(UUID(cell).bytes) for cell in text.to_pylist()], TEXT)
-    else:  # a workbook's durations
-        yield pc.replace_substring_regex(text, r"^0 days 0?(\d+:)", r"\1")
+    elif not np.isnan(seconds := durations(column.plain)).all():  # a workbook's
+        yield pa.array(["" if np.isnan(each) else str(timedelta(seconds=each)) for each in seconds], TEXT)

@@ -191,4 +191,4 @@ def code_from_json(fields: dict[str, Any]) -> Code:
 
 
 def labels_from_json(fields: dict[str, Any]) -> Labels:
-    return Labels(**fields | {"names": tuple(fields["names"])})
+    return replace(Labels(**fields), names=tuple(fields["names"]))

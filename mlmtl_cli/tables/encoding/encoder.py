@@ -12,6 +12,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError, with_others
 from mlmtl_cli.core.keys import content_keys
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
+from mlmtl_cli.core.memory import available_memory
 from mlmtl_cli.core.schema import Feature, Schema
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among, is_missing
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
@@ -190,10 +191,12 @@ class Encoder:
         return Encoded(data, rows, marks)
 
     def check_size(self, n_rows: int, name: str) -> None:
-        if (cells := n_rows * len(self.feature_names)) > MAX_ENCODED_CELLS:
+        cells = n_rows * len(self.feature_names)
+        most = min(MAX_ENCODED_CELLS, available_memory() // 8) if cells > 2**23 else MAX_ENCODED_CELLS
+        if cells > most:
             raise InputError(
-                f"{name}: the encoded table would take {cells * 8e-9:,.0f} GB, more than the limit of "
-                f"{MAX_ENCODED_CELLS * 8e-9:.0f} GB. Use fewer rows or categories."
+                f"{name}: the encoded table would take {cells * 8e-9:,.1f} GB, more than the limit of "
+                f"{most * 8e-9:.1f} GB here. Use fewer rows or categories."
             )
 
     def read_targets(self, table: Table) -> Floats:

@@ -45,6 +45,7 @@ class Reading:
             return self.accept(column, parse_dates(column, self.style), fix)
         if self.format_1:
             stored = former_numbers(column)
+            column = replace(column, source=None)  # a column of several types was all text
             return self.accept(
                 column, Parsed(floats(stored)) if stored else self._numbers(column, self.unit), fix
             )

@@ -83,6 +83,10 @@ def format_of(path: Path, name: str) -> str:
         raise InputError(f"{name}: this is a {kind} file packed with {compression}. {_UNPACK}")
     if kind == "workbook" and zipfile.is_zipfile(path):
         _check_workbook(path, name)
+    # Text in UTF-32 has runs of zeros too, but at regular places or after a byte-order mark.
+    is_wide_text = re.match(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|([\t-~]\0{3}|\0{3}[\t-~]){2}", start)
+    if not (kind or is_wide_text) and b"\0\0\0" in start[:64]:
+        raise InputError(f"{name}: this is a binary file of a kind that mlmtl does not read. {_AS_CSV}")
     return kind or "text"
 
 

@@ -43,8 +43,12 @@ def first_data_row(rows: Sequence[Sequence[str]], names: Sequence[str]) -> int:
         return at + 1
     for at, row in enumerate(rows):
         filled = [cell for cell in row if cell.strip()]
-        is_title = len(filled) == 1 < len(names) and (len(row) == 1 or _number(filled[0]) is None)
-        if filled and not is_title and not row[0].startswith("#"):
+        apart = not "".join(cell for below in rows[at + 1 : at + 2] for cell in below).strip()
+        is_title = len(filled) == 1 < len(names) and _number(filled[0]) is None
+        is_remark = filled and (
+            row[0].split(" ")[0] == "#" or (len(row) < len(names) and (apart or row[0][:1] == "#"))
+        )
+        if filled and not is_title and not is_remark:
             return at
     return 0
 

@@ -23,7 +23,7 @@ _DAMAGE = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, stru
 
 
 def read_statistical(path: Path, name: str, kind: str, encoding: str | None) -> pd.DataFrame:
-    options = {"encoding": encoding} if encoding and kind != "SPSS portable" else {}
+    options: dict[str, Any] = {"encoding": encoding} if encoding and kind != "SPSS portable" else {}
     try:
         if kind == "Stata":  # pandas knows its months, quarters and weeks
             frame = pd.read_stata(path, convert_categoricals=False, compression=None)
@@ -36,7 +36,7 @@ def read_statistical(path: Path, name: str, kind: str, encoding: str | None) -> 
                 sets |= pyreadstat.read_sas7bcat(str(catalogue), **options)[1].value_labels
     except _DAMAGE as error:
         raise InputError(
-            f"{name}: not a {kind} file that can be read ({str(error).rstrip('.')}). Save it as CSV."
+            f"{name}: this {kind} file cannot be read ({str(error).rstrip('.')}). Save it as CSV."
         ) from None
     for column, label_set in described.variable_to_label.items():
         if column in frame and label_set in sets:

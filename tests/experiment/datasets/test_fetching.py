@@ -14,7 +14,7 @@ import pytest
 
 from mlmtl_cli.experiment.datasets import catalog, fetching
 from mlmtl_cli.experiment.datasets.catalog import CATALOG
-from mlmtl_cli.experiment.datasets.loaders import digest
+from mlmtl_cli.experiment.datasets.loaders import digest, is_like, sketch
 from mlmtl_cli.experiment.datasets.sources.base import MissingDataError
 
 RECORDINGS = "subject#,age\n1,70\n2,65\n"
@@ -22,10 +22,21 @@ RECORDINGS = "subject#,age\n1,70\n2,65\n"
 
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
-    root, requests = tmp_path / "served", []
+    root, requests, faults = tmp_path / "served", [], []
+    monkeypatch.setattr(fetching, "PAUSES", (0, 0))
     root.mkdir()
 
     class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if not faults:
+                super().do_GET()
+            elif (status := faults.pop(0)) == "cut short":
+                self.send_response(200)
+                self.send_header("Content-Length", "1000")
+                self.end_headers()
+            else:
+                self.send_error(status)
+
         def log_request(self, *_):
             requests.append(self.path)
 
@@ -45,7 +56,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.delenv("MLMTL_OFFLINE", raising=False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         Thread(target=http.serve_forever, args=(0.005,), daemon=True).start()
-        yield SimpleNamespace(publish=publish, requests=requests, root=root)
+        yield SimpleNamespace(publish=publish, requests=requests, root=root, faults=faults)
         http.shutdown()
 
 
@@ -69,6 +80,8 @@ def mfeat_as_published(folder):
         rows = [line.split(",")[:-1] for line in path.read_text().splitlines()[1:]]
         if path.stem == "mfeat-mor":  # with more digits than the CSV form keeps
             rows = [[f"{float(cell) * (1 + 2e-6):.8f}" for cell in row] for row in rows]
+        if path.stem == "mfeat-kar":
+            rows[161][38], rows[575][41], rows[1952][36] = "0.00001824", "-0.00003056", "-0.00002456"
         files[path.stem] = "".join("  " + "  ".join(row) + "\n" for row in rows)
     return files
 
@@ -116,6 +129,26 @@ def test_raw_ravdess_clips_give_the_packed_table(public_data, server, tmp_path, 
 
     assert [path.stem for path in (tmp_path / entry.name).iterdir()] == [clip]
     pd.testing.assert_frame_equal(entry.read(tmp_path / entry.name)["frames"], expected)
+
+
+@pytest.mark.parametrize("name", [name for name, entry in CATALOG.items() if entry.digest])
+def test_each_set_is_known_despite_rounding_but_not_after_an_edit(name, public_data):
+    tables = CATALOG[name].read(public_data(name))
+    frame, column = next(
+        (f, c) for f in tables.values() for c in f.select_dtypes("float") if (f[c] % 1).any()
+    )
+    rows = frame.index[frame[column] % 1 != 0][:3]
+    frame.loc[rows, column] *= 1 + 6e-5
+    assert is_like(sketch(tables), CATALOG[name].sketch)
+    frame.loc[rows[0], column] += frame[column].abs().max() / 100
+    assert not is_like(sketch(tables), CATALOG[name].sketch)
+
+
+@pytest.mark.parametrize(("faults", "exit_code"), [([503, "cut short"], 0), ([429, 500, 502], 2)])
+def test_a_download_is_tried_again_after_a_passing_fault(faults, exit_code, small_parkinsons, server, mlmtl):
+    server.faults += faults
+    assert mlmtl("data", "fetch", "parkinsons", "--data-dir", "data").exit_code == exit_code
+    assert len(server.requests) == 3
 
 
 def test_a_small_open_set_is_downloaded_once(small_parkinsons, server, tmp_path):

@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlmtl_cli.core.arrays import scramble
 from mlmtl_cli.core.errors import InputError
 
 Tables = dict[str, pd.DataFrame]
+Sketch = tuple[str, tuple[float, ...]]
+
+ROUNDING = 5e-4  # of a column's largest value: how far a copy's fractions may differ, all taken together
 
 
 def read_csv(path: Path, **options: Any) -> pd.DataFrame:
@@ -49,3 +53,27 @@ def digest(tables: Tables) -> str:
         for _, text in frame.select_dtypes(exclude="number").items():
             content.update("\0".join(text.tolist()).encode())
     return content.hexdigest()
+
+
+def sketch(tables: Tables) -> Sketch:
+    """A digest that rounding does not move: a hash of all but the fractions, and four weighted sums of those.
+
+    Each column counts in units of its largest value, so the sums of two copies differ by about as much as
+    their values do.
+    """
+    exact, sums, count = {}, np.zeros(4), 0
+    for name, frame in sorted(tables.items()):
+        exact[name] = frame.copy()
+        for column, cells in frame.select_dtypes("float").items():
+            values = cells.to_numpy()
+            unit = 10 ** (np.floor(np.log10(np.abs(values) + 1e-300)) - 4)
+            values = np.round(values / unit) * unit  # to five digits
+            if (np.abs(values - np.round(values)) > 1e-9).any():
+                exact[name][column] = scale = 2 ** np.ceil(np.log2(1.001 * np.abs(values).max()))
+                bits = scramble(np.arange(count, count := count + len(values)))
+                sums += (values / scale) @ ((bits[:, None] >> 15 * np.arange(4) & 0x7FFF) / 0x4000 - 1)
+    return digest(exact)[:32], tuple(sums.round(5).tolist())
+
+
+def is_like(found: Sketch, expected: Sketch) -> bool:
+    return found[0] == expected[0] and np.allclose(found[1], expected[1], rtol=0, atol=ROUNDING)

@@ -24,7 +24,7 @@ def read_draw(path: Path) -> list[Dataset]:
     try:
         if absent := [name for name in VARIABLES if name not in content]:
             raise ValueError(f"there is no variable {absent[0]}")
-        ends = [0, *content["view_index"].ravel().astype(int).tolist()]
+        ends = [0, *_flat(content["view_index"]).astype(int).tolist()]
         if len(ends) < 2 or min(np.diff(ends)) <= 0:
             raise ValueError(f"view_index is {ends[1:]}, not the rising ends of the views")
         return [_rows(content, side, ends) for side in SIDES]
@@ -32,12 +32,16 @@ def read_draw(path: Path) -> list[Dataset]:
         raise InputError(f"{path}: {error}. See docs/datasets.md for the layout.") from error
 
 
+def _flat(cells: Any) -> Any:
+    return np.ravel(cells.toarray() if sparse.issparse(cells) else cells)
+
+
 def _rows(content: dict[str, Any], side: str, ends: list[int]) -> Dataset:
     tasks = content["train_data"].size
     for name in f"{side}_data", f"{side}_label":
         if content[name].dtype != object or content[name].size != tasks:
             raise ValueError(f"{name} is not a cell array with one cell for each task")
-    labels = [np.ravel(cell).astype(float) for cell in content[f"{side}_label"].ravel()]
+    labels = [_flat(cell).astype(float) for cell in content[f"{side}_label"].ravel()]
     blocks = list(content[f"{side}_data"].ravel())
     for task, (block, y) in enumerate(zip(blocks, labels, strict=True), 1):
         if block.shape != (ends[-1], len(y)):

@@ -31,9 +31,10 @@ def digit_of_rows(rows: int) -> np.ndarray:
 def _read_view(path: Path, width: int) -> pd.DataFrame:
     if path.exists():
         values = read_csv(path, sep=r"\s+", header=None, dtype=float).to_numpy()
-        # The CSV form keeps five significant digits; rounding to them makes results the same from both.
+        # The CSV form keeps five significant digits, and three below 1e-4; so must this, for equal results.
         distinct, position = np.unique(values, return_inverse=True)
-        values = np.char.mod("%.5g", distinct).astype(float)[position].reshape(values.shape)
+        rounded = np.char.mod(np.where(np.abs(distinct) < 1e-4, "%.3g", "%.5g"), distinct)
+        values = rounded.astype(float)[position].reshape(values.shape)
     else:  # mvlearn's form: a header of numbers, and the digit in a last column
         path = path.with_suffix(".csv")
         values = read_csv(path, dtype=float).to_numpy()

@@ -26,6 +26,13 @@ def write_draw(path, seed=0, **changes):
     return content
 
 
+def test_labels_may_be_sparse(tmp_path):
+    labels = [cell.astype(float) for cell in write_draw(tmp_path / "fox-t2-1.mat")["test_label"].ravel()]
+    write_draw(tmp_path / "fox-t2-1.mat", test_label=cells([*map(sparse.csc_matrix, labels)]))
+    test = MatSource(folder=tmp_path, prefix="fox").load(tmp_path).draw_trial(0.2, 0, 0).test
+    np.testing.assert_array_equal(test.y, np.hstack(labels)[0])
+
+
 def test_each_trial_reads_its_own_file(tmp_path):
     written = [write_draw(tmp_path / f"fox-t2-{draw}.mat", draw) for draw in (1, 2)]
     loaded = MatSource(folder=tmp_path, prefix="fox").load(tmp_path)

@@ -1,0 +1,35 @@
+"""How much memory this process may use."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def available_memory() -> int:
+    """In bytes: the least of the machine's memory, its container's limit and what `ulimit` leaves."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total, *_container_limits()]
+    if sys.platform == "linux":  # other systems do not enforce these
+        import resource
+
+        used = psutil.Process().memory_info()
+        for kind, taken in (resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                limits.append(max(limit - taken, 0))
+    return min(limits)
+
+
+def _container_limits() -> Iterator[int]:
+    """Those of this process's control group and of each above it, in either version of cgroups."""
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # absent, or "max"
+                yield int((GROUPS / controllers / folder / name).read_text())
