@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -18,6 +19,7 @@ from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import using_cores
 from mlmtl_cli.estimators import inputs
+from mlmtl_cli.model.explain.effects import effect_columns
 from mlmtl_cli.model.explain.inspection import weight_columns
 from mlmtl_cli.model.file import save_model
 from mlmtl_cli.model.fitted import Model, Predictions
@@ -27,6 +29,7 @@ from mlmtl_cli.tables.encoding.marks import Finding, Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
 from mlmtl_cli.tables.roles import ROLES, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
+from mlmtl_cli.tables.writing import Columns
 
 
 class MultilinearEstimator(BaseEstimator):
@@ -133,13 +136,19 @@ class MultilinearEstimator(BaseEstimator):
     @property
     def weights_(self) -> pd.DataFrame:
         """Each task's status, intercept and weights in the columns' own units, indexed by its levels."""
+        return self._table(weight_columns).set_index(list(self.model_.encoder.mode_names))
+
+    @property
+    def effects_(self) -> pd.DataFrame:
+        """Each feature's overall effect and each level's deviation from it, with standard errors."""
+        return self._table(effect_columns)
+
+    def _table(self, columns_of: Callable[[Model], Columns]) -> pd.DataFrame:
         check_is_fitted(self)
         try:
-            columns = dict(weight_columns(self.model_))
+            return pd.DataFrame({name: np.asarray(values) for name, values in columns_of(self.model_)})
         except InputError as error:
             raise AttributeError(str(error)) from error
-        frame = pd.DataFrame({name: np.asarray(values) for name, values in columns.items()})
-        return frame.set_index(list(self.model_.encoder.mode_names))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a model file, which `load` and the command line read."""

@@ -11,6 +11,7 @@ from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.parameters import Iterations
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.splits import Plan
@@ -56,15 +57,21 @@ class Effects(Method):
         return Fit(refit_additive(trained.fit.predictor, data.rows, context.likelihood), Stop.STATIONARY)
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        from mlmtl_cli.solvers.additive.explaining import explaining_models
         from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, Fitting, prepared_rows
 
         rows, rounds = prepared_rows(problem.rows, curved=False), params.get("max_iter", MAX_ROUNDS)
         fitting = Fitting.started(rows, context.likelihood, context.seed, all_slopes=True)
         fitting.run(rounds)
-        model = fitting.model(with_errors=context.assesses)
+        model = plain = fitting.model()
         if self.interacts and fitting.add_interaction(rounds):
-            model = fitting.model(with_errors=context.assesses)
-        return Fit(model, Stop.STATIONARY if fitting.converged else Stop.MAX_ITER, fitting.rounds)
+            model = fitting.model()
+
+        def explain() -> Explanation:
+            return Explanation(explaining_models(plain, problem.rows, context.likelihood, context.seed))
+
+        stop = Stop.STATIONARY if fitting.converged else Stop.MAX_ITER
+        return Fit(model, stop, fitting.rounds, explain=explain)
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
         from mlmtl_cli.solvers.additive.new_levels import extend_additive

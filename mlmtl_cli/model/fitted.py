@@ -11,9 +11,11 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset, Status, task_status
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.likelihoods import probability
+from mlmtl_cli.core.likelihoods import Likelihood, probability
 from mlmtl_cli.model.grid import possible_tasks, reading_order
 from mlmtl_cli.predictors import LinearPredictor, Predictor
+from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.predictors.intervals import Intervals
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
 from mlmtl_cli.tables.encoding.marks import Finding, Mark
@@ -115,6 +117,7 @@ class Model:
     intervals: Intervals | None
     record: Record
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
+    explanation: Explanation | None = None
 
     @property
     def classifies(self) -> bool:
@@ -228,6 +231,28 @@ class Model:
         tasks = possible_tasks(self.seen, most) if self.record.transfers else self.seen
         return tasks[reading_order(tasks, self.encoder.levels)]
 
+    @property
+    def outlet(self) -> Outlet | None:
+        return self.explanation and self.explanation.outlet
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The one that the fit chose, if it did. Effects and weights are on the scale of its link."""
+        return self.outlet.likelihood if self.outlet else self.encoder.likelihood
+
+    def link_scaling(self, tasks: Ints, outlet: Outlet | None) -> tuple[Floats, Floats]:
+        """(T,) centres and scales from scores that have yet to pass `outlet` to the link of the user's units.
+
+        With an exposure, those are for one unit of it.
+        """
+        encoder, none = self.encoder, np.zeros(len(tasks))
+        centre, scale = outlet.of(tasks) if outlet else (none, none + 1)
+        unit = encoder.exposure.scale if encoder.exposure else 1.0
+        centre, scale = encoder.restore(centre, tasks) / unit, scale * encoder.target_scale(tasks) / unit
+        if (link := self.likelihood.link_name) == "identity":
+            return centre, scale
+        return np.log(np.maximum(scale, 1e-300)) if link == "log" else none, none + 1
+
     def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
         """The weights (T, features) and intercepts (T,) of `tasks`, in the columns' own units."""
         if not isinstance(self.predictor, LinearPredictor):
@@ -235,4 +260,9 @@ class Model:
                 f"this {self.record.method} model is not linear in each task, so it has no weights. "
                 "Fit one with auto or mlmtl-nc."
             )
-        return self.encoder.raw_coefficients(*self.predictor.coefficients(tasks), tasks)
+        slopes, intercepts = self.encoder.raw_coefficients(*self.predictor.coefficients(tasks))
+        # A blend has itself applied an outlet without a link.
+        centre, scale = self.link_scaling(
+            tasks, None if self.likelihood.link_name == "identity" else self.outlet
+        )
+        return slopes * scale[:, None], intercepts * scale + centre

@@ -87,6 +87,9 @@ def fit_model(
             trained = method.train(plan, fixed, grids, context)
             record = _record(method, trained, fixed, encoder, context, len(plan.final))
             model = Model(encoder, trained.fit.predictor.storable(), plan.final.observed, None, record)
+            if trained.fit.explain and context.assesses:
+                progress.report("estimating the effects")
+                model = replace(model, explanation=trained.fit.explain())
             progress.report("measuring the errors")
             return _assessed(model, method, trained, prepared, context, settings.intervals)
 

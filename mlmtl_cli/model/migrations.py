@@ -47,7 +47,7 @@ def rewriting(kind: str, rewrite: Callable[[dict[str, Any], Content], Node]) -> 
 
 
 def _without_weights_or_ranges(content: Content) -> None:
-    content["record"]["widens"] = False
+    content["record"]["widens"], content["explanation"] = False, None
     content["encoder"] |= {"loss": content["record"]["loss"], "weight": None, "exposure": None}
 
 

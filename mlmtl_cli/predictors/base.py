@@ -1,13 +1,9 @@
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
-
-if TYPE_CHECKING:
-    from mlmtl_cli.predictors.additive import Additive
 
 PIECE_ROWS = 2**13  # bounds the temporary (rows, d) weights
 
@@ -26,13 +22,6 @@ class Stored:
             Stored.kinds[cls.kind] = cls
 
 
-@dataclass(frozen=True, eq=False)
-class Explanation:
-    additive: "Additive"
-    likelihood: str
-    link: str
-
-
 class Predictor(Stored):
     def predict(self, data: Dataset) -> Floats:
         """(n,) scores: targets, or log-odds under logistic loss. Levels may be UNSEEN."""
@@ -44,10 +33,6 @@ class Predictor(Stored):
 
     def level_factors(self) -> list[Floats] | None:
         """For each task mode, (levels, k) coordinates in which alike levels lie close."""
-        return None
-
-    def explanation(self) -> "Explanation | None":
-        """The additive model that it is or holds."""
         return None
 
     def storable(self) -> "Predictor":

@@ -1,9 +1,11 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
 from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.predictors.explanation import Explanation
 
 
 class Stop(StrEnum):
@@ -44,6 +46,7 @@ class Fit:
     penalty_term: float = 0.0  # the part of the objective that is not loss
     dual_scale: float | None = None  # convex solvers: the residuals times this are feasible for the dual
     history: tuple[Progress, ...] = ()
+    explain: Callable[[], Explanation] | None = None  # fits the models whose effects are quoted
 
     @property
     def converged(self) -> bool:

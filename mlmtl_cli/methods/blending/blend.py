@@ -77,9 +77,10 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     members = candidates.fitted(final, [name for name, own in zip(names, used, strict=True) if own], at_hand)
     model = replace(blend(members, final), left_out=candidates.left_out, support=target.support())
     fitting = candidates.fittings[candidates.leader]
+    explain = partial(candidates.explanation, final)
     stop = Stop.STATIONARY if fitting.converged else Stop.MAX_ITER
     if held is None:
-        return Trained(Fit(model, stop, fitting.rounds), params, wild=wild)
+        return Trained(Fit(model, stop, fitting.rounds, explain=explain), params, wild=wild)
     blended = replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
     model = replace(model, errors=_error_ratios(names, held, blended, context))
     fits = tuple(
@@ -89,7 +90,9 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     error = np.average(
         context.likelihood.errors(first.rows.y, first.scores[:, 0]), weights=first.rows.weights
     )
-    return Trained(Fit(model, stop, fitting.rounds), params, float(error), fits, blended, wild)
+    return Trained(
+        Fit(model, stop, fitting.rounds, explain=explain), params, float(error), fits, blended, wild
+    )
 
 
 def _rows(sample: Sample) -> Dataset:

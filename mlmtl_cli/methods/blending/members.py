@@ -16,7 +16,9 @@ from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.blend import Member, Outlet, member_scores
+from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.additive.basis import choose_basis
+from mlmtl_cli.solvers.additive.explaining import explaining_models
 from mlmtl_cli.solvers.additive.fit import Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
@@ -136,6 +138,12 @@ class Candidates:
                 missing, in_parallel(lambda name: self.refits[name](data, members), missing), strict=True
             )
         return {name: members[name] for name in names}
+
+    def explanation(self, data: Dataset) -> Explanation:
+        model, outlet = self.learned["terms"].predictor, self.learned["terms"].outlet
+        assert isinstance(model, Additive)
+        rows, likelihood = _inward(data, outlet), self._likelihood(outlet)
+        return Explanation(explaining_models(model, rows, likelihood, self.context.seed), outlet)
 
     def _likelihood(self, outlet: Outlet | None) -> Likelihood:
         return outlet.likelihood if outlet else self.context.likelihood

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.dataset import task_status
+from mlmtl_cli.model.explain.effect_words import effect_lines
 from mlmtl_cli.model.explain.summary import how_it_was_fitted, summary_lines, what_was_fitted
 from mlmtl_cli.model.explain.wording import WIDTH
 from mlmtl_cli.model.fitted import Model
@@ -49,8 +50,8 @@ def fit_lines(model: Model, *, with_solver: bool = False) -> list[str]:
 
 
 def inspection_lines(model: Model) -> list[str]:
-    lines = [*model.encoder.describe(), "", *fit_lines(model, with_solver=True)]
-    if summary := _weight_summary(model):
+    lines = [*model.encoder.describe(), "", *fit_lines(model, with_solver=True), *effect_lines(model)]
+    if model.explanation is None and (summary := _weight_summary(model)):
         shown = list(summary.items())[:SHOWN_FEATURES]
         width = max(len(name) for name, _ in shown)
         lines += [
@@ -81,6 +82,8 @@ def facts(model: Model) -> dict[str, Any]:
     return {
         **asdict(model.record),
         "validation_metric": encoder.likelihood.error_name,
+        "likelihood": model.likelihood.name,
+        "link": model.likelihood.link_name,
         "ranks": details.get("ranks"),
         "penalty": model.record.params.get("penalty"),
         "details": details,

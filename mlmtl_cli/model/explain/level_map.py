@@ -32,10 +32,11 @@ def plot_levels(model: Model, path: Path) -> None:
         panels = []
         for position, (name, levels, coordinates) in enumerate(modes, start=1):
             axes = figure.add_subplot(down, across, position, title=escaping.plot_label(name))
-            panels.append((axes, _draw_points(axes, coordinates), levels))
+            panels.append((axes, draw_points(axes, coordinates), levels))
         figure.draw_without_rendering()  # names are placed in the final layout
-        for panel in panels:
-            _name_points(*panel)
+        for axes, points, levels in panels:
+            if (named := name_points(axes, points, levels, MAX_NAMES)) < len(levels):
+                axes.set_title(f"{axes.get_title()} ({named} of {len(levels):,} named)")
         save_figure(figure, path)
 
 
@@ -55,13 +56,13 @@ def level_coordinates(model: Model) -> list[Floats]:
     ]
 
 
-def _draw_points(axes: Any, coordinates: Floats) -> Floats:
+def draw_points(axes: Any, coordinates: Floats) -> Floats:
     padded = np.pad(coordinates - coordinates.mean(axis=0), [(0, 2), (0, 2)])  # so that two components exist
     left, spread, _ = np.linalg.svd(padded, full_matrices=False)
     points = (left[:-2, :2] * spread[:2]).round(12)
     shares = spread**2 / (np.sum(spread**2) or 1.0)
     axes.scatter(
-        *points.T, s=20 if len(points) <= FEW_LEVELS else 6, color=BLUE, rasterized=len(points) > 5000
+        *points.T, s=20 if len(points) <= FEW_LEVELS else 6, color=BLUE, rasterized=len(points) > 500
     )
     axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.15)
@@ -72,15 +73,15 @@ def _draw_points(axes: Any, coordinates: Floats) -> Floats:
     return points
 
 
-def _name_points(axes: Any, points: Floats, levels: Sequence[str]) -> None:
-    """Name the outermost points first, each in the nearest place that hides nothing."""
+def name_points(axes: Any, points: Floats, levels: Sequence[str], most: int) -> int:
+    """Name the outermost points first, each in the nearest place that hides nothing; how many were named."""
     is_sparse = len(levels) <= MAX_NAMES
     rises = (5, -5, 15, -15, 25, -25, 35, -35, 45, -45) if is_sparse else (5, -5)
     dots = (
         [Bbox([centre - 3, centre + 3]) for centre in axes.transData.transform(points)] if is_sparse else []
     )
     names: list[Bbox] = []
-    for index in np.argsort(-np.hypot(*points.T), kind="stable")[:MAX_NAMES]:
+    for index in np.argsort(-np.hypot(*points.T), kind="stable")[:most]:
         text = levels[index]
         text = escaping.plot_label(text if len(text) <= MAX_NAME_LENGTH else text[:MAX_NAME_LENGTH] + "…")
         placing = {"xy": points[index], "textcoords": "offset points", "in_layout": False}
@@ -96,5 +97,4 @@ def _name_points(axes: Any, points: Floats, levels: Sequence[str]) -> None:
                 break
         else:
             label.remove()
-    if len(names) < len(levels):
-        axes.set_title(f"{axes.get_title()} ({len(names)} of {len(levels):,} named)")
+    return len(names)

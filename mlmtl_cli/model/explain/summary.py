@@ -24,9 +24,8 @@ def what_was_fitted(model: Model) -> str:
 
 
 def how_it_was_fitted(model: Model) -> str:
-    explanation, own = model.predictor.explanation(), model.encoder.likelihood
-    name, link = (explanation.likelihood, explanation.link) if explanation else (own.name, own.link_name)
-    chosen = " chosen from the target" * (name != own.name)
+    name, link = model.likelihood.name, model.likelihood.link_name
+    chosen = " chosen from the target" * (name != model.encoder.loss)
     scaling = "" if model.encoder.preprocess else ", no preprocessing"
     return f"{model.record.method}, {name} loss{chosen} ({LINK_WORDS[link]}){scaling}"
 
@@ -38,7 +37,7 @@ def accuracy_title(model: Model) -> str:
 
 def accuracy_table(model: Model) -> list[list[str]]:
     """A header, and a row for each target and status. The first two columns hold words."""
-    table = [["target", "", "this model", "baseline", "accuracy", "rows"]]
+    table = [["target", "", "this model", "baseline", "accuracy"]]
     for target, by_status in list(model.record.accuracy.items())[:SHOWN_TARGETS]:
         table += [
             [
@@ -47,7 +46,6 @@ def accuracy_table(model: Model) -> list[list[str]]:
                 number(typical(errors)),
                 number(errors.get("baseline")),
                 share(errors.get("accuracy")),
-                f"{errors['rows']:,}" if "rows" in errors else "",
             ]
             for status, errors in by_status.items()
         ]

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 WIDTH = 110
 MOST_LETTERS = 40
@@ -32,11 +33,26 @@ def paragraph(text: str) -> str:
     return textwrap.fill(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def aligned(rows: Iterable[Sequence[str]], left: int = 1) -> list[str]:
-    """The lines of a table whose first `left` columns hold words. A column without a value is left out."""
+class Figures(NamedTuple):
+    rows: list[tuple[str, ...]]  # the first is the header
+    left: int  # how many columns hold words, before those of numbers
+
+
+def without_empty_columns(rows: Iterable[Sequence[str]], left: int) -> Figures:
     columns = [(at, column) for at, column in enumerate(zip(*rows, strict=True)) if any(column[1:])]
-    padded = [
-        [(cell.ljust if at < left else cell.rjust)(max(map(len, column))) for cell in column]
-        for at, column in columns
+    return Figures(
+        list(zip(*(column for _, column in columns), strict=True)), sum(at < left for at, _ in columns)
+    )
+
+
+def aligned(rows: Iterable[Sequence[str]], left: int = 1) -> list[str]:
+    """The lines of a table whose first `left` columns hold words."""
+    rows, left = without_empty_columns(rows, left)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  "
+        + "   ".join(
+            (cell.ljust if at < left else cell.rjust)(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
     ]
-    return ["  " + "   ".join(row).rstrip() for row in zip(*padded, strict=True)]

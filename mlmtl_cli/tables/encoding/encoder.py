@@ -298,21 +298,14 @@ class Encoder:
             2 - self.likelihood.power
         )
 
-    def raw_coefficients(
-        self, weights: Floats, intercepts: Floats | float, tasks: Ints
-    ) -> tuple[Floats, Floats]:
-        """Slopes and intercepts (T,) in the columns' own units, for the scores x·weights (T, d) + intercepts.
+    def raw_coefficients(self, weights: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
+        """Slopes and intercepts (T,) in the features' own units, of scores x·weights (T, d) + intercepts.
 
         The slopes are those of `feature_names` without the constant, whose weight joins the intercept.
         """
         centre, scale = _scaling(self.features)
         slopes = weights[:, : len(scale)] / scale
-        at_zero = intercepts + weights[:, len(scale) :].sum(axis=1) - slopes @ centre
-        slopes, at_zero = slopes * self.target_scale(tasks)[:, None], self.restore(at_zero, tasks)
-        unit = self.exposure.scale if self.exposure else 1.0
-        if self.likelihood.link_name == "log":
-            return slopes, at_zero - np.log(unit)
-        return slopes / unit, at_zero / unit
+        return slopes, intercepts + weights[:, len(scale) :].sum(axis=1) - slopes @ centre
 
     def within_range(self, x: Floats) -> Floats:
         """x with each number moved to the nearest value of its training range."""

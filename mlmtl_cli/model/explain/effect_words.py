@@ -1,0 +1,140 @@
+"""Effects as a reader takes them: in the target's units, as percentages, or as odds."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.model.explain.effects import Deviations, Effects, Quantity, Z
+from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
+from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.tables.encoding.codes import Numbers
+
+ASSOCIATIONS = (
+    "These are associations in the training rows, with the other columns held fixed. They need not be causes."
+)
+NEEDS_NEW_FIT = (
+    "This model holds no standard errors; they need a new fit, with the method auto, effects or bayes."
+)
+SHOWN_OUTPUTS, SHOWN_EFFECTS, SHOWN_TERMS, SHOWN_LEVELS = 6, 30, 6, 3
+LEVEL = Quantity("level", np.array([0]), np.ones(1))  # a unit's intercept where the features are average
+
+
+def change(link: str, value: float) -> str:
+    """A difference on the scale of the link, in words."""
+    if link == "identity":
+        return number(value, signed=True)
+    factor = math.exp(min(value, 700))
+    return share(factor - 1, signed=True) if link == "log" and factor < 10 else f"×{number(factor)}"
+
+
+def interval(link: str, value: float, error: float) -> str:
+    return (
+        "" if math.isnan(error) else f"{change(link, value - Z * error)} to {change(link, value + Z * error)}"
+    )
+
+
+def subject(effects: Effects) -> str:
+    """What the effects change."""
+    name, classes = short(effects.name), effects.encoder.classes
+    if effects.link != "logit":
+        return name + (
+            f" for each unit of {short(effects.encoder.roles.exposure or '')}"
+            if effects.encoder.exposure
+            else ""
+        )
+    return (
+        f"the odds of {name} = {short(classes[1])}"
+        if classes and len(classes) == 2
+        else f"the odds of {name}"
+    )
+
+
+def effect_table(effects: Effects, model: Model) -> list[list[str]]:
+    """A header, and a row for each slope or contrast, those of the most important features first."""
+    rank = {each["name"]: at for at, each in enumerate(model.record.importance)}
+    quantities = sorted(
+        effects.quantities[1:],
+        key=lambda each: rank.get(each.code.reading.name, len(rank)) if each.code else 0,
+    )
+    table = [["feature", "", "estimate", "std. error", "as a change", "95% interval"]]
+    for quantity in quantities[:SHOWN_EFFECTS]:
+        (estimate, error), (step, words) = effects.overall(quantity), _step(effects, quantity)
+        estimate, error = estimate * step, error * step
+        changed = "" if effects.link == "identity" else change(effects.link, estimate)
+        cells = (
+            number(estimate, signed=True),
+            number(error, 2),
+            changed,
+            interval(effects.link, estimate, error),
+        )
+        table.append([short(quantity.name), words, *cells])
+    return table
+
+
+def _step(effects: Effects, quantity: Quantity) -> tuple[float, str]:
+    """A round rise that the feature really makes, such as 0.1 or 1,000, and the words for it."""
+    code = quantity.code
+    if quantity.against is not None:
+        return 1.0, f"against {short(quantity.against) or 'blank'}"
+    if not isinstance(code, Numbers) or quantity.name != code.reading.name:
+        return 1.0, "if blank"
+    if code.reading.kind == "boolean":
+        return 1.0, "if true"
+    width = code.scale if code.low is None or code.high is None else code.high - code.low
+    step = 1.0 if 1 <= width <= 200 else 10.0 ** math.floor(math.log10(width / 2))
+    unit = " day" + "s" * (step != 1) if code.reading.kind == "date" else ""
+    return step, f"per {step:,g}{unit}" + ", on average (curved)" * effects.is_curved(code)
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """The highest and lowest levels of a term, where the features are average."""
+
+    name: str
+    count: int  # of all its levels
+    labels: list[str]
+    estimates: Floats
+    errors: Floats
+    rows: list[float]
+
+
+def ranking(term: Deviations, at_each_end: int) -> Ranking | None:
+    if (values := term.of(LEVEL)) is None or len(term.units) < 2:
+        return None
+    order = np.argsort(-values[0], kind="stable")
+    order = order if len(order) <= 2 * at_each_end else np.r_[order[:at_each_end], order[-at_each_end:]]
+    labels = list(map(short, term.labels(order)))
+    return Ranking(
+        short(term.name),
+        len(term.units),
+        labels,
+        values[0][order],
+        values[1][order],
+        term.rows[order].tolist(),
+    )
+
+
+def effect_lines(model: Model) -> list[str]:
+    outputs, lines = Effects.of(model), []
+    for effects in outputs[:SHOWN_OUTPUTS]:
+        if len(table := effect_table(effects, model)) > 1:
+            lines += [
+                "",
+                f"Overall effects on {subject(effects)} (--effects lists all, with each level's own):",
+            ]
+            lines += aligned(table, 2)
+        single = (ranking(term, SHOWN_LEVELS) for term in effects.deviations if len(term.levels) == 1)
+        if rankings := list(filter(None, single))[:SHOWN_TERMS]:
+            lines += ["", f"Highest and lowest levels, by their effect on {subject(effects)}:"]
+        for each in rankings:
+            named = [
+                f"{label} {change(effects.link, value)}"
+                for label, value in zip(each.labels, each.estimates, strict=True)
+            ]
+            named[SHOWN_LEVELS:SHOWN_LEVELS] = ["…"] * (each.count > len(named))
+            lines.append(paragraph(f"  {each.name}: {', '.join(named)}"))
+    if lines:
+        lines += ["", ASSOCIATIONS, *[NEEDS_NEW_FIT] * (not outputs[0].has_errors)]
+    return lines

@@ -1,0 +1,82 @@
+"""The page's charts, each as an image that the page itself holds."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.figure import Figure
+
+from mlmtl_cli.core.figures import BLUE, GREY, figure_style
+from mlmtl_cli.model.explain import level_map
+from mlmtl_cli.model.explain.effect_words import change
+from mlmtl_cli.model.explain.effects import Effects, Z
+from mlmtl_cli.model.explain.summary import most_important
+from mlmtl_cli.model.explain.wording import short
+from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.tables.encoding.codes import Numbers
+
+SHOWN_MAPS, FEWEST_MAPPED, NAMED_LEVELS = 4, 4, 30
+
+
+@dataclass
+class Chart:
+    title: str
+    source: str = ""  # a data URL
+
+
+@contextmanager
+def _drawing(chart: Chart, width: float = 3.7, height: float = 2.5) -> Iterator[Any]:
+    # As text, the browser's own fonts write any script; the salt keeps equal pages equal.
+    with figure_style(), matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mlmtl"}):
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure.add_subplot()
+        figure.savefig(image := io.BytesIO(), format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+    chart.source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def _date_axis(axes: Any) -> None:
+    locator = dates.AutoDateLocator(minticks=3, maxticks=6)
+    axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+
+
+def curve(effects: Effects, code: Numbers) -> Chart:
+    values, estimates, errors = effects.curve(code)
+    with _drawing(chart := Chart(short(code.reading.name))) as axes:
+        axes.axhline(0, color=GREY, linewidth=0.7)
+        axes.fill_between(values, estimates - Z * errors, estimates + Z * errors, color=BLUE, alpha=0.2, lw=0)
+        axes.plot(values, estimates, color=BLUE)
+        axes.margins(x=0)
+        if code.reading.kind == "date":
+            _date_axis(axes)
+        if effects.link != "identity":
+            axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: change(effects.link, value)))
+    return chart
+
+
+def level_maps(model: Model) -> list[Chart]:
+    """For the task columns of a model in which they interact."""
+    interacts = any(each["kind"] == "interaction" for each in most_important(model))
+    if not (interacts or model.predictor.describe().get("ranks")) or model.predictor.level_factors() is None:
+        return []
+    charts = []
+    for name, levels, coordinates in zip(
+        model.encoder.mode_names, model.encoder.levels, level_map.level_coordinates(model), strict=True
+    ):
+        if len(levels) >= FEWEST_MAPPED and np.ptp(coordinates, axis=0).any() and len(charts) < SHOWN_MAPS:
+            with _drawing(chart := Chart(short(name)), 4.6, 3.6) as axes:
+                points = level_map.draw_points(axes, coordinates)
+                axes.figure.draw_without_rendering()  # names are placed in the final layout
+                if (named := level_map.name_points(axes, points, levels, NAMED_LEVELS)) < len(levels):
+                    chart.title += f" ({named} of {len(levels):,} named)"
+            charts.append(chart)
+    return charts
+
+
+def forecasts(model: Model) -> list[Chart]:
+    return []

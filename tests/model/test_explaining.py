@@ -1,0 +1,92 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlmtl_cli import MultilinearClassifier, MultilinearRegressor
+
+MODELS = Path(__file__).parents[1] / "fixtures" / "models"
+
+
+def table(seed=0, levels=12, each=20):
+    rng = np.random.default_rng(seed)
+    shop, n = np.repeat(np.arange(levels), each), levels * each
+    frame = pd.DataFrame({"shop": shop, "price": rng.uniform(1, 5, n), "size": rng.choice(list("LMS"), n)})
+    return frame, rng.normal(size=levels)[shop] + 0.3 * (frame["size"] == "S"), rng
+
+
+def overall(model, **rows):
+    effects = model.effects_.query("term == 'overall'")
+    for name, value in rows.items():
+        effects = effects[effects[name] == value]
+    return effects.set_index("feature")
+
+
+def test_balanced_slopes_agree_with_the_mean_of_each_levels_own_line():
+    # With the same x at every level, the mixed model's slope and its error are those of the levels' slopes.
+    rng, days = np.random.default_rng(1), np.tile(np.arange(10.0), 20)
+    level = np.repeat(np.arange(20), 10)
+    y = -250 + 25 * rng.normal(size=20)[level] + rng.normal(10, 6, 20)[level] * days + rng.normal(0, 25, 200)
+    slopes = np.polyfit(days[:10], y.reshape(20, 10).T, 1)[0]
+    found = overall(MultilinearRegressor("level").fit(pd.DataFrame({"level": level, "days": days}), y))
+    assert found.estimate["days"] == pytest.approx(slopes.mean(), rel=0.01)
+    assert found.std_error["days"] == pytest.approx(slopes.std(ddof=1) / 20**0.5, rel=0.15)
+
+
+def test_under_a_log_link_effects_and_weights_are_those_of_the_rate():
+    X, others, rng = table()
+    X["days"] = rng.uniform(100, 900, len(X))
+    y = rng.poisson(X.days * np.exp(-2 - 0.4 * X.price + others))
+    model = MultilinearRegressor("shop", exposure="days").fit(X, y)
+    found, weights = overall(model), model.weights_
+    assert list(found.index) == ["intercept", "price", "size=M", "size=S"]
+    assert (abs(found.estimate - [-2, -0.4, 0, 0.3]) < 3 * found.std_error).all()
+    assert found.std_error["price"] < 0.03
+    own = weights.loc[X.shop.astype(str)].reset_index()
+    scores = own.intercept + own.price * X.price + sum(own[f"size={s}"] * (X["size"] == s) for s in "LMS")
+    np.testing.assert_allclose(X.days * np.exp(scores), model.predict(X), rtol=0.15)
+
+
+def test_each_target_and_class_has_effects_of_its_own():
+    X, others, rng = table()
+    Y = pd.DataFrame({"a": others - X.price, "b": 100 * (others + 2 * X.price)}) + rng.normal(
+        size=(len(X), 2)
+    )
+    model = MultilinearRegressor("shop", "effects").fit(X, Y)
+    assert overall(model, target="a").estimate["price"] == pytest.approx(-1, abs=0.15)
+    assert overall(model, target="b").estimate["price"] == pytest.approx(200, abs=1)
+    classes = np.digitize(X.price + rng.normal(size=len(X)), [2.3, 3.7])
+    model = MultilinearClassifier("shop", "effects").fit(X, classes)
+    low, high = (overall(model, **{"class": name}).loc["price"] for name in "02")
+    assert low.estimate < -4 * low.std_error and high.estimate > 4 * high.std_error
+
+
+def test_the_page_and_the_table_keep_users_text_as_text(mlmtl):
+    X, others, rng = table()
+    X["shop"] = X.shop.map(lambda at: f"=<script>{at}$x$")
+    X.assign(y=others + (X.price - 3) ** 2 + rng.normal(size=len(X)) / 3 - 9).rename(
+        columns={"price": "<b>price"}
+    ).to_csv("t.csv", index=False)
+    mlmtl("fit", "t.csv", "--target", "y", "--tasks", "shop", "-o", "m")
+    shown = mlmtl("inspect", "m", "--html", "p.html", "--effects", "e.csv").stdout
+    assert re.search(r"<b>price +per 1, on average \(curved\)", shown) and "associations" in shown
+    page, effects = Path("p.html").read_text(encoding="utf-8"), pd.read_csv("e.csv")
+    assert "&lt;script&gt;3" in page and "The effect of &lt;b&gt;price" in page
+    assert not re.search(r"<script|<b>|https?:", page)
+    assert list(effects) == ["term", "level", "feature", "estimate", "std_error", "rows"]
+    levels = effects.query("term == 'shop' and feature == 'intercept'")
+    assert levels.level.str.startswith("'=").all() and (levels.rows == 20).all() and len(levels) == 12
+
+
+@pytest.mark.parametrize("name", ["auto", "wide", "classes", "boosting"])
+def test_a_model_of_format_1_gives_what_it_holds(mlmtl, name):
+    result = mlmtl("inspect", MODELS / f"{name}.mlmtl", "--html", "p.html")
+    assert "A model of" in Path("p.html").read_text(encoding="utf-8")
+    written = mlmtl("inspect", MODELS / f"{name}.mlmtl", "--effects", "e.csv")
+    if name == "boosting":
+        assert "no additive part" in written.stderr
+    else:
+        assert "need a new fit" in result.stdout
+        assert pd.read_csv("e.csv").std_error.isna().all()
