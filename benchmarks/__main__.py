@@ -5,7 +5,10 @@ from importlib import import_module
 import click
 
 PARTS = ("solvers", "estimators", "modes", "multiview", "commands", "methods", "large", "workers")
-ON_REQUEST = ("accuracy",)
+ON_REQUEST = (
+    "empty_tasks",
+    "accuracy",
+)
 
 
 @click.command()

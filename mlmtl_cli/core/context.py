@@ -18,3 +18,4 @@ class Context:
     unlabelled: Dataset | None = None  # the rows to predict, without targets, for transductive methods alone
     open_likelihood: bool = False  # the user named none for a numeric target, so `auto` may choose another
     assesses: bool = True  # the caller wants held-out errors even of a method that tunes nothing
+    traces: bool = False  # the history of a full fit lists every iteration, even where that costs time

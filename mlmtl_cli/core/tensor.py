@@ -14,19 +14,34 @@ def unfold(tensor: Floats, mode: int) -> Floats:
     return tensor.transpose(mode, *others).reshape(tensor.shape[mode], -1)
 
 
-def mode_product(tensor: Floats, matrix: Floats, mode: int) -> Floats:
-    """Multiply each fibre along `mode` by `matrix` (q, p_mode)."""
+def mode_product(tensor: Floats, matrix: Floats, mode: int, out: Floats | None = None) -> Floats:
+    """Multiply each fibre along `mode` by `matrix` (q, p_mode). `out` must be contiguous."""
     before, size, after = tensor.shape[:mode], tensor.shape[mode], tensor.shape[mode + 1 :]
-    if not after:
-        return (tensor.reshape(-1, size) @ matrix.T).reshape(*before, len(matrix))
-    slabs = tensor.reshape(math.prod(before), size, -1)
-    return (matrix @ slabs).reshape(*before, len(matrix), *after)
+    if out is None:
+        out = np.empty((*before, len(matrix), *after))
+    if after:
+        slabs = math.prod(before)
+        np.matmul(matrix, tensor.reshape(slabs, size, -1), out=out.reshape(slabs, len(matrix), -1))
+    else:
+        np.matmul(tensor.reshape(-1, size), matrix.T, out=out.reshape(-1, len(matrix)))
+    return out
 
 
 def fold(matrix: Floats, mode: int, shape: tuple[int, ...]) -> Floats:
     """The inverse of `unfold`."""
     axes = [*range(1, mode + 1), 0, *range(mode + 1, len(shape))]
     return matrix.reshape(len(matrix), *shape[:mode], *shape[mode + 1 :]).transpose(axes)
+
+
+def higher_order_svd(tensor: Floats, ranks: Sequence[int] | None = None) -> tuple[Floats, list[Floats]]:
+    """A core, and for each mode the leading singular vectors of its unfolding: all of them, or `ranks`."""
+    matrices = [
+        np.linalg.svd(unfold(tensor, mode), full_matrices=False)[0][:, : ranks[mode] if ranks else None]
+        for mode in range(tensor.ndim)
+    ]
+    for mode, matrix in enumerate(matrices):
+        tensor = mode_product(tensor, matrix.T, mode)
+    return tensor, matrices
 
 
 def row_products(rows: Sequence[Floats], count: int) -> Floats:

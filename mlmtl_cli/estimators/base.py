@@ -19,6 +19,7 @@ from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import using_cores
 from mlmtl_cli.estimators import inputs
+from mlmtl_cli.estimators.tensors import TensorAttributes
 from mlmtl_cli.model.explain.effects import effect_columns
 from mlmtl_cli.model.explain.inspection import weight_columns
 from mlmtl_cli.model.file import save_model
@@ -32,7 +33,7 @@ from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.writing import Columns
 
 
-class MultilinearEstimator(BaseEstimator):
+class MultilinearEstimator(TensorAttributes, BaseEstimator):
     model_: Model
     _losses: tuple[str, ...]  # the first is the default
 

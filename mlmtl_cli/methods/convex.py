@@ -88,13 +88,21 @@ class Overlapped(Penalised):
         if search.params["mode_weights"] != shared:
             search.ladder("penalty", 2.5, patience=1)
 
-    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+    def least_squares(
+        self, problem: Problem, params: Params, context: Context, warm: Fit | None, tol: float
+    ) -> Fit:
         penalties = [params["penalty"] * share for share in self.shares(problem.stats, params)]
         if not any(penalties):
             return fit_ridge(problem, 0.0)
         max_iter = params.get("max_iter", MAX_ITER[tol >= self.tolerances[0]])
         return fit_trace_norm(
-            problem, penalties, latent=self.latent, tol=tol, max_iter=max_iter, warm=warm_state(warm, State)
+            problem,
+            penalties,
+            latent=self.latent,
+            tol=tol,
+            max_iter=max_iter,
+            warm=warm_state(warm, State),
+            traced=context.traces and not context.rough,
         )
 
     def check(self, data: Sample, context: Context) -> None:
@@ -119,11 +127,13 @@ class Matrix(Overlapped):
     def vanishing_penalty(self, problem: Problem, params: Params) -> float:
         return super().vanishing_penalty(problem.once(flattened), params)
 
-    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+    def least_squares(
+        self, problem: Problem, params: Params, context: Context, warm: Fit | None, tol: float
+    ) -> Fit:
         if not params["penalty"]:
             return fit_ridge(problem, 0.0)
         solve = super().least_squares
-        return fit_as_matrix(problem, warm, lambda flat, start: solve(flat, params, start, tol))
+        return fit_as_matrix(problem, warm, lambda flat, start: solve(flat, params, context, start, tol))
 
     def tensor_shape(self, data: Sample) -> tuple[int, ...]:
         return data.n_features, len(data.observed)

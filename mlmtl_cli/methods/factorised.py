@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
@@ -30,12 +31,13 @@ from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, warm_state
 from mlmtl_cli.solvers.tensor.extension import extend_tucker
-from mlmtl_cli.solvers.tensor.tucker import SPARSE_GRID, State, fit_tucker, usable_ranks
+from mlmtl_cli.solvers.tensor.tucker import State, fit_tucker, has_gaps, usable_ranks
 from mlmtl_cli.validation.tuning import (
     WORTHWHILE,
     Params,
     Search,
     held_out_error,
+    validation_error,
 )
 
 RANK_STEPS = (1, 2, 3, 4, 6, 9, 13, 20, 30)
@@ -43,6 +45,8 @@ FIRST_RANK, AMPLE_RANK = 3, 9
 RANK_GAIN = 3e-3  # spare components cost time, and guess wildly for tasks without rows
 TUNED_CELLS = 3e7  # tuning tries no ranks whose working arrays are larger
 TUNED_CORE = 8000
+SPARSE_GRID = 0.35  # a smaller share of the tasks cannot tell a high rank
+LOWEST_PENALTY = 0.2  # with empty tasks, as a share of the penalty that the noise calls for
 NEEDS_PENALTY = "needs a positive penalty to fix its factors' scale. Try 0.001"
 MAX_ITER = {True: 60, False: 1000}  # in a search, and for the final fit
 
@@ -92,14 +96,28 @@ class TuckerMethod(Penalised):
             for ranks in search.grids.get("ranks", [search.params["ranks"]]):
                 search.outwards("penalty", start, ranks=ranks)
         else:
-            search.ladder("penalty", 3.0)
+            self._walk_penalty(search, stats, 3.0, patience=2)
         if "ranks" not in search.fixed and ("ranks" not in search.grids or "penalty" not in search.grids):
             before = search.params["ranks"]
             self._search_ranks(search, stats)
             if search.params["ranks"] != before and search.is_open("penalty"):
-                search.ladder("penalty", 2.0, patience=1)
+                self._walk_penalty(search, stats, 2.0, patience=1)
         if search.params.get("mode_weights") == "tune":
             self._search_free_modes(search, stats)
+
+    def _walk_penalty(self, search: Search, stats: TaskStats, ratio: float, patience: int) -> None:
+        """Held-out rows hardly notice a penalty that is too low, but it alone holds the empty tasks back."""
+
+        def lowest() -> float:
+            if not (self.transfers and search.fits and has_gaps(stats) and stats.energy.any()):
+                return 0.0
+            noise = 1e-3  # as a share of the variance
+            if search.context.likelihood.quadratic:
+                error = validation_error(search.fits, search.plan, replace(search.context, criterion=None))
+                noise = min(error * len(stats) / stats.energy.sum(), 0.1)
+            return LOWEST_PENALTY * 10 * noise * self._natural_penalty(stats, search.params["ranks"])
+
+        search.ladder("penalty", ratio, patience, lowest)
 
     def _natural_penalty(self, stats: TaskStats, asked: Any) -> float:
         """Noise variance over the prior variance of a factor's entries, if a tenth of the target is noise."""
@@ -132,7 +150,7 @@ class TuckerMethod(Penalised):
         ample = {"ranks": self.ranks(stats, AMPLE_RANK), "penalty": search.params["penalty"] / 5}
         if not (search.fits and search.is_open("penalty") and self._is_affordable(stats, ample["ranks"])):
             return
-        if observed_share(stats.tasks) < SPARSE_GRID:  # too few tasks to tell a high rank
+        if observed_share(stats.tasks) < SPARSE_GRID:
             return
         first, context = search.plan.holdouts[0], search.context
         probe = self.solve(
@@ -176,9 +194,18 @@ class TuckerMethod(Penalised):
             if self._is_affordable(stats, widened):
                 search.attempt({"mode_weights": tuple(weights)})
         if search.params["mode_weights"] != shared:
-            search.ladder("penalty", 2.0, patience=1)
+            self._walk_penalty(search, stats, 2.0, patience=1)
 
-    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        fit = super().solve(problem, params, context, warm)
+        if warm is None or context.rough or not (self.transfers and has_gaps(problem.data)):
+            return fit
+        # The search's fit saw fewer rows, and may lie in a poor minimum.
+        return min(fit, super().solve(problem, params, context, None), key=lambda each: each.objective or 0.0)
+
+    def least_squares(
+        self, problem: Problem, params: Params, context: Context, warm: Fit | None, tol: float
+    ) -> Fit:
         stats = problem.stats
         penalty, free = _effective_penalty(params, len(stats.shape) + 1)
         ranks = self.ranks(stats, params["ranks"])
@@ -188,9 +215,10 @@ class TuckerMethod(Penalised):
                 size if n in free else min(size, asked[n]) for n, size in enumerate(self.sizes(stats))
             )
         self.check_memory(_working_cells(stats, ranks), f"ranks {ranks}", "Use lower ranks.")
-        max_iter = params.get("max_iter", MAX_ITER[tol >= self.tolerances[0]])
+        rough, start = tol >= self.tolerances[0], warm_state(warm, State)
+        max_iter = params.get("max_iter", MAX_ITER[rough])
         return fit_tucker(
-            problem, penalty, ranks, free=free, tol=tol, max_iter=max_iter, warm=warm_state(warm, State)
+            problem, penalty, ranks, free=free, tol=tol, max_iter=max_iter, warm=start, thorough=not rough
         )
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
@@ -239,9 +267,11 @@ class Matrix(CP):
     def sizes(self, stats: TaskStats) -> tuple[int, ...]:
         return stats.n_features, len(stats.tasks)
 
-    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+    def least_squares(
+        self, problem: Problem, params: Params, context: Context, warm: Fit | None, tol: float
+    ) -> Fit:
         solve = super().least_squares
-        return fit_as_matrix(problem, warm, lambda flat, start: solve(flat, params, start, tol))
+        return fit_as_matrix(problem, warm, lambda flat, start: solve(flat, params, context, start, tol))
 
 
 METHODS = (Matrix(), TuckerMethod(), CP())

@@ -1,5 +1,6 @@
 """Multilinear factorization machines (Lu et al. 2017), their Gibbs twin, and the baselines FM and TF."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,6 +17,8 @@ from mlmtl_cli.methods.parameters import (
     Parameters,
     Stopping,
 )
+from mlmtl_cli.predictors.machines import FactorMachine
+from mlmtl_cli.solvers.machines.absent_views import with_marks, without_marks
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.tuning import (
@@ -110,7 +113,7 @@ class Descent(Method):
         """Where the search sets out: λ on the high side, and the others worth some tens of rows."""
         from mlmtl_cli.solvers.machines.design import design_of
 
-        form, design = params.get("objective", self.form), problem.once(design_of)
+        form, design = params.get("objective", self.form), self._marked(problem).once(design_of)
         size = 1.0 if _unit_rows(form, context) else max((block.size for block in design.views), default=1.0)
         if context.likelihood.classifies:
             row, spread = 0.03, 2.0
@@ -146,7 +149,14 @@ class Descent(Method):
         )
         limits = {name: params[name] for name in ("tol", "max_iter") if name in params}
         solve = fit_adagrad if params.get("solver") == "adagrad" else fit_descent
-        return solve(problem, objective, seed=context.seed, **limits)
+        fit = solve(marked := self._marked(problem), objective, seed=context.seed, **limits)
+        if marked is problem:
+            return fit
+        assert isinstance(fit.predictor, FactorMachine)
+        return replace(fit, predictor=without_marks(fit.predictor, marked.rows))
+
+    def _marked(self, problem: Problem) -> Problem:
+        return problem.once(with_marks) if self.form == "highest" and problem.rows.views else problem
 
 
 def _unit_rows(form: str, context: Context) -> bool:

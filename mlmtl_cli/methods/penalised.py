@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, WrapValidator
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.dataset import Sample, observed_share, observed_tasks
+from mlmtl_cli.core.dataset import Sample, Status, observed_share, task_status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood
 from mlmtl_cli.core.memory import available_memory
@@ -29,7 +28,6 @@ from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, WarmState, warm_state
 from mlmtl_cli.solvers.reweighting import fit_reweighted
 from mlmtl_cli.validation.splits import Holdout, Plan
-from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import (
     Grids,
     Params,
@@ -40,6 +38,7 @@ from mlmtl_cli.validation.tuning import (
 
 MOSTLY_OBSERVED = 0.7  # of the grid of tasks
 MEMORY_SHARE = 0.7  # of the available memory, the most that one fit may plan to use
+HIDE_ONE_IN = 8  # tasks; hiding more would make the rest look harder than it is
 
 
 class Penalty(Parameters):
@@ -64,7 +63,9 @@ class Penalised(Method):
     needs_rows = False
     tolerances = (1e-3, 1e-5)  # in a search, and for the final fit
 
-    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+    def least_squares(
+        self, problem: Problem, params: Params, context: Context, warm: Fit | None, tol: float
+    ) -> Fit:
         """Fit under squared loss. The predictor has `offset` and `filled`."""
         raise NotImplementedError
 
@@ -96,20 +97,21 @@ class Penalised(Method):
             spread = _robust_spread(search.problem(search.data).rows.y)
             search.default(delta=Huber().delta * spread / 2)
         self.search_penalty(search, _typical_problem(search))
+        search.refine("penalty")
         if tunes_delta:
             search.ladder("delta", 3.0, patience=1, low=spread / 50)
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         tol = params.get("tol", self.tolerances[not context.rough])
         if context.likelihood.quadratic:
-            fit = self.least_squares(problem, params, warm, tol)
+            fit = self.least_squares(problem, params, context, warm, tol)
             offset = _mean_residual(problem.stats, fit) if context.intercept and not context.rough else 0.0
         else:
             rows, likelihood = problem.rows, likelihood_of(params, context)
 
             def solve(targets: Floats, weights: Floats, last: Fit | None, tol: float) -> tuple[Fit, Floats]:
                 working = Problem(reduce_rows(rows.x, targets, rows.tasks, rows.shape, weights))
-                fit = self.least_squares(working, params, last, tol)
+                fit = self.least_squares(working, params, replace(context, traces=False), last, tol)
                 return fit, fit.predictor.predict(rows)
 
             offset = likelihood.best_constant(rows.y, rows.row_weights) if context.intercept else 0.0
@@ -139,12 +141,15 @@ class Penalised(Method):
 
 def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:
     """One holdout of whole tasks, if many tasks are empty and the folds are ours to choose."""
-    first = plan.holdouts[0] if plan.holdouts else None
-    if first is None or first.train is plan.final or first.valid.rows is None:
+    final, first = plan.final, plan.holdouts[0] if plan.holdouts else None
+    if first is None or first.train is final or observed_share(final.observed) > MOSTLY_OBSERVED:
         return []
-    if observed_share(observed_tasks(plan.final)) > MOSTLY_OBSERVED:
+    tasks, place = distinct_rows(final.observed)  # sorted, so that rows and statistics hide the same ones
+    hidden = np.random.default_rng(context.seed).permutation(len(tasks)) % HIDE_ONE_IN == 0
+    hidden &= task_status(tasks[~hidden], tasks) != Status.NEW_LEVEL
+    if not hidden.any():
         return []
-    return list(islice(StatusSplits.of(plan, context.seed, reduced=False).combinations(), 1))
+    return [Holdout(final.of_tasks(~hidden[place]), final.of_tasks(hidden[place]))]
 
 
 def likelihood_of(params: Params, context: Context) -> Likelihood:

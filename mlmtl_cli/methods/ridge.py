@@ -1,3 +1,4 @@
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.methods.penalised import Penalised
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
@@ -14,7 +15,9 @@ class Ridge(Penalised):
         search.default(penalty=float(0.3 * problem.stats.traces.sum() / len(problem.stats)) or 1.0)
         search.ladder("penalty", 3.0)
 
-    def least_squares(self, problem: Problem, params: Params, warm: Fit | None, tol: float) -> Fit:
+    def least_squares(
+        self, problem: Problem, params: Params, context: Context, warm: Fit | None, tol: float
+    ) -> Fit:
         return fit_ridge(problem, params["penalty"])
 
 

@@ -118,6 +118,7 @@ class Model:
     record: Record
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explanation: Explanation | None = None
+    history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
 
     @property
     def classifies(self) -> bool:

@@ -73,7 +73,9 @@ def fit_model(
         )
         fixed, grids = parse_params(method, settings.params, len(encoder.shape))
         likelihood, is_open = encoder.likelihood, loss is None and not encoder.classes
-        context = Context(likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open)
+        context = Context(
+            likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open, traces=True
+        )
         prepared = _prepare(counted, encoder, method, settings.seed)
         encoder, plan = with_leak_warnings(encoder, prepared.data), prepared.plan
         if on_read is not None:
@@ -90,6 +92,7 @@ def fit_model(
             if trained.fit.explain and context.assesses:
                 progress.report("estimating the effects")
                 model = replace(model, explanation=trained.fit.explain())
+            model = replace(model, history=trained.fit.history)
             progress.report("measuring the errors")
             return _assessed(model, method, trained, prepared, context, settings.intervals)
 

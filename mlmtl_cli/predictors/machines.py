@@ -31,6 +31,9 @@ class FactorMachine(Predictor):
     draws: int = 1
     pairwise: bool = False
     log_odds: bool = False  # draws are averaged as probabilities
+    stand_ins: tuple[
+        Floats, ...
+    ] = ()  # for each named view, or none: its part in a row with no known feature
 
     def predict(self, data: Dataset) -> Floats:
         views = views_of(data, self.columns)
@@ -62,6 +65,8 @@ class FactorMachine(Predictor):
         scores = np.empty((len(tasks), apart))
         for piece in pieces(len(tasks), modes[0].shape[1]):
             parts = [view[piece] @ table for view, table in zip(views, tables, strict=True)]
+            for part, stand_in in zip(parts, self.stand_ins, strict=False):
+                part[~part.any(axis=1)] = stand_in
             for part, constant in zip(parts, self.constants, strict=True):
                 part += constant
             parts += [table[levels] for table, levels in zip(modes, tasks[piece].T, strict=True)]

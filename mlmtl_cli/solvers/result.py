@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from time import perf_counter
@@ -33,6 +34,13 @@ class History(list[Progress]):
 
     def record(self, objective: float) -> None:
         self.append(Progress(perf_counter() - self.start, float(objective)))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that only the history needs."""
+        before = perf_counter()
+        yield
+        self.start += perf_counter() - before
 
 
 @dataclass(frozen=True, eq=False)

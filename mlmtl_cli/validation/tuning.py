@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import product
+from itertools import product, takewhile
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ def validation_error(fits: Sequence[Fit], plan: Plan, context: Context) -> float
     return float(np.average(errors, weights=[len(holdout.valid) for holdout in plan.holdouts]))
 
 
+def _key(params: Params) -> str:
+    return repr(sorted(params.items()))
+
+
 class Search:
     """Coordinate search. `params` are the best so far; each move tries other values of some of them.
 
@@ -86,7 +90,8 @@ class Search:
         self.fits: Sequence[Fit] = ()  # of `params`, one for each holdout
         self.unvisited = set(grids)
         self.failure: Exception | None = None
-        self._errors: dict[str, float] = {}
+        self._errors: dict[str, float] = {}  # by `_key`
+        self._tried: list[Params] = []
 
     @property
     def data(self) -> Sample:
@@ -106,7 +111,7 @@ class Search:
         """Score the best parameters with `changes`, and keep them if they are better by the share `gain`."""
         params = self.params | dict(changes)
         warm = warm or self.fits
-        key = repr(sorted(params.items()))
+        key = _key(params)
         if key in self._errors or not self.plan.holdouts:
             return self._errors.get(key, math.inf), warm
         try:
@@ -121,6 +126,7 @@ class Search:
             self.failure, self._errors[key] = failure, math.inf
             return math.inf, warm
         self._errors[key] = error
+        self._tried.append(params)
         if not self.fits or error < self.error - gain * abs(self.error):
             self.params, self.error, self.fits = params, error, fits
         return error, fits
@@ -134,7 +140,9 @@ class Search:
         self.unvisited.discard(name)
         self.walk(name, values, patience)
 
-    def ladder(self, name: str, ratio: float, patience: int = 2, low: float = 0.0) -> None:
+    def ladder(
+        self, name: str, ratio: float, patience: int = 2, low: float | Callable[[], float] = 0.0
+    ) -> None:
         """Walk a positive parameter down and up from its value by `ratio`, for as long as that gains."""
         if name in self.fixed:
             return
@@ -146,9 +154,32 @@ class Search:
         self.attempt({})
         for step in (1 / ratio, ratio) if self.plan.holdouts else ():
             rungs = (start * step**rung for rung in range(1, MAX_RUNGS + 1))
-            self.walk(name, (value for value in rungs if value >= low), patience)
+            self.walk(
+                name,
+                takewhile(lambda value: value > start or value >= (low() if callable(low) else low), rungs),
+                patience,
+            )
             if self.params[name] < start / ratio**1.5:
                 break
+
+    def refine(self, name: str) -> None:
+        """Try the foot of a parabola through the best value and its neighbours, if it promises a gain."""
+        if not (self.is_open(name) and self.fits):
+            return
+        others = {name: None}
+        line = sorted(
+            (each[name], self._errors[_key(each)])
+            for each in self._tried
+            if {**each, **others} == self.params | others
+        )
+        best = [value for value, _ in line].index(self.params[name])
+        if not 0 < best < len(line) - 1:
+            return
+        values, errors = np.transpose(line[best - 1 : best + 2])
+        bend, slope, _ = np.polyfit(np.log(values / values[1]), errors, 2)
+        if bend > 0 and slope**2 / (4 * bend) > WORTHWHILE / 3 * abs(self.error):
+            foot = np.exp(np.clip(np.log(values[1]) - slope / (2 * bend), *np.log(values[::2])))
+            self.attempt({name: float(f"{foot:.3g}")})  # so that rounding errors leave no trace
 
     def outwards(self, name: str, start: float, **others: Any) -> None:
         """Walk the caller's grid both ways from the value nearest `start`."""

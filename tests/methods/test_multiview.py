@@ -63,10 +63,10 @@ def test_an_unseen_id_is_a_missing_view_and_leaves_the_lower_orders(name, rating
     assert np.mean((unseen - 3 - test.views["b"] @ quality) ** 2) < 0.15 * quality.var()
 
 
-def test_tf_predicts_the_mean_where_a_view_is_missing(ratings):
+def test_tf_keeps_the_other_views_where_one_is_missing(ratings):
     rows, valid, test = thirds(ratings[0])
     predicted, missing = train("tf", rows, valid).predictor.predict(test), ~dense(test.views["a"]).any(axis=1)
-    np.testing.assert_allclose(predicted[missing], rows.y.mean())
+    assert np.mean((predicted - 3 - test.views["b"] @ ratings[1])[missing] ** 2) < 0.15 * ratings[1].var()
     assert np.mean((predicted - test.y)[~missing] ** 2) < 0.1
 
 
@@ -118,3 +118,15 @@ def test_item2_says_how_it_is_misused():
         with pytest.raises(InputError, match=message):
             train("item2", rows, valid, context)
     assert train("item2", rows, valid, context, signed="split").converged
+
+
+def test_tf_learns_from_and_predicts_rows_that_lack_a_view():
+    rng = np.random.default_rng(0)
+    user, tag, effects = rng.integers(20, size=1500), rng.integers(8, size=1500), rng.normal(size=20)
+    views = [sparse.eye_array(20, format="csr")[user], sparse.eye_array(8, 2, format="csr")[tag]]
+    rows, valid, test = thirds(from_views(views, effects[user] + 0.1 * rng.normal(size=1500), 0 * tag))
+
+    fit = train("tf", rows, valid)
+
+    untagged = test.take(test.views["b"].sum(axis=1) == 0)
+    assert mse(fit, untagged) < 0.05 * untagged.y.var()

@@ -93,8 +93,11 @@ def start(design: Design, objective: Objective, rng: np.random.Generator) -> Mac
         )
     factors, constants, levels = [], [], []
     for block, plain in zip(design.views, plain_constants(len(design.views), rank), strict=True):
-        spread = 1.0 if form == "highest" else SPREAD
-        factors.append(Term.of(noise(block, spread), penalty * block.size**objective.unit_rows))
+        values = noise(block, 1.0 if form == "highest" else SPREAD)
+        if form == "highest" and block.entries.size and block.entries.min() >= 0:
+            # Ids and counts can stand in for a constant, which lets the other views' own effects through.
+            values[plain > 0] = block.height / block.entries.sum(dtype=float)
+        factors.append(Term.of(values, penalty * block.size**objective.unit_rows))
         constants.append(
             absent() if form == "highest" else Term.of(plain[:, None].copy(), hold, plain * anchored)
         )

@@ -1,11 +1,12 @@
 """A factorised weight tensor while it is being fitted, and the changes that leave the tensor as it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
-from mlmtl_cli.core.tensor import fold, unfold
+from mlmtl_cli.core.tensor import fold, higher_order_svd, unfold
 from mlmtl_cli.predictors.tensors import loadings
 from mlmtl_cli.solvers.tensor.linalg import svd
 
@@ -17,6 +18,11 @@ class Factors:
     core: Floats | None  # (k₁, …, k_M, k₀); None is the identity
     matrices: tuple[Floats, ...]  # (p_m, k_m) for each task mode, then (d, k₀)
     free: frozenset[int] = frozenset()  # axes whose matrix is held at the identity, unpenalised
+
+    @classmethod
+    def of_tensor(cls, tensor: Floats, ranks: Sequence[int]) -> "Factors":
+        core, matrices = higher_order_svd(tensor, ranks)
+        return cls(core, tuple(matrices)).balanced()
 
     @property
     def ranks(self) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.tensor import fold, mode_product, unfold
 
 
 def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
@@ -28,13 +29,24 @@ def singular_values(matrix: Floats) -> Floats:
     return np.sqrt(np.maximum(np.linalg.eigvalsh(small_gram(matrix)), 0.0))
 
 
-def shrink_singular_values(matrix: Floats, threshold: float) -> tuple[Floats, int]:
-    """`matrix` with its singular values reduced by `threshold`, and the rank that is left."""
+def unfolding(tensor: Floats, axis: int) -> Floats:
+    """As `unfold`, but that of the last axis is a transposed view, which saves a copy."""
+    return tensor.reshape(-1, tensor.shape[-1]).T if axis == tensor.ndim - 1 else unfold(tensor, axis)
+
+
+def shrink_singular_values(tensor: Floats, axis: int, threshold: float, out: Floats) -> int:
+    """Write `tensor` to `out` with an unfolding's singular values less `threshold`; return the rank left."""
+    matrix = unfolding(tensor, axis)
     squares, vectors = np.linalg.eigh(small_gram(matrix))
     dropped = int(np.searchsorted(squares, threshold**2, side="right"))
     vectors = vectors[:, dropped:]
-    shrunk = vectors * (1 - threshold / np.sqrt(squares[dropped:]))
-    wide, rank = len(matrix) <= matrix.shape[1], vectors.shape[1]
-    if 2 * rank > len(vectors):
-        return (shrunk @ vectors.T) @ matrix if wide else matrix @ (shrunk @ vectors.T), rank
-    return shrunk @ (vectors.T @ matrix) if wide else (matrix @ vectors) @ shrunk.T, rank
+    shrunk, rank = vectors * (1 - threshold / np.sqrt(squares[dropped:])), vectors.shape[1]
+    if len(matrix) > matrix.shape[1]:
+        out[...] = fold(np.linalg.multi_dot([matrix, vectors, shrunk.T]), axis, tensor.shape)
+    elif 2 * rank > len(vectors):
+        mode_product(tensor, shrunk @ vectors.T, axis, out)
+    elif rank:
+        mode_product(mode_product(tensor, vectors.T, axis), shrunk, axis, out)
+    else:
+        out[...] = 0.0
+    return rank

@@ -6,28 +6,29 @@ alone: shrinking Z_n's singular values gives B_n, and the rest is U_n.
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.tensor import fold, unfold
 from mlmtl_cli.predictors.tensors import DenseTensor
 from mlmtl_cli.solvers.problem import Problem
-from mlmtl_cli.solvers.result import Fit, Stop, WarmState
+from mlmtl_cli.solvers.result import Fit, History, Stop, WarmState
 from mlmtl_cli.solvers.tensor.anderson import Anderson
-from mlmtl_cli.solvers.tensor.linalg import shrink_singular_values, singular_values
+from mlmtl_cli.solvers.tensor.linalg import shrink_singular_values, singular_values, unfolding
 from mlmtl_cli.solvers.tensor.ridge import proximal
 
-RELAXATION = 1.7
+RELAXATION = 1.8
 # β is kept near a multiple of |multipliers| / |copies|. Easy problems like a larger one than hard ones do.
-EARLY_BALANCE, LATE_BALANCE = 5.0, 1.5
-EARLY_ITERATIONS = 16
-EARLY_SLACK, LATE_SLACK = 2.5, 1.5  # a new β costs a factorisation, so smaller changes are not made
+EASY_BALANCE, HARD_BALANCE = 5.0, 1.5
+# A problem counts as easy for these iterations, and then for as long as each leaves this share of the gap.
+EASY_ITERATIONS, EASY_SHARE = 12, 0.8
+SLACK = 1.5  # a new β costs a factorisation, so smaller changes are not made
 ANDERSON_DEPTH = 5
-CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves early in a cold start
+CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves on an easy problem's cold start
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ class _Norms:
     def singular_values(self, tensors: Sequence[Floats] | Floats) -> list[Floats]:
         """Of the unfolding that each norm takes, one tensor a norm."""
         return [
-            singular_values(_matrix(tensor, axis)) for tensor, axis in zip(tensors, self.axes, strict=True)
+            singular_values(unfolding(tensor, axis)) for tensor, axis in zip(tensors, self.axes, strict=True)
         ]
 
     def vanishing_multiple(self) -> float:
@@ -75,14 +76,10 @@ class _Norms:
         return float(ratios.max() if self.latent or not ratios.all() else 1 / np.sum(1 / ratios))
 
     def shrink(self, points: Floats, beta: float, out: Floats) -> list[int]:
-        ranks = []
-        for point, copy, axis, penalty in zip(points, out, self.axes, self.penalties, strict=True):
-            matrix, rank = shrink_singular_values(_matrix(point, axis), penalty / beta)
-            copy[...] = (
-                matrix.reshape(self.shape) if axis == len(self.shape) - 1 else fold(matrix, axis, self.shape)
-            )
-            ranks.append(rank)
-        return ranks
+        return [
+            shrink_singular_values(point, axis, penalty / beta, copy)
+            for point, copy, axis, penalty in zip(points, out, self.axes, self.penalties, strict=True)
+        ]
 
 
 def _gradient_norms(problem: Problem, axes: tuple[int, ...]) -> Floats:
@@ -90,12 +87,7 @@ def _gradient_norms(problem: Problem, axes: tuple[int, ...]) -> Floats:
     stats = problem.stats
     gradient = np.zeros((*stats.shape, stats.n_features))
     gradient[tuple(stats.tasks.T)] = 2 * stats.moment
-    return np.array([singular_values(_matrix(gradient, axis))[-1] for axis in axes])
-
-
-def _matrix(tensor: Floats, axis: int) -> Floats:
-    """An unfolding; that of the last axis is left transposed, which saves a copy."""
-    return tensor.reshape(-1, tensor.shape[-1]) if axis == tensor.ndim - 1 else unfold(tensor, axis)
+    return np.array([singular_values(unfolding(gradient, axis))[-1] for axis in axes])
 
 
 def vanishing_penalty(problem: Problem, mode_weights: Sequence[float], latent: bool = False) -> float:
@@ -111,12 +103,15 @@ def fit_trace_norm(
     tol: float = 1e-5,
     max_iter: int = 5000,
     warm: State | None = None,
+    traced: bool = False,
 ) -> Fit:
     """Minimise F(W) + Σₙ penalties[n]·|W₍ₙ₎|*, with the feature mode first in `penalties`.
 
     If `latent`, W is a sum of tensors and each bears one of the norms. A norm whose penalty is 0 is left out.
-    The fit stops when the duality gap is at most `tol` times the objective.
+    The fit stops when the duality gap is at most `tol` times the objective. Unless it is `traced`, its
+    history has only the iterations at which that gap was computed.
     """
+    history = History()
     stats, norms = problem.stats, _Norms(problem, penalties, latent)
     count, energy = len(norms.axes), float(stats.energy.sum())
     if norms.vanishing_multiple() <= 1:
@@ -124,18 +119,16 @@ def fit_trace_norm(
         return Fit(zero, Stop.DUALITY_GAP, 0, energy, 0.0, dual_scale=1.0)
 
     beta, points = _start(norms, warm)
-    copies, anderson = np.empty_like(points), Anderson(points.size, ANDERSON_DEPTH)
-    fit_tasks, next_check, next_rebalance, previous = None, 1 if warm else 8, 4, None
+    copies, residuals = np.empty_like(points), np.empty_like(points)
+    anderson = Anderson(points.size, ANDERSON_DEPTH)
+    fit_tasks, next_check, next_rebalance, previous, easy = None, 1 if warm else 8, 4, None, True
     for iteration in range(1, max_iter + 1):
         ranks = norms.shrink(points, beta, out=copies)
-        early = iteration < EARLY_ITERATIONS
         if iteration == next_rebalance:
             next_rebalance *= 2
-            balance, slack = (
-                (EARLY_BALANCE, EARLY_SLACK) if early and not latent else (LATE_BALANCE, LATE_SLACK)
-            )
+            balance = EASY_BALANCE if easy and not latent else HARD_BALANCE
             balanced = beta * balance * _size_ratio(points - copies, copies)
-            if not 1 / slack < balanced / beta < slack:
+            if not 1 / SLACK < balanced / beta < SLACK:
                 points = copies + (points - copies) * (beta / balanced)
                 beta, fit_tasks, anderson.count = balanced, None, 0
         shift = beta / (2 * count) if latent else beta * count / 2
@@ -145,24 +138,33 @@ def fit_trace_norm(
             centre /= count
         weights = norms.overwritten(centre, fit_tasks(norms.observed(centre)))
         # What each copy should equal: W itself, or its own term of the latent sum.
-        residuals = copies - points + (weights - centre) / count if latent else weights - copies
+        if latent:
+            residuals = copies - points + (weights - centre) / count
+        else:
+            np.subtract(weights, copies, out=residuals)
 
-        if iteration >= next_check or iteration == max_iter:
-            terms = copies + residuals if latent else [weights] * count
+        checks = iteration >= next_check or iteration == max_iter
+        if checks or traced:
+            with nullcontext() if checks else history.paused():
+                terms = copies + residuals if latent else [weights] * count
+                parts = _objective(norms, weights, shift * (centre - weights), terms)
+            history.record(parts.value)
+        if checks:
             if latent:
                 multipliers: Any = [(weights - centre) / count] * count
             else:
                 multipliers = copies - points
                 multipliers -= residuals.mean(axis=0)
-            objective, penalty_term, gap, dual_scale = _certify(
-                norms, weights, shift * (centre - weights), terms, multipliers, beta
-            )
+            gap, dual_scale = _certify(norms, parts, multipliers, beta)
             if gap <= tol:
                 break
             next_check = iteration + _wait(previous, iteration, gap, tol)
+            if easy and previous and iteration >= EASY_ITERATIONS:
+                easy = gap <= previous[1] * EASY_SHARE ** (iteration - previous[0])
+                next_rebalance = next_rebalance if easy else iteration + 1
             previous = iteration, gap
         residuals *= RELAXATION
-        if early and not warm and points.size > CACHED_CELLS:
+        if easy and not warm and points.size > CACHED_CELLS:
             points += residuals
         else:
             anderson.advance(points, residuals)
@@ -172,11 +174,12 @@ def fit_trace_norm(
         DenseTensor.of(weights, stats.tasks, _mode_ranks(norms, ranks)),
         Stop.DUALITY_GAP if gap <= tol else Stop.MAX_ITER,
         iteration,
-        objective,
+        parts.value,
         gap,
         State(copies, subgradients, norms.axes),
-        penalty_term,
+        parts.penalty_term,
         dual_scale,
+        tuple(history),
     )
 
 
@@ -186,13 +189,13 @@ def _start(norms: _Norms, warm: State | None) -> tuple[float, Floats]:
     if warm is not None and warm.axes == norms.axes and warm.copies.shape[1:] == norms.shape:
         multipliers = warm.subgradients * norms.penalties.reshape(-1, *[1] * len(norms.shape))
         if warm.copies.any():
-            beta = EARLY_BALANCE * _size_ratio(multipliers, warm.copies)
+            beta = EASY_BALANCE * _size_ratio(multipliers, warm.copies)
             return beta, warm.copies + multipliers / beta
     # Guess the sizes of both: every singular value of a multiplier is near its penalty, and w ≈ Xᵀy / (XᵀX).
     sides = [min(norms.shape[axis], math.prod(norms.shape) // norms.shape[axis]) for axis in norms.axes]
     multiplier_size = math.sqrt(np.mean(norms.penalties**2 * sides) / 2)
     weight_size = math.sqrt(stats.energy.sum() * math.prod(norms.shape) / stats.traces.sum())
-    return EARLY_BALANCE * multiplier_size / weight_size, np.zeros((len(norms.axes), *norms.shape))
+    return EASY_BALANCE * multiplier_size / weight_size, np.zeros((len(norms.axes), *norms.shape))
 
 
 def _size_ratio(multipliers: Floats, copies: Floats) -> float:
@@ -200,35 +203,40 @@ def _size_ratio(multipliers: Floats, copies: Floats) -> float:
     return math.sqrt(above / below) if above and below else 1.0
 
 
-def _certify(
-    norms: _Norms,
-    weights: Floats,
-    correlation: Floats,
-    terms: Sequence[Floats] | Floats,
-    multipliers: Sequence[Floats] | Floats,
-    beta: float,
-) -> tuple[float, float, float, float]:
-    """The objective, its penalty term, the relative duality gap and the dual scale.
+class _Objective(NamedTuple):
+    value: float
+    penalty_term: float
+    residual_dot_y: float
 
-    The W step is exact, so Xᵀr = −`correlation` is known without a pass over the rows, and β·`multipliers`
-    split the loss's gradient among the norms. Scaled to within their penalties, they are dual feasible.
-    """
-    stats = norms.stats
-    energy = float(stats.energy.sum())
-    residual_dot_y = energy - float(np.vdot(norms.observed(weights), stats.moment))
+
+def _objective(
+    norms: _Norms, weights: Floats, correlation: Floats, terms: Sequence[Floats] | Floats
+) -> _Objective:
+    """The W step is exact, so Xᵀr = −`correlation` is known without a pass over the rows."""
+    residual_dot_y = float(norms.stats.energy.sum() - np.vdot(norms.observed(weights), norms.stats.moment))
     loss = max(residual_dot_y + float(np.vdot(weights, correlation)), 0.0)
     penalty_term = float(norms.penalties @ [values.sum() for values in norms.singular_values(terms)])
-    objective = loss + penalty_term
-    if not math.isfinite(objective):
+    if not math.isfinite(loss + penalty_term):
         raise FitError("the objective is not finite. Check the data for extreme values.")
+    return _Objective(loss + penalty_term, penalty_term, residual_dot_y)
+
+
+def _certify(
+    norms: _Norms, objective: _Objective, multipliers: Sequence[Floats] | Floats, beta: float
+) -> tuple[float, float]:
+    """The relative duality gap, and the dual scale.
+
+    β·`multipliers` split the loss's gradient among the norms. Scaled to within their penalties, they are dual
+    feasible.
+    """
     excess = max(
         beta * values[-1] / p
         for values, p in zip(norms.singular_values(multipliers), norms.penalties, strict=True)
     )
     scale = 1 / max(excess, 1.0)
-    dual = 2 * scale * residual_dot_y - scale**2 * loss
-    rounding = 1e-13 * energy
-    return objective, penalty_term, max(objective - dual - rounding, 0.0) / objective, scale
+    dual = 2 * scale * objective.residual_dot_y - scale**2 * (objective.value - objective.penalty_term)
+    rounding = 1e-13 * float(norms.stats.energy.sum())
+    return max(objective.value - dual - rounding, 0.0) / objective.value, scale
 
 
 def _wait(previous: tuple[int, float] | None, iteration: int, gap: float, tol: float) -> int:

@@ -1,4 +1,4 @@
-"""Tucker and CP factorisations of the weight tensor, by alternating least squares. It is never formed."""
+"""Tucker and CP factorisations of the weight tensor, by alternating least squares."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -9,20 +9,24 @@ from scipy import sparse
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.blocks import GramBlock, times
-from mlmtl_cli.core.dataset import observed_share
+from mlmtl_cli.core.dataset import Sample, observed_share
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.core.tensor import row_products
-from mlmtl_cli.predictors.tensors import Tucker, loadings, with_mean_level
+from mlmtl_cli.predictors.tensors import DenseTensor, Tucker, loadings, with_mean_level
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, History, Stop, WarmState, warm_state
 from mlmtl_cli.solvers.tensor.factor_start import grown
 from mlmtl_cli.solvers.tensor.factors import Factors
 from mlmtl_cli.solvers.tensor.shared_matrix import Quadratics, improve_shared
+from mlmtl_cli.solvers.tensor.trace_norm import fit_trace_norm, vanishing_penalty
 
-SPARSE_GRID = 0.35  # with a smaller share of the tasks observed, a direct start ends in poor local minima
+FULL_GRID = 0.85  # with a smaller share of the tasks observed, a direct start ends in poor local minima
+CONVEX_CELLS = 2**18  # the largest tensor that is formed for a convex start
 SPARE_RANK, SPARE_CORE = 3, 1300  # more in each mode, while the core stays this small
 ANNEAL_RATIO, ANNEAL_STEPS, ANNEAL_SWEEPS = 3.0, 7, 50
+
+Ranks = Sequence[int] | int  # one number is a CP rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,36 +45,76 @@ def usable_ranks(sizes: Sequence[int], ranks: Sequence[int]) -> tuple[int, ...]:
 def fit_tucker(
     problem: Problem,
     penalty: float,
-    ranks: Sequence[int] | int,
+    ranks: Ranks,
     *,
     free: Collection[int] = (),
     tol: float = 1e-6,
     max_iter: int = 1000,
     warm: State | None = None,
+    thorough: bool = True,
 ) -> Fit:
     """Minimise F(G ×ₙ Aₙ) + penalty·(|G|² + Σₙ|Aₙ|²), for a positive penalty.
 
     `ranks` and `free` count the feature mode first. The Aₙ of a `free` mode is held at the identity and not
     penalised. One number for `ranks` holds G at the identity instead, which is CP. The fit stops when a
-    sweep gains at most `tol` of the objective.
+    sweep gains at most `tol` of the objective. If many tasks are empty, a `thorough` fit tries two starts.
     """
-    history, stats = History(), problem.stats
-    if (warm is None or not warm.factors.matrices[-1].any()) and observed_share(stats.tasks) < SPARSE_GRID:
-        warm = _annealed(problem, penalty, ranks, free)
+    history = History()
+    if (warm is None or not warm.factors.matrices[-1].any()) and has_gaps(problem.data):
+        warm = _best_start(problem, penalty, ranks, free, thorough)
     return _descend(problem, penalty, ranks, free, tol, max_iter, warm, history)
 
 
-def _annealed(
-    problem: Problem, penalty: float, ranks: Sequence[int] | int, free: Collection[int]
+def has_gaps(data: Sample) -> bool:
+    """Whether so many tasks are empty that a fit can suit the others well, and them very badly."""
+    return len(data.shape) > 1 and observed_share(data.observed) < FULL_GRID
+
+
+def _best_start(
+    problem: Problem, penalty: float, ranks: Ranks, free: Collection[int], thorough: bool
 ) -> State | None:
-    """A start reached with ranks to spare, from a penalty so high that components enter one by one."""
-    stats = problem.stats
-    most = int(SPARE_CORE ** (1 / (len(stats.shape) + 1)))
+    """Both starts have ranks to spare, which open ways out of poor minima, and a penalty that is too high."""
+    sizes = (*problem.stats.shape, problem.stats.n_features)
+    most = int(SPARE_CORE ** (1 / len(sizes)))
     spare = (
         ranks + SPARE_RANK
         if isinstance(ranks, int)
         else [max(rank, min(rank + SPARE_RANK, most)) for rank in ranks]
     )
+    convex = None
+    if not isinstance(spare, int) and not free and math.prod(sizes) <= CONVEX_CELLS:
+        wanted = usable_ranks(sizes, [*spare[1:], spare[0]])
+        convex = State(Factors.of_tensor(problem.once(_convex_weights), wanted), 0.0, wanted)
+    elif not thorough:
+        return _annealed(problem, penalty, spare, free)
+    start = warm_state(_settle(problem, 10 * penalty, spare, free, convex), State)
+    if not thorough:
+        return start
+    fits = [
+        _settle(problem, penalty, ranks, free, each)
+        for each in (start, _annealed(problem, penalty, spare, free))
+    ]
+    return warm_state(min(fits, key=lambda fit: fit.objective or 0.0), State)
+
+
+def _settle(
+    problem: Problem, penalty: float, ranks: Ranks, free: Collection[int], start: State | None
+) -> Fit:
+    return _descend(problem, penalty, ranks, free, 1e-3, ANNEAL_SWEEPS, start, History())
+
+
+def _convex_weights(problem: Problem) -> Floats:
+    """A loose fit under trace norms, whose objective has no local minima."""
+    shares = [1.0] * (len(problem.stats.shape) + 1)
+    penalty = vanishing_penalty(problem, shares) / 20 or 1.0
+    tensor = fit_trace_norm(problem, [penalty] * len(shares), tol=1e-2, max_iter=20).predictor
+    assert isinstance(tensor, DenseTensor)
+    return tensor.weights[tuple(map(slice, problem.stats.shape))]
+
+
+def _annealed(problem: Problem, penalty: float, ranks: Ranks, free: Collection[int]) -> State | None:
+    """A start reached from a penalty so high that components enter one by one."""
+    stats = problem.stats
     # About where a component with half of yᵀy stops paying for its factors' norms.
     energy, parts = float(stats.energy.sum()), len(stats.shape) + 2 - isinstance(ranks, int)
     squared_weights = (
@@ -79,9 +123,7 @@ def _annealed(
     state, highest = None, 0.3 * energy / (parts * squared_weights ** (1 / parts) or math.inf)
     for step in range(ANNEAL_STEPS if highest else 0):
         current = max(highest / ANNEAL_RATIO**step, penalty)
-        state = warm_state(
-            _descend(problem, current, spare, free, 1e-3, ANNEAL_SWEEPS, state, History()), State
-        )
+        state = warm_state(_settle(problem, current, ranks, free, state), State)
         if current == penalty:
             break
     return state
@@ -90,7 +132,7 @@ def _annealed(
 def _descend(
     problem: Problem,
     penalty: float,
-    ranks: Sequence[int] | int,
+    ranks: Ranks,
     free: Collection[int],
     tol: float,
     max_iter: int,
@@ -127,7 +169,7 @@ def _descend(
 
 
 def _start(
-    problem: Problem, penalty: float, ranks: Sequence[int] | int, free: Collection[int], warm: State | None
+    problem: Problem, penalty: float, ranks: Ranks, free: Collection[int], warm: State | None
 ) -> tuple[Factors, tuple[int, ...]]:
     """The first factors, and the ranks wanted, features last."""
     stats = problem.stats

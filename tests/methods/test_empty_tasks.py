@@ -1,0 +1,40 @@
+"""Half-empty grids, where a poor minimum suits the seen tasks and ruins the others."""
+
+import numpy as np
+import pytest
+
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
+from mlmtl_cli.methods import get_method
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.tensor.factors import Factors
+from mlmtl_cli.solvers.tensor.tucker import State, fit_tucker
+from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
+from tests.problems import mse
+
+
+def half_empty(seed):
+    rng = np.random.default_rng(seed)
+    weights = tucker_weights((10, 10, 10), 3, rng)
+    observed = rng.permuted(np.tile(np.arange(10) < 5, (10, 1)), axis=1)
+    return draw_rows(weights, 10 * observed, rng), draw_rows(weights, 50 * ~observed, rng), weights
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_cold_fit_reaches_the_minimum_that_lies_by_the_truth(seed):
+    train, _, weights = half_empty(seed)
+    truth = State(Factors.of_tensor(np.moveaxis(weights, 0, -1), (3, 3, 3)), 0.03, (3, 3, 3))
+    cold, ideal = (fit_tucker(Problem(train), 0.03, (3, 3, 3), warm=start) for start in (None, truth))
+    assert cold.objective <= 1.01 * ideal.objective
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("mlmtl-nc", 3), ("cp", 5)])
+def test_statistics_alone_tune_a_penalty_that_holds_the_empty_tasks(name, ranks):
+    train, test, _ = half_empty(0)
+    fold = cross_validation(train, 0).holdouts[0]
+    streamed = Plan(train.stats, lambda: [Holdout(fold.train.stats, fold.valid.stats)])
+
+    trained = get_method(name).train(streamed, {"ranks": ranks}, {}, Context())
+
+    assert trained.params["penalty"] > 1e-3
+    assert mse(trained.fit, test) < 0.3 * test.y.var()
