@@ -32,7 +32,7 @@ reproduce-figures: $(call with,core)
 	@set -e; for spec in $(SPECS); do \
 	  $(BIN)/mlmtl run $$spec --skip-missing --out $(RESULTS)/$$spec $(if $(QUICK),--quick); \
 	done
-	$(BIN)/mlmtl report $(RESULTS)
+	$(BIN)/mlmtl report $(RESULTS) --replace
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

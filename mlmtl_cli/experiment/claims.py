@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mlmtl_cli.experiment.sections import Section
+from mlmtl_cli.experiment.sections import Guessed, Section
 
 # check → the keys that only refine it
 CHECKS = {
@@ -30,16 +30,24 @@ Pair = Annotated[list[str], Field(min_length=2, max_length=2)]
 
 class FigureOptions(Section):
     floor: float | None = None  # plot the excess over this score, on a log axis
+    reference: float | None = None  # draw a line at this score, such as the variance of the noise
+    metric: str | None = None  # plot this in place of the first metric; may be a part, as in mse:new_level
     log_x: bool = False
     log_y: bool = False
     zoom: int | None = Field(None, ge=1)  # fit the axis to this many best methods; default: all but outliers
+    bare: bool = False  # no title and no footnote, for a figure that gets a caption
+    width: float | None = Field(None, ge=2, le=30)  # inches
+    math: bool = False  # text between dollar signs is mathematics
+    x_label: str | None = None
+    y_label: str | None = None
 
 
 class Claim(Section):
     """A statement, and exactly one check that decides it. Methods go by their labels."""
 
     says: str
-    source: str = ""
+    source: str = ""  # who published the claim; without one it is a question of the spec's author
+    headline: bool = False  # the page opens with it
 
     order: list[Labels] | None = Field(None, min_length=2)  # groups of methods, best first
     tied: Pair | None = None  # no significant difference
@@ -63,6 +71,11 @@ class Claim(Section):
     sizes: list[float] | None = None
     from_size: float | None = None
     below_size: float | None = None
+    values: list[Guessed] | None = None  # of the sweep
+
+    @property
+    def is_published(self) -> bool:
+        return bool(self.source) and not self.source.lower().startswith(("our ", "my "))
 
     @property
     def check(self) -> str:

@@ -13,7 +13,8 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.files import write_text
 
 FORMAT = 1
-LOG, LOCK = "store.jsonl", ".mlmtl.lock"
+LOG, LOCK, MANIFEST = "store.jsonl", ".mlmtl.lock", "manifest.json"
+RUN_KINDS = "trials", "timing", "convergence"  # a run leaves the CSV file of one of these
 _SIGNATURE = "mlmtl results"
 
 

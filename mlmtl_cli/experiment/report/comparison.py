@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.experiment.report.layout import Best, Grid, as_text, number, p_text, p_value, printable
 from mlmtl_cli.experiment.report.results import Results, metric_name, sign
 from mlmtl_cli.experiment.report.statistics import LEVEL, holm, paired_t
@@ -14,43 +13,50 @@ COLUMNS_ACROSS = 6
 
 def comparison_text(results: Results, summary: pd.DataFrame) -> str:
     metric = results.metrics[0]
-    scores = results.scores(metric, results.variants[0], results.sizes[0])
+    scores = results.scores(metric, results.conditions[0])
     # A method that failed in some trials may have been spared the hard ones, so it ranks after the others.
     ranking = pd.DataFrame({"missing": scores.isna().sum(), "mean": sign(metric) * scores.mean()})
     scores = scores[ranking.sort_values(["missing", "mean"], kind="stable").index]
-    grids = [_ranking(results, summary, scores), *_breakdowns(results, list(scores))]
+    first, *others = scores
+    pairs = paired_t(
+        scores[others].to_numpy(float), scores[[first]].to_numpy(float), results.independent_trials
+    )
+    p = pd.Series(holm(pairs[2]), others)
+    grids = [_ranking(results, summary, p, list(scores)), *_breakdowns(results, list(scores))]
     notes = [*table_notes(results, summary), "p: paired t-test against the first method, Holm-corrected."]
-    return f"{as_text(grids, notes)}\n\n{printable(conclusion(results, scores))}"
+    return f"{as_text(grids, notes)}\n\n{printable(conclusion(results, scores, p))}"
 
 
-def _ranking(results: Results, summary: pd.DataFrame, scores: pd.DataFrame) -> Grid:
-    labels = list(scores)
+def _ranking(results: Results, summary: pd.DataFrame, p: pd.Series, labels: list[str]) -> Grid:
+    metrics = [name for name in results.metrics if results.trials[name].notna().any()] or results.metrics[:1]
     columns = [
         score_cells(summary[summary["metric"] == metric].set_index("label").loc[labels], metric)
-        for metric in results.metrics
+        for metric in metrics
     ]
-    p = ["", *map(p_value, _p_against(scores, labels[0], labels[1:]))]
     names = [
         f"{rank:>2} {label}" + " (baseline)" * _is_baseline(results, label)
         for rank, label in enumerate(labels, 1)
     ]
-    header = ["   method", *map(metric_name, results.metrics), "p"]
-    return Grid("", header, list(zip(names, *columns, p, strict=True)))
+    header = ["   method", *map(metric_name, metrics), "p"]
+    return Grid("", header, list(zip(names, *columns, ["", *map(p_value, p)], strict=True)))
 
 
 def _breakdowns(results: Results, labels: list[str]) -> list[Grid]:
     metric = results.metrics[0]
     parts = [column for column in results.trials if column.startswith(f"{metric}:")]
     means = results.trials.groupby("label")[parts].mean().reindex(labels).dropna(axis=1, how="all")
-    targets = [column for column in means if column.startswith(f"{metric}:target=")]
-    statuses = [column for column in means if column not in targets]
+    subjects: dict[str, list[str]] = {}
+    for column in means:  # such as mse:seen, mse:target=units and mase:horizon=2
+        subject, equals, _ = column.removeprefix(f"{metric}:").partition("=")
+        subjects.setdefault(subject if equals else "task status", []).append(column)
     grids = []
-    for subject, columns in ("task status", statuses), ("target", targets):
+    for subject, columns in subjects.items():
+        caption = f"{metric_name(metric)} for each {subject}"
         for start in range(0, len(columns), COLUMNS_ACROSS):
             shown = columns[start : start + COLUMNS_ACROSS]
-            header = [column.removeprefix(f"{metric}:").removeprefix("target=") for column in shown]
+            header = [column.removeprefix(f"{metric}:").removeprefix(f"{subject}=") for column in shown]
             rows = zip(labels, *(_mean_cells(means[column], metric) for column in shown), strict=True)
-            grids.append(Grid(f"{metric_name(metric)} for each {subject}", ["method", *header], list(rows)))
+            grids.append(Grid(caption, ["method", *header], list(rows)))
     return grids
 
 
@@ -59,8 +65,8 @@ def _mean_cells(means: pd.Series, metric: str) -> list[str]:
     return [Best(number(mean, best)) if mean == best else number(mean, best) for mean in means]
 
 
-def conclusion(results: Results, scores: pd.DataFrame) -> str:
-    """`scores` are trials × labels, best first."""
+def conclusion(results: Results, scores: pd.DataFrame, against_first: pd.Series) -> str:
+    """`scores` are trials × labels, best first. `against_first` holds the p-values that the ranking shows."""
     scores = scores.loc[:, scores.count() == scores.count().max()]
     if not scores.count().any():
         return "Every method failed, so nothing won; trials.csv has the reasons."
@@ -76,12 +82,9 @@ def conclusion(results: Results, scores: pd.DataFrame) -> str:
             f"Nothing beat the baseline {winner}: it scored {score}, against {number(means[contenders[0]])} "
             f"for {contenders[0]}, the best of the other methods."
         )
-    # The winner was picked from several, so its test is corrected for all that might have won.
-    rival, family = (
-        (baselines[0], contenders) if baselines and contenders else (others[0], [winner, *others[1:]])
-    )
-    p = _p_against(scores, rival, family)[0]
-    evidence = p_text(p) + f", allowing for {len(family)} contenders" * (len(family) > 1)
+    rival = baselines[0] if baselines and contenders else others[0]
+    p, tests = against_first[rival], int(against_first.count())
+    evidence = p_text(p) + f", allowing for {tests} comparisons" * (tests > 1)
     share = abs(means[winner] - means[rival]) / (abs(means[rival]) or 1)
     kind = "the best baseline" if baselines and contenders else "the runner-up"
     lead = f"{score}, {share:.1%} better than {kind}, {rival}"
@@ -91,10 +94,6 @@ def conclusion(results: Results, scores: pd.DataFrame) -> str:
         return f"{winner} won with {lead} ({evidence})."
     opening = "Nothing clearly beat the baseline" if baselines and contenders else "No method clearly won"
     return f"{opening}: {winner} came first with {lead}, which could be chance ({evidence})."
-
-
-def _p_against(scores: pd.DataFrame, reference: str, labels: list[str]) -> Floats:
-    return holm(paired_t(scores[labels].to_numpy(float), scores[[reference]].to_numpy(float))[2])
 
 
 def _is_baseline(results: Results, label: str) -> bool:

@@ -1,175 +1,188 @@
-"""A run's figure: curves over sizes, a dot plot for one size, or timings."""
+"""A run's figure: curves over sizes or a sweep, a dot plot for one size, timings, or convergence."""
 
-import textwrap
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from mlmtl_cli.core import escaping
-from mlmtl_cli.core.figures import figure_style, save_figure
-from mlmtl_cli.experiment.report.layout import number, printable
-from mlmtl_cli.experiment.report.results import Results, metric_name, sign
-from mlmtl_cli.experiment.report.style import line_styles
-from mlmtl_cli.experiment.report.tables import OTHER_HARDWARE, caveats, has_paper_seconds
+from mlmtl_cli.core.figures import GREY, figure_style, save_figure
+from mlmtl_cli.experiment.report.canvas import Canvas, plain_log_ticks
+from mlmtl_cli.experiment.report.layout import number
+from mlmtl_cli.experiment.report.results import Condition, Results, metric_name, sign
+from mlmtl_cli.experiment.report.statistics import rows_at
+from mlmtl_cli.experiment.report.tables import caveats, has_paper_seconds, median_seconds
 
-FAMILY_TITLES = {
-    "paper": "Romera-Paredes\net al. (2013)",
-    "poster": "Lu et al. (2017)",
-    "related": "Other tensor methods",
-    "baseline": "Baselines",
-    "ours": "Ours",
-    "user": "Your methods",
-}
 PUBLISHED = "paper", "poster"
 CROWDED = 8  # more methods than this get two panels
 OUTLIER = 6  # a method this many median gaps behind the best does not set the scale
-LEGEND_WIDTH, LINE_HEIGHT = 1.7, 0.18  # inches
-
-Styles = dict[str, dict[str, Any]]
+SMALLEST_GAP = 1e-8  # below this, the best objective is itself not known
 
 
-def draw_figure(results: Results, summary: pd.DataFrame, *paths: Path) -> None:
-    styles = line_styles({label: results.methods[label] for label in results.drawn}, results.families)
-    rows = summary[(summary["metric"] == results.metrics[0]) & summary["label"].isin(styles)]
-    draw = _timings if results.is_timing else _dots if len(results.sizes) == 1 else _curves
+def draw_figure(results: Results, summary: pd.DataFrame, *paths: Path, with_caveats: bool = True) -> None:
+    has_axis = any(len(panel) > 1 for panel in results.panels.values())
+    draw = {"timing": _timings, "convergence": _convergence}.get(results.kind, _curves if has_axis else _dots)
     with figure_style():
-        figure, explanation = draw(results, rows.sort_values("size", kind="stable"), styles)
+        canvas = Canvas(results)
+        rows = summary[(summary["metric"] == results.metrics[0]) & summary["label"].isin(canvas.styles)]
+        explanation = draw(canvas, rows)
         if failed := rows["failed"].sum():
             explanation += f" Failed fits left out: {failed}."
-        _annotate(figure, results.title, [explanation, *caveats(results)])
-        save_figure(figure, *paths)
+        if not results.figure.bare:
+            canvas.annotate([explanation, *caveats(results) * with_caveats])
+        save_figure(canvas.figure, *paths)
 
 
-def _curves(results: Results, rows: pd.DataFrame, styles: Styles) -> tuple[Figure, str]:
-    metric, options = results.metrics[0], results.figure
-    quantity, log_y = (
-        f"Test {metric_name(metric)}",
-        (options.log_y or options.floor is not None) and not (rows["mean"] <= 0).any(),
-    )
+def _curves(canvas: Canvas, rows: pd.DataFrame) -> str:
+    results, options, styles = canvas.results, canvas.options, canvas.styles
+    metric = results.metrics[0]
+    quantity, direction = f"Test {metric_name(metric)}", sign(metric)
+    log_y = (options.log_y or options.floor is not None) and not (rows["mean"] <= 0).any()
     # Noise can carry a few means beyond the floor; they then lie off the scale.
-    if options.floor is not None and (sign(metric) * (rows["mean"] - options.floor) > 0).mean() > 0.5:
-        rows = rows.assign(mean=sign(metric) * (rows["mean"] - options.floor))
-        terms = [metric_name(metric), f"{options.floor:g}"][:: sign(metric)]
-        quantity, log_y, metric = f"Excess test error ({' − '.join(terms)})", True, "excess"
+    if options.floor is not None and (direction * (rows["mean"] - options.floor) > 0).mean() > 0.5:
+        rows = rows.assign(mean=direction * (rows["mean"] - options.floor))
+        terms = [metric_name(metric), f"{options.floor:g}"][::direction]
+        quantity, log_y, direction = f"Excess test error ({' − '.join(terms)})", True, 1
     log_y = log_y and rows["mean"].notna().any()
     published = [label for label in styles if results.families.get(label) in PUBLISHED]
     others = [label for label in styles if label not in published]
-    panels = [published, others] if len(styles) > CROWDED and published and others else [list(styles)]
-    figure = _figure(LEGEND_WIDTH + (5.2, 7.8)[len(panels) - 1], 0.6 + 3.3 * len(results.variants), styles)
-    grid = figure.subplots(len(results.variants), len(panels), sharey="row", squeeze=False)
-    clipped = False
-    for variant, row in zip(results.variants, grid, strict=True):
-        block = rows[rows["variant"] == variant]
-        ranked = _ranked(block, metric)
-        limits = _limits(block, ranked, options.zoom, log_y)
-        for axes, labels in zip(row, panels, strict=True):
-            heading = [variant]
-            if len(panels) > 1 and labels is published:
+    halves = [published, others] if len(styles) > CROWDED and published and others else [list(styles)]
+    in_sight: dict[str, list[bool]] = {label: [] for label in styles}
+    grid = canvas.grid(len(results.panels), len(halves))
+    for (title, conditions), row in zip(results.panels.items(), grid, strict=True):
+        block = _block(results, rows, conditions)
+        ranked = _ranked(block, direction)
+        limits = _limits(block, ranked, options.zoom, log_y, options.reference)
+        for axes, labels in zip(row, halves, strict=True):
+            heading = [title]
+            if len(halves) > 1 and labels is published:
                 heading.append("Published methods")
-            elif len(panels) > 1:
+            elif len(halves) > 1:
                 heading.append("The others, and the best published one")
                 labels = [*labels, *[label for label in ranked.index if label in published][:1]]
-            axes.set_title(_label(": ".join(filter(None, heading)), 70))
-            _size_axis(axes, results)
+            axes.set_title(canvas.text(": ".join(filter(None, heading)), 70))
+            canvas.horizontal_axis(axes, conditions)
             if log_y:
                 axes.set_yscale("log")
-                _plain_log_ticks(axes.yaxis, limits)
+                plain_log_ticks(axes.yaxis, limits)
             axes.set_ylim(limits)
             for label in labels:
-                clipped |= _draw_curve(axes, block[block["label"] == label], styles[label], limits)
-        row[0].set_ylabel(quantity)
-    _legend(figure, results, styles)
-    return figure, _spread(results, "Bands") + " Markers on the frame lie off the scale." * clipped
+                own = block[block["label"] == label]
+                x, mean, sem = (own[column].to_numpy(float) for column in ("x", "mean", "sem"))
+                off = (mean < limits[0]) | (mean > limits[1])
+                axes.plot(x, mean, **styles[label], markevery=list(~off))  # the line leaves the frame
+                axes.fill_between(
+                    x, mean - sem, mean + sem, color=styles[label]["color"], alpha=0.15, linewidth=0
+                )
+                in_sight[label] += list(~off)
+            if options.reference is not None:
+                axes.axhline(options.reference, color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+        canvas.label_y(row, quantity)
+    canvas.legend([label for label, seen in in_sight.items() if not any(seen)])
+    notes = [_spread(results, "Bands")]
+    if options.reference is not None:
+        notes.append(f"The thin dashed line is at {options.reference:g}.")
+    if clipped := [label for label, seen in in_sight.items() if not all(seen)]:
+        notes.append(f"Points off the scale are not drawn: {', '.join(clipped)}.")
+    return " ".join(notes)
 
 
-def _draw_curve(axes: Axes, rows: pd.DataFrame, style: dict[str, Any], limits: tuple[float, float]) -> bool:
-    """Returns whether any point lay off the scale."""
-    size, mean, sem = (rows[column].to_numpy(float) for column in ("size", "mean", "sem"))
-    axes.plot(size, mean, **style)
-    low, high = np.clip([mean - sem, mean + sem], *limits)
-    axes.fill_between(size, low, high, color=style["color"], alpha=0.15, linewidth=0)
-    if (off := (mean < limits[0]) | (mean > limits[1])).any():
-        on_frame: dict[str, Any] = style | {"linestyle": "", "clip_on": False, "alpha": 0.5}
-        axes.plot(size[off], np.clip(mean[off], *limits), **on_frame)
-    return bool(off.any())
-
-
-def _dots(results: Results, rows: pd.DataFrame, styles: Styles) -> tuple[Figure, str]:
+def _dots(canvas: Canvas, rows: pd.DataFrame) -> str:
+    results, options, styles = canvas.results, canvas.options, canvas.styles
     metric = results.metrics[0]
-    figure = _figure(7.4, (1.1 + 0.25 * len(styles)) * len(results.variants))
-    grid = figure.subplots(len(results.variants), squeeze=False)[:, 0]
+    grid = canvas.grid(len(results.panels), 1, 0.8 + 0.25 * len(styles), 7.4)[:, 0]
+    canvas.figure.set_figheight(len(grid) * (0.8 + 0.25 * len(styles)))
     clipped = False
-    for variant, axes in zip(results.variants, grid, strict=True):
-        block = rows[rows["variant"] == variant]
-        ranked = _ranked(block, metric)
-        limits = _limits(block, ranked, results.figure.zoom, log=False)
+    for (title, conditions), axes in zip(results.panels.items(), grid, strict=True):
+        block = _block(results, rows, conditions)
+        ranked = _ranked(block, sign(metric))
+        low, high = _limits(block, ranked, options.zoom, False, options.reference)
         block = block.set_index("label").reindex([*ranked.index, *sorted(set(styles) - set(ranked.index))])
-        for place, (label, mean, sem) in enumerate(
-            zip(block.index, block["mean"], block["sem"], strict=True)
-        ):
-            shown = np.clip(mean, *limits)
-            off = bool(np.isfinite(mean) and shown != mean)
-            clipped |= off
+        beside = axes.get_yaxis_transform()
+        for place, (label, mean, sem) in enumerate(block[["mean", "sem"]].itertuples()):
+            axes.text(1.03, place, number(mean), transform=beside, va="center")
+            if mean < low or mean > high:
+                clipped = True
+                side = ("off scale →", 0.99, "right") if mean > high else ("← off scale", 0.01, "left")
+                axes.text(side[1], place, side[0], transform=beside, ha=side[2], va="center", color=GREY)
+                continue
             style = styles[label] | {"linestyle": "", "markersize": styles[label]["markersize"] + 2}
-            axes.plot([shown], [place], **style, clip_on=False, alpha=0.5 if off else 1, zorder=3)
+            axes.plot([mean], [place], **style, zorder=3)
             axes.plot([mean - sem, mean + sem], [place, place], color=style["color"], linewidth=1.4)
-            axes.text(1.03, place, number(mean), transform=axes.get_yaxis_transform(), va="center")
-        kinds = [
-            {"baseline": " (baseline)", "ours": " (ours)"}.get(results.families.get(label, ""), "")
-            for label in block.index
-        ]
-        axes.set_yticks(
-            range(len(block)), [_label(label) + kind for label, kind in zip(block.index, kinds, strict=True)]
-        )
-        better = "lower" if sign(metric) > 0 else "higher"
-        axes.set(xlim=limits, ylim=(len(block) - 0.4, -0.6), title=_label(variant, 70))
-        axes.set_xlabel(f"Test {metric_name(metric)} ({better} is better)")
+        if options.reference is not None:
+            axes.axvline(options.reference, color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+        kinds = {"baseline": " (baseline)", "ours": " (ours)"}
+        names = [canvas.text(label) + kinds.get(results.families.get(label, ""), "") for label in block.index]
+        axes.set_yticks(range(len(block)), names)
+        axes.set(xlim=(low, high), ylim=(len(block) - 0.4, -0.6), title=canvas.text(title, 70))
+        quantity = f"Test {metric_name(metric)} ({'lower' if sign(metric) > 0 else 'higher'} is better)"
+        axes.set_xlabel(canvas.text(options.x_label or quantity, 60))
     size = f" {results.size_label}: {results.sizes[0]:.12g}." * (results.sizes != [1])
-    return figure, _spread(results, "Bars") + size + " Markers on the frame lie off the scale." * clipped
+    return _spread(results, "Bars") + size + " Means off the scale are not drawn." * clipped
 
 
-def _timings(results: Results, rows: pd.DataFrame, styles: Styles) -> tuple[Figure, str]:
+def _timings(canvas: Canvas, rows: pd.DataFrame) -> str:
+    results = canvas.results
     panels = {"seconds": "mlmtl"}
     if has_paper_seconds(results):
         panels["paper_seconds"] = "The paper, on other hardware"
-    figure = _figure(LEGEND_WIDTH + 1.5 + 2.7 * len(panels), 3.9, styles)
-    grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-    for (column, title), axes in zip(panels.items(), grid, strict=True):
-        for label, style in styles.items():
-            timed = results.trials[results.trials["label"] == label].sort_values("size")
-            axes.plot(timed["size"], timed[column], **style)
-        _size_axis(axes, results)
+    (row,) = canvas.grid(1, len(panels))
+    for (column, title), axes in zip(panels.items(), row, strict=True):
+        medians = pd.DataFrame([median_seconds(results, each, column) for each in results.conditions])
+        for label, style in canvas.styles.items():
+            axes.plot(results.sizes, medians[label], **style)
+        canvas.horizontal_axis(axes, results.conditions)
         axes.set_title(title)
-    if (results.trials["seconds"] > 0).any():
-        grid[0].set(yscale="log", ylabel="Seconds for one fit")
-        _plain_log_ticks(grid[0].yaxis, grid[0].get_ylim())
-    _legend(figure, results, styles)
-    return figure, OTHER_HARDWARE * has_paper_seconds(results)
+    for axes in row if (results.trials["seconds"] > 0).any() else ():
+        axes.set_yscale("log")
+        plain_log_ticks(axes.yaxis, axes.get_ylim())
+    canvas.label_y(row, "Seconds for one fit")
+    canvas.legend()
+    return "Medians of the timed fits, on one thread."
 
 
-def _ranked(rows: pd.DataFrame, metric: str) -> pd.Series:
-    """Each label's mean gap to the best over the sizes, smallest first."""
-    scores = sign(metric) * rows["mean"]
-    gaps = scores - scores.groupby(rows["size"]).transform("min")
+def _convergence(canvas: Canvas, rows: pd.DataFrame) -> str:
+    results = canvas.results
+    methods = list(dict.fromkeys(results.methods[label] for label in canvas.styles))
+    (row,) = canvas.grid(1, len(methods))
+    for style in canvas.styles.values():
+        style.update(marker="", linewidth=1.1)
+    for method, axes in zip(methods, row, strict=True):
+        own = results.rows[(results.rows["method"] == method) & results.rows["label"].isin(canvas.styles)]
+        for (label, _), path in own.groupby(["label", "trial"], sort=False):
+            axes.plot(path["seconds"], path["gap"], **canvas.styles[str(label)], alpha=0.85)
+        axes.set(xscale="log", yscale="log", ylim=(SMALLEST_GAP, 100), title=method)
+        axes.set_xlabel(canvas.text(canvas.options.x_label or "Seconds", 60))
+        plain_log_ticks(axes.xaxis, axes.get_xlim())
+    canvas.label_y(row, "Objective ÷ best objective − 1")
+    canvas.legend()
+    return f"A line for each of {results.trials['trial'].nunique()} problems, on one thread."
+
+
+def _block(results: Results, rows: pd.DataFrame, conditions: list[Condition]) -> pd.DataFrame:
+    """The summary of one panel, from left to right, with each row's place `x`."""
+    parts = (rows_at(rows, each, results.metrics[0]).assign(x=results.position(each)) for each in conditions)
+    return pd.concat(parts).reset_index()
+
+
+def _ranked(rows: pd.DataFrame, direction: int) -> pd.Series:
+    """Each label's mean gap to the best along the axis, smallest first."""
+    scores = direction * rows["mean"]
+    gaps = scores - scores.groupby(rows["x"]).transform("min")
     return gaps.groupby(rows["label"], sort=False).mean().dropna().sort_values(kind="stable")
 
 
-def _limits(rows: pd.DataFrame, ranked: pd.Series, zoom: int | None, log: bool) -> tuple[float, float]:
+def _limits(
+    rows: pd.DataFrame, ranked: pd.Series, zoom: int | None, log: bool, reference: float | None
+) -> tuple[float, float]:
     """An axis on which the best methods can be told apart."""
     if ranked.empty:
         return 0.1, 1.0
     if zoom is None:
         usual = OUTLIER * max(ranked.median(), np.nan_to_num(rows["sem"].min()))
         zoom = len(ranked) if log else int((ranked <= usual).sum())
-    shown = rows[rows["label"].isin(ranked.index[:zoom])]
+    shown = rows[rows["label"].isin(ranked.index[:zoom])].reset_index()
+    if reference is not None:
+        shown.loc[len(shown), "mean"] = reference
     mean, sem = shown["mean"], shown["sem"].fillna(0)
     if log:
         mean = mean[mean > 0] if (mean > 0).any() else rows["mean"].abs()
@@ -179,62 +192,6 @@ def _limits(rows: pd.DataFrame, ranked: pd.Series, zoom: int | None, log: bool) 
     return low - padding, high + padding
 
 
-def _size_axis(axes: Axes, results: Results) -> None:
-    sizes = results.sizes
-    if results.figure.log_x:
-        axes.set_xscale("log")
-        axes.xaxis.set_minor_locator(ticker.NullLocator())
-    if len(sizes) <= 10 and (results.figure.log_x or (np.diff(sizes) > np.ptp(sizes) / 15).all()):
-        axes.set_xticks(sizes)
-    axes.xaxis.set_major_formatter(
-        lambda size, _: results.size_text(size).rpartition(" ")[2] if size else "0"
-    )
-    axes.set_xlabel(_label(results.size_label, 60))
-
-
-def _plain_log_ticks(axis: Axis, limits: Sequence[float]) -> None:
-    """Plain numbers read better than powers of ten, and spare Matplotlib's slow mathematics."""
-    decades = np.log10(limits[1] / limits[0])
-    steps = (1,) if decades > 3 else (1, 2, 5) if decades > 1 else (1, 1.5, 2, 3, 5, 7)
-    axis.set_major_locator(ticker.LogLocator(subs=steps) if decades > 0.5 else ticker.MaxNLocator(6))
-    axis.set_major_formatter(lambda value, _: f"{value:g}")
-    axis.set_minor_locator(ticker.NullLocator())
-
-
-def _figure(width: float, height: float, legend: Styles | None = None) -> Figure:
-    needed = LINE_HEIGHT * (len(legend) + 6) if legend else 0
-    return Figure(figsize=(width, max(height, needed)), layout="constrained")
-
-
-def _legend(figure: Figure, results: Results, styles: Styles) -> None:
-    """Labels under the heading of their family."""
-    entries: list[tuple[Line2D, str]] = []
-    headings = []
-    for family, title in FAMILY_TITLES.items():
-        if labels := [label for label in styles if results.families.get(label, "user") == family]:
-            headings.append(len(entries))
-            entries.append((Line2D([], [], visible=False), title))
-            entries += [(Line2D([], [], **styles[label]), _label(label)) for label in labels]
-    legend = figure.legend(*zip(*entries, strict=True), loc="outside right center")
-    for index in headings:
-        legend.get_texts()[index].set_color("#666666")
-
-
-def _annotate(figure: Figure, title: str, notes: Sequence[str]) -> None:
-    width, height = figure.get_size_inches()
-    lines = textwrap.wrap(printable(" ".join(notes)), int(16 * width), max_lines=12)
-    figure.set_size_inches(width, height + 0.14 * len(lines))
-    figure.suptitle(_label(title, int(11.5 * width)), x=0.01, ha="left", size=10.5)
-    footer = "\n".join(map(escaping.plot_label, lines))
-    figure.supxlabel(footer, x=0.01, ha="left", size=7.5, color="#444444")
-
-
 def _spread(results: Results, marks: str) -> str:
     trials = results.trials["trial"].nunique()
     return f"Means of {trials} trials. {marks} show ± one standard error." if trials > 1 else "One trial."
-
-
-def _label(text: str, limit: int = 32) -> str:
-    """Shortened in the middle, since long labels of one method tend to differ at the end."""
-    text = text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
-    return escaping.plot_label(printable(text))

@@ -21,20 +21,20 @@ def write_outputs(folder: Path) -> str:
     """
     results = read_results(folder)
     summary = summarise(results)
-    _write_csv(summary, folder / "summary.csv")
-    _write_csv(paired_tests(results), folder / "tests.csv")
+    _write_csv(summary, results.sweep, folder / "summary.csv")
+    _write_csv(paired_tests(results), results.sweep, folder / "tests.csv")
     table = score_grids(results, summary), table_notes(results, summary)
     write_text(folder / "table.md", as_markdown(*table))
     write_text(folder / "table.tex", as_latex(*table))
     draw_figure(results, summary, folder / "curve.png", folder / "curve.pdf")
-    if results.spec.get("breakdown") and len(results.sizes) == len(results.variants) == 1:
+    if results.spec.get("breakdown") and len(results.conditions) == 1:
         return comparison_text(results, summary)
     return as_text(*table)
 
 
-def _write_csv(frame: pd.DataFrame, path: Path) -> None:
-    if (frame["variant"] == "").all():
-        frame = frame.drop(columns="variant")
+def _write_csv(frame: pd.DataFrame, sweep: str, path: Path) -> None:
+    unused = [column for column in ("variant", "swept") if (frame[column] == "").all()]
+    frame = frame.drop(columns=unused)
     names = [column for column in frame if column.startswith(("variant", "method", "label"))]
     frame = frame.assign(**{column: frame[column].map(escaping.spreadsheet) for column in names})
-    write_text(path, frame.to_csv(index=False, lineterminator="\n"))
+    write_text(path, frame.rename(columns={"swept": sweep}).to_csv(index=False, lineterminator="\n"))

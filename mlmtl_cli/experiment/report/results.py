@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from gzip import BadGzipFile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,26 +14,58 @@ from mlmtl_cli.core import escaping
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.claims import FigureOptions
 from mlmtl_cli.experiment.metrics import HIGHER_IS_BETTER
-from mlmtl_cli.experiment.store import FORMAT
+from mlmtl_cli.experiment.store import FORMAT, MANIFEST, RUN_KINDS
 
-METRIC_NAMES = {"acc": "accuracy", "log_loss": "log loss", "seconds": "seconds"}
-TEXT_COLUMNS = "variant", "method", "label", "error"
+METRIC_NAMES = {"acc": "accuracy", "log_loss": "log loss", "rmsse": "scaled error", "seconds": "seconds"}
+PART_NAMES = {"seen": "tasks with rows", "new_combination": "empty tasks", "new_level": "new levels"}
+TEXT_COLUMNS = "variant", "method", "label", "error", "repeats"
+GAPS = 1e-2, 1e-4, 1e-6  # a convergence table gives the seconds to come this close
 
 
 def metric_name(metric: str) -> str:
-    return METRIC_NAMES.get(metric, metric.upper())
+    whole, _, part = metric.partition(":")
+    return METRIC_NAMES.get(whole, whole.upper()) + (part and f" on {PART_NAMES.get(part, part)}")
 
 
 def sign(metric: str) -> int:
     """The factor that makes lower scores better."""
-    return -1 if metric in HIGHER_IS_BETTER else 1
+    return -1 if metric.partition(":")[0] in HIGHER_IS_BETTER else 1
+
+
+class Condition(NamedTuple):
+    """What the trials behind one column of a table share."""
+
+    variant: str
+    size: float
+    swept: str  # empty without a sweep
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
     manifest: dict[str, Any]
-    trials: pd.DataFrame  # as trials.csv, always with `variant`; a failed trial's scores are NaN
-    is_timing: bool = False  # a dimension is then a size, with one trial
+    kind: str  # one of RUN_KINDS
+    rows: pd.DataFrame  # the run's CSV file, always with the columns of a Condition
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """A row for each condition, trial and label. A failed trial's scores are NaN."""
+        rows = self.rows
+        if self.kind == "timing":  # a dimension is a size, and each timed fit a trial
+            repeats = rows["repeats"].str.split() if "repeats" in rows else rows["seconds"]
+            rows = rows.assign(size=rows["dim"], seconds=repeats).explode("seconds")
+            rows = rows.assign(trial=rows.groupby(level=0).cumcount()).reset_index(drop=True)
+        elif self.kind == "convergence":  # a gap is a size
+            rows = pd.concat(
+                rows.assign(size=gap, seconds=rows["seconds"].where(rows["gap"] <= gap))
+                .sort_values("seconds")
+                .drop_duplicates(["label", "trial"])
+                .sort_index()
+                for gap in GAPS
+            ).reset_index(drop=True)
+        scores = rows.reindex(columns=self.metrics).astype(float)
+        if not set(self.metrics) & set(rows):
+            raise KeyError(self.metrics[0])
+        return rows.assign(**scores.where(np.isfinite(scores) & (rows["error"] == "").to_numpy()[:, None]))
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -55,14 +88,28 @@ class Results:
         return bool(self.manifest.get("quick"))
 
     @property
+    def changes(self) -> list[str]:
+        """What --set changed in the trials of the spec."""
+        return self.manifest.get("changes", [])
+
+    @property
+    def independent_trials(self) -> int | None:
+        """Trials past this many use the same rows again, so they narrow no standard error."""
+        return self.manifest.get("independent_trials")
+
+    @property
     def size_label(self) -> str:
-        return "Size of each mode, P" if self.is_timing else self.manifest.get("size_label", "Size")
+        fixed = {"timing": "Size of each mode, P", "convergence": "Distance from the best objective"}
+        return fixed.get(self.kind) or self.manifest.get("size_label", "Size")
 
-    @property
+    @cached_property
     def metrics(self) -> list[str]:
-        return ["seconds"] if self.is_timing else self.spec.get("metrics") or ["mse"]
+        """The first is plotted, and is the one that claims are about."""
+        if self.kind != "trials":
+            return ["seconds"]
+        return list(dict.fromkeys(filter(None, [self.figure.metric, *(self.spec.get("metrics") or ["mse"])])))
 
-    @property
+    @cached_property
     def figure(self) -> FigureOptions:
         return FigureOptions.model_validate(self.spec.get("figure") or {})
 
@@ -85,18 +132,56 @@ class Results:
         }
         return [label for label in self.methods if label not in hidden] or list(self.methods)
 
+    @property
+    def sweep(self) -> str:
+        """The swept key, if there is one."""
+        return next(iter(self.spec.get("sweep") or ()), "")
+
     @cached_property
     def variants(self) -> list[str]:
         return list(self.trials["variant"].unique())
 
     @cached_property
     def sizes(self) -> list[float]:
-        return sorted(self.trials["size"].unique().tolist())
+        return sorted(self.trials["size"].unique().tolist(), reverse=self.kind == "convergence")
 
-    def scores(self, column: str, variant: str, size: float) -> pd.DataFrame:
+    @cached_property
+    def positions(self) -> dict[str, float]:
+        """Each swept value's place on the horizontal axis: itself if all are numbers, or else its rank."""
+        values = self.trials["swept"].unique()
+        numbers = pd.to_numeric(values, errors="coerce")
+        places = numbers if np.isfinite(numbers).all() else range(len(values))
+        return dict(sorted(zip(values, map(float, places), strict=True), key=lambda pair: pair[1]))
+
+    @cached_property
+    def panels(self) -> dict[str, list[Condition]]:
+        """Title → the conditions along one horizontal axis: the swept values, or else the sizes."""
+        panels: dict[str, list[Condition]] = {}
+        for variant in self.variants:
+            for size in self.sizes:
+                sized = self.size_text(size) if self.sweep and self.sizes != [1] else ""
+                title = ", ".join(filter(None, [variant, sized]))
+                panels.setdefault(title, []).extend(Condition(variant, size, at) for at in self.positions)
+        return panels
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [condition for panel in self.panels.values() for condition in panel]
+
+    def position(self, condition: Condition) -> float:
+        return self.positions[condition.swept] if self.sweep else condition.size
+
+    def position_text(self, condition: Condition) -> str:
+        return f"{self.sweep} = {condition.swept}" if self.sweep else self.size_text(condition.size)
+
+    def scores(self, column: str, condition: Condition) -> pd.DataFrame:
         """Trials × labels, NaN where a trial failed or has no such score."""
-        rows = self.trials[(self.trials["variant"] == variant) & (self.trials["size"] == size)]
+        rows = self._by_condition.get_group(tuple(condition))
         return rows.pivot(index="trial", columns="label", values=column).reindex(columns=list(self.methods))
+
+    @cached_property
+    def _by_condition(self) -> Any:
+        return self.trials.groupby(list(Condition._fields))
 
     def size_text(self, size: float) -> str:
         """Such as `m = 750` or `30%`."""
@@ -106,39 +191,35 @@ class Results:
         return f"{symbol} = {size:.12g}" if comma else f"{size:.12g}"
 
 
-def is_run(folder: Path) -> bool:
-    return (folder / "manifest.json").is_file() and any(
-        (folder / name).is_file() for name in ("trials.csv", "timing.csv")
-    )
+def scores_file(folder: Path) -> Path | None:
+    """The CSV file of the run in `folder`, if it holds a run."""
+    files = (folder / f"{kind}{suffix}" for suffix in (".csv", ".csv.gz") for kind in RUN_KINDS)
+    return next(filter(Path.is_file, files), None) if (folder / MANIFEST).is_file() else None
 
 
 def read_results(folder: Path) -> Results:
     try:
-        manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         if manifest["format"] > FORMAT:
             raise InputError(f"{folder} holds results of a newer mlmtl. Upgrade mlmtl to read them.")
-        is_timing = not (folder / "trials.csv").exists()
-        trials = _read_rows(folder / ("timing.csv" if is_timing else "trials.csv"), manifest)
-        results = Results(
-            manifest, trials.rename(columns={"dim": "size"}) if is_timing else trials, is_timing
-        )
-        scores = results.trials[results.metrics].astype(float)
-        usable = np.isfinite(scores) & (trials["error"] == "").to_numpy()[:, None]
-        results.trials[results.metrics] = scores.where(usable)
-        if trials.empty or results.trials.duplicated(["variant", "size", "trial", "label"]).any():
+        if (path := scores_file(folder)) is None:
+            raise KeyError("trials.csv")
+        results = Results(manifest, path.name.partition(".")[0], _read_rows(path, manifest))
+        if results.trials.empty or results.trials.duplicated([*Condition._fields, "trial", "label"]).any():
             raise ValueError("its trials are absent or repeated")
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, EOFError, BadGzipFile) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).strip()
         raise InputError(f"{folder}: the results are damaged ({cause}). Run the spec again.") from error
     return results
 
 
 def _read_rows(path: Path, manifest: dict[str, Any]) -> pd.DataFrame:
-    rows = pd.read_csv(
-        path, dtype=dict.fromkeys(TEXT_COLUMNS, str), keep_default_na=False, na_values=[""]
-    ).fillna(dict.fromkeys(TEXT_COLUMNS, ""))
+    sweep = next(iter(manifest["spec"].get("sweep") or ()), "")
+    texts = [*TEXT_COLUMNS, sweep]
+    rows = pd.read_csv(path, dtype=dict.fromkeys(texts, str), keep_default_na=False, na_values=[""])
+    rows = rows.fillna(dict.fromkeys(texts, "")).assign(swept=lambda rows: rows[sweep] if sweep else "")
     defaults = {"variant": "", "trial": 0, "label": rows["method"], "error": "", "converged": True}
     rows = rows.assign(**{name: value for name, value in defaults.items() if name not in rows})
     names = [*manifest.get("families", ()), *(manifest["spec"].get("variants") or ())]

@@ -7,42 +7,55 @@ import pandas as pd
 from scipy.special import stdtr
 
 from mlmtl_cli.core.arrays import Floats, Ints
-from mlmtl_cli.experiment.report.results import Results
+from mlmtl_cli.experiment.report.results import Condition, Results
 
 LEVEL = 0.05  # of significance, where none is given
 
 
 def summarise(results: Results) -> pd.DataFrame:
-    """A row for each variant, size, label and metric. `trials` counts the scores behind the mean."""
+    """A row for each condition, label and metric. `trials` counts the scores behind the mean."""
     rows = results.trials.assign(unconverged=results.trials["converged"].astype(str).str.lower() == "false")
-    grouped = rows.groupby(["variant", "size", "method", "label"], sort=False)
+    grouped = rows.groupby([*Condition._fields, "method", "label"], sort=False)
     parts = [
         grouped.agg(
             mean=(metric, "mean"),
-            sem=(metric, "sem"),
+            sem=(metric, "std"),
             trials=(metric, "count"),
             failed=("error", lambda errors: int((errors != "").sum())),
             unconverged=("unconverged", "sum"),
         ).assign(metric=metric)
         for metric in results.metrics
     ]
-    return pd.concat(parts).set_index("metric", append=True).reset_index()
+    summary = pd.concat(parts).set_index("metric", append=True).reset_index()
+    return summary.assign(
+        sem=summary["sem"] / summary["trials"].clip(upper=results.independent_trials) ** 0.5
+    )
 
 
-def paired_t(first: Floats, second: Floats) -> tuple[Floats, Floats, Floats, Ints]:
+def rows_at(summary: pd.DataFrame, condition: Condition, metric: str) -> pd.DataFrame:
+    """The summary of one condition and metric, by label."""
+    chosen = (summary[[*Condition._fields, "metric"]] == [*condition, metric]).all(axis=1)
+    return summary[chosen].set_index("label")
+
+
+def paired_t(
+    first: Floats, second: Floats, independent: int | None = None
+) -> tuple[Floats, Floats, Floats, Ints]:
     """The mean difference, t, two-sided p and count of each column of (trials, k) scores.
 
-    A trial counts where both have a score; t and p are NaN with fewer than two.
+    A trial counts where both have a score; t and p are NaN with fewer than two. Trials past `independent`
+    sharpen the mean and the variance, but are no further evidence.
     """
     differences = first - second
     count = np.isfinite(differences).sum(axis=0)
+    evidence = np.minimum(count, independent or count)
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = np.nansum(differences, axis=0) / count
         variance = np.nansum((differences - mean) ** 2, axis=0) / (count - 1)
         # Methods that agree but for rounding do not differ, however steadily they round.
         equal = np.abs(mean) * count <= 1e-12 * np.nansum(np.abs(first), axis=0)
-        t = np.where(count < 2, np.nan, np.where(equal, 0.0, mean / np.sqrt(variance / count)))
-    return mean, t, 2 * stdtr(count - 1, -np.abs(t)), count
+        t = np.where(count < 2, np.nan, np.where(equal, 0.0, mean / np.sqrt(variance / evidence)))
+    return mean, t, 2 * stdtr(evidence - 1, -np.abs(t)), count
 
 
 def holm(p: Floats) -> Floats:
@@ -55,14 +68,14 @@ def holm(p: Floats) -> Floats:
 
 
 def paired_tests(results: Results) -> pd.DataFrame:
-    """Every pair of labels; Holm's correction is over the pairs of one variant, size and metric."""
+    """Every pair of labels; Holm's correction is over the pairs of one condition and metric."""
     labels, methods = np.array(list(results.methods)), np.array(list(results.methods.values()))
     a, b = np.triu_indices(len(labels), 1)
     parts = []
-    for variant, size, metric in product(results.variants, results.sizes, results.metrics):
-        scores = results.scores(metric, variant, size).to_numpy(float)
-        difference, t, p, count = paired_t(scores[:, a], scores[:, b])
-        place = {"variant": variant, "size": size, "metric": metric}
+    for condition, metric in product(results.conditions, results.metrics):
+        scores = results.scores(metric, condition).to_numpy(float)
+        difference, t, p, count = paired_t(scores[:, a], scores[:, b], results.independent_trials)
+        place = condition._asdict() | {"metric": metric}
         pair = {"method_a": methods[a], "method_b": methods[b], "label_a": labels[a], "label_b": labels[b]}
         test = {"difference": difference, "t": t, "p": p, "p_holm": holm(p), "trials": count}
         parts.append(pd.DataFrame(place | pair | test))

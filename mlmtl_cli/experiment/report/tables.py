@@ -1,4 +1,4 @@
-"""What a run's table holds: methods down, sizes across, the best of each column marked."""
+"""What a run's table holds: methods down, sizes or swept values across, the best of each column marked."""
 
 from itertools import product
 
@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from mlmtl_cli.experiment.report.layout import Best, Grid, number
-from mlmtl_cli.experiment.report.results import Results, metric_name, sign
+from mlmtl_cli.experiment.report.results import Condition, Results, metric_name, sign
+from mlmtl_cli.experiment.report.statistics import rows_at
 
 SIZES_ACROSS = 5  # what fits a page or a terminal
+NEVER = "A dash means that most fits never came that close."
 OTHER_HARDWARE = "The paper's seconds (Romera-Paredes et al., 2013) were measured on other hardware."
 
 
@@ -27,29 +29,34 @@ def score_cells(rows: pd.DataFrame, metric: str) -> list[str]:
 
 
 def score_grids(results: Results, summary: pd.DataFrame) -> list[Grid]:
-    if results.is_timing:
-        return _timing_grids(results)
+    if results.kind != "trials":
+        return _seconds_grids(results)
     labels = list(results.methods)
     grids = []
-    for variant, metric in product(results.variants, results.metrics):
-        block = summary[(summary["variant"] == variant) & (summary["metric"] == metric)].set_index("label")
-        caption = f"Test {metric_name(metric)}" + (f", {variant}" if variant else "")
-        for sizes in _across(results.sizes):
-            columns = [score_cells(block[block["size"] == size].reindex(labels), metric) for size in sizes]
-            header = ["method", *map(results.size_text, sizes)]
+    for (title, panel), metric in product(results.panels.items(), results.metrics):
+        caption = f"Test {metric_name(metric)}" + (f", {title}" if title else "")
+        for part in _across(panel):
+            columns = [score_cells(rows_at(summary, each, metric).reindex(labels), metric) for each in part]
+            header = ["method", *map(results.position_text, part)]
             grids.append(Grid(caption, header, list(zip(labels, *columns, strict=True))))
             caption = ""
     return grids
 
 
 def table_notes(results: Results, summary: pd.DataFrame) -> list[str]:
-    if results.is_timing:
-        processor = results.manifest.get("hardware", {}).get("processor") or "an unknown processor"
-        ours = f"Ours were measured on one thread of {processor}."
-        return [ours, *caveats(results), *([OTHER_HARDWARE] if has_paper_seconds(results) else [])]
+    return [*measurement_notes(results, summary), *caveats(results)]
+
+
+def measurement_notes(results: Results, summary: pd.DataFrame) -> list[str]:
+    """What the figures in a table are."""
     trials = results.trials["trial"].nunique()
+    if results.kind != "trials":
+        processor = results.manifest.get("hardware", {}).get("processor") or "an unknown processor"
+        notes = [f"Medians of {trials} fits, " * (trials > 1) + f"measured on one thread of {processor}."]
+        notes += [NEVER] * bool(results.trials["seconds"].isna().any())
+        return [note[0].upper() + note[1:] for note in notes] + [OTHER_HARDWARE] * has_paper_seconds(results)
     counted = f"Mean ± standard error over {trials} trials" if trials > 1 else "One trial"
-    across = f" Columns: {_uncapitalised(results.size_label)}." * (results.sizes != [1])
+    across = f" Columns: {_uncapitalised(results.size_label)}." * (results.sizes != [1] and not results.sweep)
     notes = [f"{counted}; the best of each column is marked.{across}"]
     stopped = (
         summary[summary["metric"] == results.metrics[0]].groupby("label", sort=False)["unconverged"].sum()
@@ -57,35 +64,47 @@ def table_notes(results: Results, summary: pd.DataFrame) -> list[str]:
     if stopped.any():
         counts = ", ".join(f"{label} {count}" for label, count in stopped[stopped > 0].items())
         notes.append(f"Fits that stopped before converging: {counts}.")
-    return [*notes, *caveats(results)]
+    return notes
 
 
 def caveats(results: Results) -> list[str]:
-    """What must accompany every figure and table of a run."""
-    return list(filter(None, [results.note, "A quick run: a small version of the spec." * results.quick]))
+    """What must accompany a run's figure and table."""
+    changed = f"This is not the spec as written: it was run with {', '.join(results.changes)}."
+    quick = "A quick run: a small version of the spec."
+    return list(filter(None, [results.note, quick * results.quick, changed * bool(results.changes)]))
 
 
 def has_paper_seconds(results: Results) -> bool:
     return "paper_seconds" in results.trials and bool(results.trials["paper_seconds"].notna().any())
 
 
-def _timing_grids(results: Results) -> list[Grid]:
+def median_seconds(results: Results, condition: Condition, column: str = "seconds") -> pd.Series:
+    """For each label. A fit that never arrived counts as slower than any other."""
+    return results.scores(column, condition).astype(float).fillna(np.inf).median()
+
+
+def _seconds_grids(results: Results) -> list[Grid]:
     grids = []
-    for sizes in _across(results.sizes):
+    caption = (
+        "Seconds for one fit"
+        if results.kind == "timing"
+        else "Seconds to come this close to the best objective"
+    )
+    for part in _across(results.conditions):
         header, columns = ["method"], []
-        for size in sizes:
-            header.append(results.size_text(size))
-            ours = results.scores("seconds", "", size).mean()
-            columns.append(
-                [Best(f"{value:.3g}") if value == ours.min() else _seconds(value) for value in ours]
-            )
-            if (
-                has_paper_seconds(results)
-                and (paper := results.scores("paper_seconds", "", size).mean()).any()
-            ):
-                header.append("paper")
-                columns.append([_seconds(value) for value in paper])
-        grids.append(Grid("Seconds for one fit", header, list(zip(results.methods, *columns, strict=True))))
+        for condition in part:
+            header.append(results.position_text(condition))
+            ours = median_seconds(results, condition)
+            # Convergence is towards each method's own objective, so only rows of one method compete.
+            rivals = results.methods if results.kind == "convergence" else dict.fromkeys(results.methods, "")
+            best = (ours == ours.groupby(rivals).transform("min")) & np.isfinite(ours)
+            columns.append([(Best if best[label] else str)(_seconds(ours[label])) for label in ours.index])
+            if has_paper_seconds(results):
+                paper = median_seconds(results, condition, "paper_seconds")
+                if np.isfinite(paper).any():
+                    header.append("paper")
+                    columns.append([_seconds(value) for value in paper])
+        grids.append(Grid(caption, header, list(zip(results.methods, *columns, strict=True))))
     return grids
 
 
@@ -93,8 +112,9 @@ def _seconds(value: float) -> str:
     return f"{value:.3g}" if np.isfinite(value) else "–"
 
 
-def _across(sizes: list[float]) -> list[list[float]]:
-    return [part.tolist() for part in np.array_split(sizes, -(-len(sizes) // SIZES_ACROSS))]
+def _across(conditions: list[Condition]) -> list[list[Condition]]:
+    parts = np.array_split(range(len(conditions)), -(-len(conditions) // SIZES_ACROSS))
+    return [[conditions[at] for at in part] for part in parts]
 
 
 def _uncapitalised(text: str) -> str:

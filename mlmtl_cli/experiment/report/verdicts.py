@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import pairwise, product
 
+import numpy as np
 import pandas as pd
+from scipy.special import stdtr
 
 from mlmtl_cli.experiment.claims import Claim
-from mlmtl_cli.experiment.metrics import HIGHER_IS_BETTER
 from mlmtl_cli.experiment.report.layout import number, p_text
-from mlmtl_cli.experiment.report.results import Results, metric_name, sign
-from mlmtl_cli.experiment.report.statistics import LEVEL, paired_t
+from mlmtl_cli.experiment.report.results import Condition, Results, metric_name, sign
+from mlmtl_cli.experiment.report.statistics import LEVEL, holm, paired_t
 
 
 class Verdict(StrEnum):
     HOLDS = "holds"
     FAILS = "does not hold"
+    INCONCLUSIVE = "inconclusive"
     UNTESTABLE = "not testable here"
 
 
@@ -29,14 +31,15 @@ class Finding:
 
 @dataclass(frozen=True)
 class _Comparison:
-    passed: bool
+    agrees: bool  # the means are on the claim's side
+    p: float  # of being on their side by chance; 0 if the claim has its own test, NaN if none can tell
     room: float  # the comparison with the least is quoted
     text: str
-    size: str = ""
+    where: str = ""
 
 
 class _Untestable(Exception):
-    """The stored trials cannot decide the claim."""
+    """The stored trials lack what the claim is about."""
 
 
 def judge(claim: Claim, results: Results, runs: Mapping[str, Results]) -> Finding:
@@ -49,19 +52,34 @@ def judge(claim: Claim, results: Results, runs: Mapping[str, Results]) -> Findin
         comparisons = list(_gain(scope, runs) if claim.gain else checks[claim.check](scope))
     except _Untestable as reason:
         return Finding(Verdict.UNTESTABLE, str(reason))
-    failed = [comparison for comparison in comparisons if not comparison.passed]
-    holds = 2 * len(failed) < len(comparisons) if claim.mostly else not failed
-    evidence = min(failed or comparisons, key=lambda comparison: comparison.room).text + "."
+    # Every comparison must be met, so that needs no correction. One miss refutes, so a miss needs one.
+    corrected = holm(np.array([comparison.p for comparison in comparisons]))
+    met: list[_Comparison] = []
+    missed: list[_Comparison] = []
+    undecided: list[_Comparison] = []
+    for comparison, p in zip(comparisons, corrected, strict=True):
+        if comparison.agrees:
+            (met if comparison.p < LEVEL else undecided).append(comparison)
+        else:
+            (missed if p < LEVEL else undecided).append(comparison)
+    needed = len(comparisons) // 2 + 1 if claim.mostly else len(comparisons)
+    if len(met) >= needed:
+        verdict, quoted = Verdict.HOLDS, missed or undecided or met
+    elif len(met) + len(undecided) < needed:
+        verdict, quoted = Verdict.FAILS, missed
+    else:
+        verdict, quoted = Verdict.INCONCLUSIVE, undecided
+    evidence = min(quoted, key=lambda comparison: comparison.room).text + "."
     if len(comparisons) > 1:
-        missed = dict.fromkeys(comparison.size for comparison in failed)
-        partly = 0 < len(missed) < len({comparison.size for comparison in comparisons})
-        tally = f"Met in {len(comparisons) - len(failed)} of {len(comparisons)} comparisons"
-        where = f"; missed at {', '.join(missed)}" if partly else ""
-        evidence = f"{tally}{where}. {'Worst' if failed else 'Closest'}: {evidence}"
-    evidence = evidence[0].upper() + evidence[1:]
-    if scope.failures:
-        evidence += " Failed trials are left out."
-    return Finding(Verdict.HOLDS if holds else Verdict.FAILS, evidence)
+        places = dict.fromkeys(comparison.where for comparison in missed)
+        partly = 0 < len(places) < len({comparison.where for comparison in comparisons})
+        tally = [f"Met in {len(met)} of {len(comparisons)} comparisons"]
+        tally += [f"{len(undecided)} undecided"] * bool(undecided)
+        tally += [f"{len(missed)} missed" + f" at {', '.join(places)}" * partly] * bool(missed)
+        evidence = f"{'; '.join(tally)}. {'Closest' if quoted is met else 'Worst'}: {evidence}"
+    remarks = [f"Only the variant {scope.variants[0]} is judged."] * (scope.variants != results.variants)
+    remarks += ["Failed trials are left out."] * scope.failures
+    return Finding(verdict, " ".join([evidence[0].upper() + evidence[1:], *remarks]))
 
 
 class _Scope:
@@ -85,6 +103,8 @@ class _Scope:
         self.sizes = [size for size in claim.sizes or results.sizes if low <= size < high]
         if not self.sizes:
             raise _Untestable(f"The run of {results.name} has no size in the claim's range.")
+        swept = list(results.positions)
+        self.swept = [self._find("swept value", str(value), swept) for value in claim.values or ()] or swept
 
     def _find(self, kind: str, name: str, known: list[str]) -> str:
         for candidate in sorted(known, key=lambda candidate: candidate != name):
@@ -92,71 +112,92 @@ class _Scope:
                 return candidate
         raise _Untestable(f"The run of {self.results.name} has no {kind} {name}.")
 
-    def cells(self) -> Iterator[tuple[str, str, float]]:
-        return product(self.metrics, self.variants, self.sizes)
+    def cells(self, sizes: list[float] | None = None) -> Iterator[tuple[str, Condition]]:
+        conditions = product(self.variants, sizes or self.sizes, self.swept)
+        return product(self.metrics, map(Condition._make, conditions))
 
-    def scores(self, metric: str, variant: str, size: float, *labels: str) -> list[pd.Series]:
-        """Each label's scores, over the trials in which all of them succeeded."""
-        scores = self.results.scores(metric, variant, size)[[self.labels[label] for label in labels]]
+    def scores(self, metric: str, *columns: tuple[str, Condition]) -> list[pd.Series]:
+        """The scores of each label under its condition, over the trials in which all of them succeeded."""
+        scores = pd.concat(
+            [self.results.scores(metric, at)[self.labels[label]] for label, at in columns],
+            axis=1,
+            ignore_index=True,
+        )
         complete = scores.dropna()
         self.failures |= len(complete) < len(scores)
         if complete.empty:
-            raise _Untestable(f"No trial scored {' and '.join(labels)} at {self.results.size_text(size)}.")
+            labels = " and ".join(dict(columns))
+            raise _Untestable(f"No trial scored {labels} at {self.results.position_text(columns[0][1])}.")
         return [complete[column] for column in complete]
 
-    def place(self, metric: str, variant: str, size: float | None = None) -> str:
-        sized = "" if size is None else f"at {self.results.size_text(size)}"
-        return " ".join(filter(None, [metric_name(metric), sized, variant and f"({variant})"]))
+    def centre(self, scores: pd.Series) -> float:
+        """The figure that the table shows."""
+        return float(scores.mean() if self.results.kind == "trials" else scores.median())
+
+    def p(self, first: pd.Series, second: pd.Series | float) -> float:
+        return float(paired_t(first.to_numpy(), np.asarray(second), self.results.independent_trials)[2])
+
+    def place(self, metric: str, condition: Condition, sized: bool = True) -> str:
+        results = self.results
+        at = [results.size_text(condition.size)] * sized + [results.position_text(condition)] * bool(
+            results.sweep
+        )
+        variant = condition.variant and f" ({condition.variant})"
+        return f"{metric_name(metric)}{' at ' * bool(at)}{', '.join(at)}{variant}"
 
 
 def _order(scope: _Scope) -> Iterator[_Comparison]:
-    claim, size_text = scope.claim, scope.results.size_text
+    claim, results = scope.claim, scope.results
     pairs = [pair for groups in pairwise(claim.order or ()) for pair in product(*groups)]
-    if claim.at is None:
-        for (metric, variant, size), (first, second) in product(scope.cells(), pairs):
-            scores = scope.scores(metric, variant, size, first, second)
-            yield _ahead(
-                claim, metric, scope.place(metric, variant, size), (first, second), scores, size_text(size)
-            )
-        return
-    for metric, variant, pair in product(scope.metrics, scope.variants, pairs):
-        scores = [scope.scores(metric, variant, claim.at[label], label)[0] for label in pair]
-        first, second = (f"{label} at {size_text(claim.at[label])}:" for label in pair)
-        yield _ahead(claim, metric, scope.place(metric, variant), (first, second), scores)
+    for (metric, condition), pair in product(scope.cells(claim.at and scope.sizes[:1]), pairs):  # type: ignore[arg-type]
+        sizes = claim.at or dict.fromkeys(pair, condition.size)
+        scores = scope.scores(metric, *((label, condition._replace(size=sizes[label])) for label in pair))
+        names = [label + f" at {results.size_text(sizes[label])}:" * bool(claim.at) for label in pair]
+        comparison = _ahead(scope, metric, names, *scores)
+        yield replace(
+            comparison,
+            text=f"{scope.place(metric, condition, not claim.at)}, {comparison.text}",
+            where="" if claim.at else results.position_text(condition),
+        )
 
 
-def _ahead(
-    claim: Claim, metric: str, place: str, names: tuple[str, str], scores: list[pd.Series], size: str = ""
-) -> _Comparison:
-    first, second = (float(column.mean()) for column in scores)
-    lead = sign(metric) * (second - first) / (abs(second) or 1e-300)
-    passed = lead >= -claim.slack if claim.slack is not None else lead > 0 and lead >= (claim.margin or 0)
-    remark, room = f"{_percent(abs(lead))} {'ahead' if lead >= 0 else 'behind'}", lead
+def _ahead(scope: _Scope, metric: str, names: list[str], first: pd.Series, second: pd.Series) -> _Comparison:
+    claim, centres = scope.claim, (scope.centre(first), scope.centre(second))
+    lead = sign(metric) * (centres[1] - centres[0]) / (abs(centres[1]) or 1e-300)
+    needed = claim.margin or -(claim.slack or 0)
+    agrees = lead > needed
+    text = f"{_versus(names, *centres)} ({_percent(abs(lead))} {'ahead' if lead >= 0 else 'behind'}"
+    if sign(metric) < 0 and centres[1] * (1 + needed) > 1:
+        return _Comparison(False, math.nan, lead, f"{text}; no score can be {needed:.0%} higher)")
     if claim.p is not None:
-        p = _p(*scores)
-        passed, remark, room = passed and p < claim.p, f"{remark}, {p_text(p)}", -p if lead > 0 else lead - 1
-    return _Comparison(passed, room, f"{place}, {_versus(names, first, second)} ({remark})", size)
+        p = _stated_test(scope, first, second)
+        return _Comparison(agrees and p < claim.p, 0, -p if lead > 0 else lead - 1, f"{text}, {p_text(p)})")
+    p = scope.p(first, second * (1 - sign(metric) * needed))
+    return _Comparison(agrees, p, lead, f"{text}{'' if needed else _chance(p)})")
 
 
 def _tied(scope: _Scope) -> Iterator[_Comparison]:
-    first, second = scope.claim.labels
-    for cell in scope.cells():
-        scores = scope.scores(*cell, first, second)
-        p = _p(*scores)
-        versus = _versus((first, second), scores[0].mean(), scores[1].mean())
-        text = f"{scope.place(*cell)}, {versus} ({p_text(p)})"
-        yield _Comparison(p >= (scope.claim.p or LEVEL), p, text, scope.results.size_text(cell[2]))
+    labels = scope.claim.labels
+    for metric, condition in scope.cells():
+        scores = scope.scores(metric, *((label, condition) for label in labels))
+        p = _stated_test(scope, *scores)
+        text = (
+            f"{scope.place(metric, condition)}, {_versus(labels, *map(scope.centre, scores))} ({p_text(p)})"
+        )
+        yield _Comparison(p >= (scope.claim.p or LEVEL), 0, p, text, scope.results.position_text(condition))
 
 
 def _value(scope: _Scope) -> Iterator[_Comparison]:
     claim = scope.claim
     low = -math.inf if claim.at_least is None else claim.at_least
     high = math.inf if claim.at_most is None else claim.at_most
-    for cell, label in product(scope.cells(), claim.labels):
-        mean = float(scope.scores(*cell, label)[0].mean())
-        room = min(mean - low, high - mean)
-        text = f"{scope.place(*cell)}, {label} {number(mean)}"
-        yield _Comparison(room >= 0, room, text, scope.results.size_text(cell[2]))
+    for (metric, condition), label in product(scope.cells(), claim.labels):
+        (scores,) = scope.scores(metric, (label, condition))
+        mean = scope.centre(scores)
+        room, bound = min((mean - low, low), (high - mean, high))
+        text = f"{scope.place(metric, condition)}, {label} {number(mean)} ± {number(scores.sem(), mean)}"
+        where = scope.results.position_text(condition)
+        yield _Comparison(room >= 0, scope.p(scores, bound), room, text, where)
 
 
 def _growth(scope: _Scope) -> Iterator[_Comparison]:
@@ -165,12 +206,16 @@ def _growth(scope: _Scope) -> Iterator[_Comparison]:
         raise _Untestable("Growth needs two sizes.")
     span = " to ".join(map(scope.results.size_text, ends))
     labels = scope.claim.labels
-    for metric, variant in product(scope.metrics, scope.variants):
-        small, large = (scope.scores(metric, variant, size, *labels) for size in ends)
-        first, second = (after.mean() / before.mean() for before, after in zip(small, large, strict=True))
+    for metric, condition in scope.cells(scope.sizes[:1]):
+        scores = scope.scores(
+            metric, *((label, condition._replace(size=end)) for label in labels for end in ends)
+        )
+        pairs = scores[:2], scores[2:]
+        first, second = (scope.centre(large) / scope.centre(small) for small, large in pairs)
+        p = scope.p(*(large / small for small, large in pairs))
         factors = f"{labels[0]} × {first:.3g} against {labels[1]} × {second:.3g}"
-        text = f"{scope.place(metric, variant)} from {span}, {factors}"
-        yield _Comparison(first < second, second - first, text)
+        text = f"{scope.place(metric, condition, sized=False)} from {span}, {factors}{_chance(p)}"
+        yield _Comparison(first < second, p, second - first, text)
 
 
 def _gain(scope: _Scope, runs: Mapping[str, Results]) -> Iterator[_Comparison]:
@@ -182,34 +227,43 @@ def _gain(scope: _Scope, runs: Mapping[str, Results]) -> Iterator[_Comparison]:
     there = _Scope(claim.model_copy(update=_WHOLE_RUN | {"variant": other.variants[0]}), other)
     gains = _error_removed(scope), _error_removed(there)
     scope.failures |= there.failures
+    means = gains[0].mean(), gains[1].mean()
+    with np.errstate(divide="ignore", invalid="ignore"):  # the two runs' trials are not paired
+        t = np.float64(means[0] - max(means[1], 0)) / np.hypot(gains[0].sem(), gains[1].sem())
+    p = float(2 * stdtr(min(map(len, gains)) - 1, -abs(t)))
     first, second = claim.labels
     text = (
-        f"Averaged over sizes, {first} removes {_percent(gains[0])} of the error of {second} here "
-        f"({metric_name(scope.metrics[0])}), and {_percent(gains[1])} in {other.name} "
-        f"({metric_name(there.metrics[0])})"
+        f"Averaged over sizes, {first} removes {_percent(means[0])} of the error of {second} here "
+        f"({metric_name(scope.metrics[0])}), and {_percent(means[1])} in {other.name} "
+        f"({metric_name(there.metrics[0])}){_chance(p)}"
     )
-    yield _Comparison(gains[0] > max(gains[1], 0), 0, text)
+    yield _Comparison(t > 0, p, 0, text)
 
 
-_WHOLE_RUN = dict.fromkeys(("metric", "sizes", "from_size", "below_size"))
+_WHOLE_RUN = dict.fromkeys(("metric", "sizes", "from_size", "below_size", "values"))
 
 
-def _error_removed(scope: _Scope) -> float:
+def _error_removed(scope: _Scope) -> pd.Series:
+    """For each trial, as a share of the second method's mean error."""
     shares = []
-    for cell in scope.cells():
-        means = (float(scores.mean()) for scores in scope.scores(*cell, *scope.claim.labels))
-        first, second = (1 - mean if cell[0] in HIGHER_IS_BETTER else mean for mean in means)
-        shares.append(1 - first / second if second else 0.0)
-    return sum(shares) / len(shares)
+    for metric, condition in scope.cells():
+        first, second = scope.scores(metric, *((label, condition) for label in scope.claim.labels))
+        error = second.mean() if sign(metric) > 0 else 1 - second.mean()
+        shares.append(sign(metric) * (second - first) / (error or math.inf))
+    return pd.concat(shares, axis=1).mean(axis=1)
 
 
-def _p(first: pd.Series, second: pd.Series) -> float:
+def _stated_test(scope: _Scope, first: pd.Series, second: pd.Series) -> float:
     if len(first) < 2:
         raise _Untestable("A paired test needs at least two trials.")
-    return float(paired_t(first.to_numpy(), second.to_numpy())[2])
+    return scope.p(first, second)
 
 
-def _versus(names: tuple[str, str], first: float, second: float) -> str:
+def _chance(p: float) -> str:
+    return ", in one trial" if math.isnan(p) else f", {p_text(p)}"
+
+
+def _versus(names: list[str], first: float, second: float) -> str:
     return f"{names[0]} {number(first)} against {names[1]} {number(second)}"
 
 

@@ -26,3 +26,17 @@ def test_the_last_sentence_says_what_won(make_run, ours, baseline, opening):
     folder = make_run({"auto": {1: ours}, "mean": {1: baseline}}, families={"mean": "baseline"})
     results = read_results(folder)
     assert comparison_text(results, summarise(results)).splitlines()[-1].startswith(opening)
+
+
+def test_the_ranking_and_the_conclusion_give_one_p_value(make_run):
+    scores = {
+        "auto": [1.0, 1.5, 1.1, 1.6],
+        "rr": [1.2, 1.6, 1.5, 1.7],
+        "mean": BASELINE,
+        "last": [3, 4, 3, 5],
+    }
+    baselines = {"mean": "baseline", "last": "baseline"}
+    results = read_results(make_run({label: {1: each} for label, each in scores.items()}, families=baselines))
+    lines = comparison_text(results, summarise(results)).splitlines()
+    shown = next(line for line in lines if "mean (baseline)" in line).split()[-1]
+    assert f"(p = {shown}," in lines[-1]

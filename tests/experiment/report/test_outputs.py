@@ -101,6 +101,28 @@ def test_an_outlier_leaves_the_scale_and_variants_get_panels(make_run, drawn):
     assert [axes.get_title() for axes in drawn[0].axes] == ["whole", "holes"]
     assert 1.2 < drawn[0].axes[0].get_ylim()[1] < 1.3
     assert "off the scale" in drawn[0].get_supxlabel()
+    assert not [line for line in drawn[0].axes[0].lines if 1.21 < max(line.get_ydata()) < 50]
+    assert "rr (off scale)" in [text.get_text() for text in drawn[0].legends[0].get_texts()]
+
+
+def test_a_figure_for_a_paper_is_bare_and_of_its_width_and_has_maths_only_if_asked(make_run, drawn):
+    scores = {label: {10: [1.0], 20: [0.5]} for label in (r"$\gamma = 1$", r"$\frac{$")}
+    write_outputs(make_run(scores, figure={"bare": True, "width": 3.25, "math": True}, note="A note."))
+    write_outputs(make_run(scores))
+    paper, plain = ([text.get_text() for text in figure.legends[0].get_texts()] for figure in drawn)
+    assert (paper, plain[0]) == ([r"$\gamma = 1$", r"\$\frac{\$"], r"\$\gamma = 1\$")
+    assert (drawn[0].get_figwidth(), drawn[0].texts) == (3.25, [])
+
+
+def test_trials_that_use_the_rows_again_narrow_no_standard_error(make_run, drawn):
+    a, b = np.random.default_rng(0).normal([[1.0], [1.3]], 0.3, (2, 20))
+    folder = make_run({"rr": {10: a}, "cp": {10: b}})
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"independent_trials": 5}))
+    write_outputs(folder)
+    assert pd.read_csv(folder / "summary.csv")["sem"][0] == pytest.approx(2 * stats.sem(a))
+    t = stats.ttest_rel(a, b).statistic / 2
+    assert pd.read_csv(folder / "tests.csv")["p"][0] == pytest.approx(2 * stats.t.sf(abs(t), 4))
 
 
 def test_every_method_has_its_own_look_and_repeats_differ():
