@@ -13,29 +13,12 @@ from scipy.special import expit
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
-
-
-def by_task(data: Dataset) -> list[tuple[int, Floats, Floats]]:
-    cells = np.ravel_multi_index(tuple(data.tasks.T), data.shape)
-    order = np.argsort(cells, kind="stable")
-    observed, starts = np.unique(cells[order], return_index=True)
-    return list(
-        zip(observed, np.split(data.x[order], starts[1:]), np.split(data.y[order], starts[1:]), strict=True)
-    )
+from mlmtl_cli.core.tensor import unfold
+from mlmtl_cli.experiment.published import admm, by_task
 
 
 def squared_error(data: Dataset, weights: Floats) -> float:
     return float(np.sum((data.y - np.einsum("nd,nd->n", data.x, weights[tuple(data.tasks.T)])) ** 2))
-
-
-def _unfold(tensor: Floats, axis: int) -> Floats:
-    return np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
-
-
-def convex_objective(data: Dataset, weights: Floats, penalty: float) -> float:
-    norms = [np.linalg.norm(_unfold(weights, axis), "nuc") for axis in range(weights.ndim)]
-    # Only the judge calls this, off the clock and often, so it may use our statistics.
-    return data.stats.squared_error(weights[tuple(data.stats.tasks.T)]) + penalty * float(np.mean(norms))
 
 
 def ridge_loop(data: Dataset, penalty: float) -> Floats:
@@ -48,29 +31,7 @@ def ridge_loop(data: Dataset, penalty: float) -> Floats:
 
 
 def plain_admm(data: Dataset, penalty: float, beta: float, watch: Callable[[Floats], bool]) -> Floats:
-    """The appendix of Romera-Paredes et al. (2013): a loop over tasks, inverted once, and full SVDs."""
-    d = data.x.shape[1]
-    shape, modes = (*data.shape, d), len(data.shape) + 1
-    tasks = [
-        (cell, np.linalg.inv(2 * x.T @ x + modes * beta * np.eye(d)), 2 * x.T @ y)
-        for cell, x, y in by_task(data)
-    ]
-    copies, multipliers = np.zeros((modes, *shape)), np.zeros((modes, *shape))
-    while True:
-        pull = (multipliers + beta * copies).sum(axis=0).reshape(-1, d)
-        rows = pull / (modes * beta)
-        for cell, inverse, moment in tasks:
-            rows[cell] = inverse @ (moment + pull[cell])
-        weights = rows.reshape(shape)
-        for axis in range(modes):
-            left, values, right = np.linalg.svd(
-                _unfold(weights - multipliers[axis] / beta, axis), full_matrices=False
-            )
-            shrunk = (left * np.maximum(values - penalty / modes / beta, 0)) @ right
-            copies[axis] = np.moveaxis(shrunk.reshape(shape[axis], *np.delete(shape, axis)), 0, axis)
-            multipliers[axis] -= beta * (weights - copies[axis])
-        if watch(weights):
-            return weights
+    return next(filter(watch, admm(data, penalty, beta)))
 
 
 def cvxpy_scs(data: Dataset, penalty: float) -> Floats:
@@ -83,7 +44,7 @@ def cvxpy_scs(data: Dataset, penalty: float) -> Floats:
         (data.x.ravel(), cells[tuple(data.tasks.T)].ravel(), starts), (len(data), cells.size)
     )
     weights = cp.Variable(cells.size)
-    norms = sum(cp.normNuc(weights[_unfold(cells, axis)]) for axis in range(len(shape)))
+    norms = sum(cp.normNuc(weights[unfold(cells, axis)]) for axis in range(len(shape)))
     cp.Problem(cp.Minimize(cp.sum_squares(design @ weights - data.y) + penalty / len(shape) * norms)).solve(
         cp.SCS
     )
@@ -129,7 +90,7 @@ def tucker_lbfgs(
         gradients = [design.T @ pulls]
         for mode, add in enumerate(by_level):
             others = products([*rows[:mode], *rows[mode + 1 :], pulls])
-            gradients.append(add @ (others @ _unfold(core, mode).T))
+            gradients.append(add @ (others @ unfold(core, mode).T))
         gradients.append(data.x.T @ (loadings * residual[:, None]))
         gradient = np.concatenate([part.ravel() for part in gradients]) + penalty * flat
         return float(loss + penalty * flat @ flat), 2 * gradient

@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks import peers
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.experiment.published import convex_objective
 from mlmtl_cli.solvers.result import Fit
 
 CLOSE = 1e-4
@@ -43,7 +44,7 @@ def lap(
 def admm_lap(data: Dataset, penalty: float, best: float, beta: float, limit: float) -> Lap:
     return lap(
         lambda watch: peers.plain_admm(data, penalty, beta, watch),
-        lambda weights: peers.convex_objective(data, weights, penalty),
+        lambda weights: convex_objective(data, weights, penalty),
         best,
         limit,
     )

@@ -17,6 +17,7 @@ from benchmarks.races import CLOSE, Lap, against
 from benchmarks.shapes import Shape
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import get_likelihood
+from mlmtl_cli.experiment.published import convex_objective
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context, Trained
 from mlmtl_cli.solvers.result import Fit
@@ -65,7 +66,7 @@ def one_fit(data: Dataset) -> Iterator[tuple[str, str, Lap, float]]:
     if data.shape[0] <= LARGEST_FOR_SCS:
         found = []
         seconds = best_seconds(lambda: found.append(peers.cvxpy_scs(data, GAMMA)))
-        arrived = peers.convex_objective(data, found[0], GAMMA) <= best * (1 + CLOSE)
+        arrived = convex_objective(data, found[0], GAMMA) <= best * (1 + CLOSE)
         yield "mlmtl-c, own stop", "CVXPY, SCS", Lap(seconds, 1, arrived), certified
 
     params = {"penalty": ALPHA, "ranks": RANK}

@@ -37,27 +37,28 @@ methods:
   - {name: boosting, leaves: 15, learning_rate: 0.3, bins: 16, rounds: [25, 50, 100]}  # kept small, for speed
   - mfm-bayes
 claims:
-  - says: MFM improves on the best method compared by 6-10%. (Checked as mfm-f-s, at least 6% in F1; scores near 1 leave little room.)
-    source: Lu et al. (2017)
+  - says: MFM improves on the best method compared by 6-10%. (Checked as mfm-f-s, at least 6% in F1.)
+    source: &poster Lu et al. (2017), on stand-in data
     order: [mfm-f-s, [rmtfl, fm, tf, item2, csl-mtmv]]
     margin: 0.06
     metric: f1
   - says: The MFMs consistently outperform the methods compared.
-    source: Lu et al. (2017)
+    source: *poster
     order: [[mfm-t, mfm-f, mfm-f-s], [rmtfl, fm, tf, item2, csl-mtmv]]
+    metric: [auc, acc, f1]
   - says: MFM-F-S performs best of the three MFMs.
-    source: Lu et al. (2017)
+    source: *poster
     order: [mfm-f-s, [mfm-t, mfm-f]]
     metric: [auc, acc, f1]
     mostly: true
   - says: The tasks' own linear term matters more for classification than for regression.
-    source: Lu et al. (2017)
+    source: *poster
     gain: [mfm-f, mfm-t]
     exceeds: movielens
   - says: IteM² and CSL-MTMV perform worse than rMTFL.
-    source: Lu et al. (2017)
+    source: *poster
     order: [rmtfl, [item2, csl-mtmv]]
-    variant: all views
+    metric: [auc, acc, f1]
 quick:
   trials: 1
   sizes: [0.1]

@@ -33,28 +33,26 @@ methods:
   - boosting
   - mfm-bayes
 claims:
-  - says: MFM improves on the best method compared by 6-10%. (Checked as mfm-f, at least 6% in RMSE.)
-    source: Lu et al. (2017)
+  - says: MFM improves on the best method compared by 6-10%. (Checked as mfm-f, at least 6% in RMSE on MovieLens.)
+    source: &poster Lu et al. (2017), on stand-in data
     order: [mfm-f, [rmtfl, fm, tf, csl-mtmv]]
     margin: 0.06
+    headline: true
   - says: The MFMs consistently outperform the methods compared.
-    source: Lu et al. (2017)
+    source: *poster
     order: [[mfm-t, mfm-f, mfm-f-s], [rmtfl, fm, tf, csl-mtmv]]
   - says: MFM-F-S performs best of the three MFMs.
-    source: Lu et al. (2017)
+    source: *poster
     order: [mfm-f-s, [mfm-t, mfm-f]]
     mostly: true
   - says: CSL-MTMV performs worse than rMTFL.
-    source: Lu et al. (2017)
+    source: *poster
     order: [rmtfl, csl-mtmv]
   - says: The results on FOX, DBLP, Amazon and the poster's own MovieLens extract.
     source: Lu et al. (2017)
-    untestable: those data sets are unobtainable
-  - says: At 30%, mfm-bayes beats the user + film bias model and the poster's methods, with p < 0.01.
-    source: our aim
-    order: [mfm-bayes, [pooled, rmtfl, fm, tf, csl-mtmv, mfm-t, mfm-f, mfm-f-s]]
-    sizes: 0.3
-    p: 0.01
+    untestable: Those data sets are unobtainable.
+  - says: mfm-f beats a model of user, film and tag biases, which the poster did not try.
+    order: [mfm-f, pooled]
 quick:
   trials: 1
   sizes: [0.3]

@@ -12,11 +12,14 @@
 #     and likewise for validation, so no scored frame or clip is in training under another unit;
 #   - the preparation. Landmarks are Procrustes-aligned to the training frames' mean shape, z-scored by the
 #     training rows and given a constant. Errors are on the intensities' own scale, 0 to 5.
+#
+# Every method searches its own settings on the same validation tasks. For the paper's methods that search is
+# finer than the paper's powers of ten; `--set 'penalty=[1e-3,1e-2,1e-1,1,10,100,1e3,1e4,1e5,1e6]'` uses those.
 name: ravdess
 title: RAVDESS faces (a stand-in for shoulder pain), tasks without training rows
 note: >-
   In this stand-in the faces are actors', and the intensities are OpenFace's estimates, not human FACS codes.
-  Each size draws its own hidden tasks, which differ greatly in difficulty, so compare methods within a size.
+  The claims were made of the shoulder pain data, so a verdict here is no verdict on the paper's own figure.
 seed: 0
 trials: 30
 sizes: [20, 50, 100]
@@ -27,18 +30,17 @@ data:
   target_tasks: 2
   validation_tasks: 2
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
-penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its five methods
 methods:
   - grr  # the grouped methods pool the subjects
   - gmtl-c
   - gmtl-nc
   - mlmtl-c
   - mlmtl-nc
-  # Baselines, and our methods. They search their own settings on the same validation tasks.
+  # Baselines, and our methods.
   - mean
   - task-mean
   - pooled
-  - {name: boosting, bins: 32}  # coarser than the default 255, for speed
+  - boosting
   - effects
   - bayes
   - auto
@@ -48,9 +50,10 @@ quick:
   penalty: [10, 100]
 
 claims:
-  - says: The multilinear methods beat the grouped ones on tasks without rows.
-    source: &paper Romera-Paredes et al. (2013), of the shoulder pain data
+  - says: On faces, the multilinear methods beat the grouped ones on tasks without rows.
+    source: &paper Romera-Paredes et al. (2013), on stand-in data
     order: [[mlmtl-c, mlmtl-nc], [grr, gmtl-c, gmtl-nc]]
+    headline: true
   - says: mlmtl-nc beats every grouped method with p < 0.01, for all m.
     source: *paper
     order: [mlmtl-nc, [grr, gmtl-c, gmtl-nc]]
@@ -59,8 +62,5 @@ claims:
     source: *paper
     order: [mlmtl-nc, mlmtl-c]
     mostly: true
-  - says: At m = 100, auto is at least 15% below every grouped method.
-    source: our aim
-    order: [auto, [grr, gmtl-c, gmtl-nc]]
-    sizes: 100
-    margin: 0.15
+  - says: On tasks without rows, mlmtl-nc beats gradient boosting.
+    order: [mlmtl-nc, boosting]

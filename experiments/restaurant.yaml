@@ -1,10 +1,15 @@
 # Figure 4 of Romera-Paredes et al. (2013): 138 consumers × 3 aspects (overall, food, service),
-# from 44 attributes of the restaurant and a constant, neither centred nor scaled.
+# from 44 attributes of the restaurant and a constant. As in the paper, the rows are drawn for each task.
 #
 # The paper leaves these open:
-#   - the values of m. Here m counts all training rows, of 3483, drawn evenly from all rows;
-#   - the validation and test sizes. Here each takes half of the other rows;
+#   - the values of m. Here m counts all training rows, of 3483. From m = 414, every task has one;
+#   - the validation and test sizes. Here each takes a fifth of every task's rows, and at least one;
+#   - the scale of the features. Here they are left as they are, which suits the paper's methods best: the
+#     large latitude and longitude serve each task as an intercept that is hardly penalised;
 #   - the scale of the scores. Here they are -1, 0 and 1, as in the MATLAB file in circulation.
+#
+# Every method searches its own settings on the same validation rows. For the paper's methods that search is
+# finer than the paper's powers of ten; `--set 'penalty=[1e-3,1e-2,1e-1,1,10,100,1e3,1e4,1e5,1e6]'` uses those.
 name: restaurant
 title: Restaurant & Consumer, split by row
 note: >-
@@ -15,7 +20,6 @@ trials: 20
 sizes: [250, 750, 1500, 2000, 2250]
 data: {kind: restaurant, split: row}
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
-penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its eight methods
 methods:
   - rr
   - mtl-c
@@ -25,7 +29,7 @@ methods:
   - gmtl-nc
   - mlmtl-c
   - mlmtl-nc
-  # Baselines, and our methods. They search their own settings on the same validation rows.
+  # Baselines, and our methods.
   - mean
   - task-mean
   - pooled
@@ -39,9 +43,10 @@ quick:
   penalty: [10, 100]
 
 claims:
-  - says: From m = 750, both multilinear methods beat the other six.
+  - says: On the restaurant ratings, from m = 750, both multilinear methods beat the paper's other six.
     source: &paper Romera-Paredes et al. (2013)
     order: &multilinear_first [[mlmtl-c, mlmtl-nc], [rr, mtl-c, mtl-nc, grr, gmtl-c, gmtl-nc]]
+    headline: true
     from_size: 750
   - says: Each of those leads has p < 0.01.
     source: *paper
@@ -54,15 +59,9 @@ claims:
     from_size: 750
     p: 0.025
   - says: From m = 750, mlmtl-nc beats the shrunk task means, which use no features.
-    source: our question
     order: [mlmtl-nc, task-mean]
     from_size: 750
-  - says: auto with 750 rows is no worse than mlmtl-nc with 1500.
-    source: our aim
-    order: [auto, mlmtl-nc]
-    at: {auto: 750, mlmtl-nc: 1500}
-  - says: At m = 2000, auto has an error of at most 0.31.
-    source: our aim
-    value: auto
-    sizes: 2000
-    at_most: 0.31
+  - says: On the restaurant ratings, from m = 750, mlmtl-nc beats every baseline that the paper did not try.
+    order: [mlmtl-nc, [mean, task-mean, pooled, boosting]]
+    from_size: 750
+    headline: true

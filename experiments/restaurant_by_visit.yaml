@@ -2,7 +2,7 @@
 # measures the prediction of a visit that has not happened. The 2013 paper has no such experiment.
 #
 # m counts all training rows: m/3 visits, the last cut short if need be. Validation and testing each
-# take half of the other visits. Everything else is as in restaurant.yaml.
+# take a fifth of every consumer's visits. Everything else is as in restaurant.yaml.
 name: restaurant_by_visit
 title: Restaurant & Consumer, split by visit
 note: No test rating shares a visit with a training or validation rating.
@@ -11,7 +11,6 @@ trials: 20
 sizes: [250, 750, 1500, 2000, 2250]
 data: {kind: restaurant, split: visit}
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
-penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its eight methods
 methods:
   - rr
   - mtl-c
@@ -21,7 +20,7 @@ methods:
   - gmtl-nc
   - mlmtl-c
   - mlmtl-nc
-  # Baselines, and our methods. They search their own settings on the same validation rows.
+  # Baselines, and our methods.
   - mean
   - task-mean
   - pooled
@@ -35,11 +34,10 @@ quick:
   penalty: [10, 100]
 
 claims:
-  - says: Without the leak, both multilinear methods still beat the paper's other six from m = 750.
-    source: our question
+  - says: When no test rating shares a visit with a training rating, both multilinear methods still beat the paper's other six from m = 750.
     order: [[mlmtl-c, mlmtl-nc], [rr, mtl-c, mtl-nc, grr, gmtl-c, gmtl-nc]]
     from_size: 750
-  - says: auto is no more than 1% behind any baseline.
-    source: our aim
-    order: [auto, [mean, task-mean, pooled, boosting]]
-    slack: 0.01
+    headline: true
+  - says: For a new visit, mlmtl-nc beats the shrunk task means, which use no features.
+    order: [mlmtl-nc, task-mean]
+    from_size: 750

@@ -11,6 +11,9 @@
 #     and likewise for validation, so no scored frame or clip is in training under another unit;
 #   - the preparation. Landmarks are Procrustes-aligned to the training frames' mean shape, z-scored by the
 #     training rows and given a constant. Errors are on the intensities' own scale, 0 to 5.
+#
+# Every method searches its own settings on the same validation tasks. For the paper's methods that search is
+# finer than the paper's powers of ten; `--set 'penalty=[1e-3,1e-2,1e-1,1,10,100,1e3,1e4,1e5,1e6]'` uses those.
 name: shoulder_pain
 title: Shoulder pain, tasks without training rows
 seed: 0
@@ -23,18 +26,17 @@ data:
   target_tasks: 2
   validation_tasks: 2
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
-penalty: [1e-3, 1e-2, 1e-1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6]  # the paper's grid, for its five methods
 methods:
   - grr  # the grouped methods pool the subjects
   - gmtl-c
   - gmtl-nc
   - mlmtl-c
   - mlmtl-nc
-  # Baselines, and our methods. They search their own settings on the same validation tasks.
+  # Baselines, and our methods.
   - mean
   - task-mean
   - pooled
-  - {name: boosting, bins: 32}  # coarser than the default 255, for speed
+  - boosting
   - effects
   - bayes
   - auto

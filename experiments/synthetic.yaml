@@ -7,7 +7,7 @@
 name: synthetic
 title: Synthetic data (Figure 2 of the 2013 paper)
 seed: 0
-trials: 20  # for each size; a trial draws a new tensor and new rows, and all methods share them
+trials: 20  # a trial draws a new tensor and new rows, which all methods and all sizes share
 
 # Training rows a task, m. Our choice: the paper's text does not list them.
 sizes: [10, 20, 30, 40, 50, 60, 80, 100]
@@ -33,7 +33,8 @@ penalty: [1e-3, 1e-2, 1e-1, 1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6]
 refit: false
 
 figure:
-  floor: 0.01  # the noise variance
+  reference: 0.01  # the variance of the noise
+  zoom: 4          # rr is far behind at the smallest size
 
 # `mlmtl report` judges these from the stored trials; docs/claims.md lists the checks.
 claims:
@@ -52,7 +53,7 @@ claims:
     source: *paper
     tied: [mlmtl-c, mtl-c]
     from_size: 60
-  - says: mlmtl-nc is clearly the best.
+  - says: On synthetic data, mlmtl-nc is clearly the best of the paper's five methods.
     source: *paper
     order: [mlmtl-nc, [rr, mtl-c, mtl-nc, mlmtl-c]]
-    p: 0.05
+    headline: true

@@ -28,7 +28,8 @@ methods:
 penalty: [1e-3, 1e-2, 1e-1, 1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6]
 
 figure:
-  floor: 0.01  # the noise variance
+  zoom: 4
+  reference: 0.01  # the variance of the noise
 
 claims:
   - says: The true ranks are the best.

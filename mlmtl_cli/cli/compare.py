@@ -1,21 +1,26 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mlmtl_cli.cli.options import TABLE, column_options, comma_list, loss_option, seed_option
+from mlmtl_cli.cli.options import TABLE, column_options, comma_list, loss_option, method_options, seed_option
 from mlmtl_cli.cli.run import run_and_show, runner_options
 
 
 @click.command("compare")
-@click.argument("table", type=TABLE)
+@click.argument("tables", metavar="TABLE...", type=TABLE, nargs=-1, required=True)
 @column_options
 @click.option(
-    "--methods", metavar="NAMES", multiple=True, help="A comma list.  [default: baselines and ours]"
+    "--methods",
+    "--method",
+    "methods",
+    metavar="NAMES",
+    multiple=True,
+    help="A comma list.  [default: baselines and ours]",
 )
 @click.option(
     "--split",
@@ -29,32 +34,45 @@ from mlmtl_cli.cli.run import run_and_show, runner_options
     metavar="N",
     default=5,
     show_default=True,
-    help="The number of folds.",
+    help="How many folds, or backtests, are scored. Raising it computes only the new ones.",
+)
+@click.option(
+    "--folds",
+    type=click.IntRange(min=2),
+    metavar="N",
+    default=5,
+    show_default=True,
+    help="Each trial tests on one part in N. Trials past N deal the parts afresh.",
 )
 @loss_option
+@method_options
 @seed_option
 @click.option(
     "--out",
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where the scores and the plot go.  [default: results/compare/<table>]",
+    help="Where the scores, the predictions and the plot go.  [default: results/compare/<table>]",
 )
 @runner_options
 def command(
-    table: Path,
+    tables: tuple[Path, ...],
     columns: dict[str, Any],
     reading: dict[str, Any],
     methods: tuple[str, ...],
     split: str | None,
     trials: int,
+    folds: int,
     loss: str | None,
+    no_preprocess: bool,
+    params: dict[str, Any],
     seed: int,
     out: Path | None,
     **runner: Any,
 ) -> None:
     """Find out whether sharing among tasks helps on your TABLE.
 
-    Cross-validates our methods and the baselines on the same splits, ranks them, and says what won.
+    Cross-validates our methods and the baselines on the same splits, ranks them, and says what won. With
+    --time it backtests them. An option such as --ranks goes to every method that has that parameter.
     """
     if split in ("group", "time") and not columns[split]:
         raise click.UsageError(f"--split {split} needs --{split} to name a column.")
@@ -62,16 +80,25 @@ def command(
     from mlmtl_cli.experiment.comparison import plan_comparison
     from mlmtl_cli.experiment.report.layout import printable
 
-    with _as_file(table) as path:
+    with ExitStack() as files:
+        paths = [files.enter_context(_as_file(table)) for table in tables]
         data = {
-            "path": path,
+            "path": paths if len(paths) > 1 else paths[0],
             "target": columns.pop("targets"),
             **reading,
             "split": split,
+            "folds": folds,
+            "preprocess": not no_preprocess,
             **columns,
         }
         plan = plan_comparison(
-            data, methods=comma_list(*methods), trials=trials, seed=seed, loss=loss, plugins=runner["plugins"]
+            data,
+            methods=comma_list(*methods),
+            trials=trials,
+            seed=seed,
+            loss=loss,
+            plugins=runner["plugins"],
+            params=params,
         )
         for line in [*plan.remarks, *(f"Warning: {warning}" for warning in plan.warnings)]:
             click.echo(printable(line), err=True)

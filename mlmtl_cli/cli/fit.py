@@ -10,54 +10,18 @@ from mlmtl_cli.cli.options import (
     column_options,
     jobs_option,
     loss_option,
+    method_options,
     seed_option,
     warn,
 )
-
-
-def _value(text: str) -> Any:
-    """A number, a truth value, a word, or a comma list of those. The method checks what it means."""
-    if "," in text:
-        return [_value(part) for part in text.strip("[]() ").split(",")]
-    for kind in int, float:
-        try:
-            return kind(text)
-        except ValueError:
-            pass
-    return {"true": True, "false": False}.get(text.strip().lower(), text.strip())
-
-
-def _params(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
-    params: dict[str, Any] = {}
-    for text in texts:
-        key, _, value = (part.strip() for part in text.partition("="))
-        key = key.lower().replace("-", "_")
-        if not key or not value or key in params:
-            raise click.BadParameter(f"expected KEY=VALUE, each key once, such as tol=1e-6, not {text!r}.")
-        params[key] = _value(value)
-    return params
 
 
 @click.command()
 @click.argument("tables", metavar="TABLE...", type=TABLE, nargs=-1, required=True)
 @column_options
 @click.option("--method", metavar="NAME", help="See `mlmtl methods`.  [default: auto; mfm-bayes with views]")
-@click.option("--penalty", type=float, metavar="X", help="The weight of the penalty.  [default: tuned]")
-@click.option(
-    "--ranks",
-    metavar="3,3,3",
-    help="The feature mode, then each task mode; one number serves all.  [default: tuned]",
-)
 @loss_option
-@click.option("--no-preprocess", is_flag=True, help="No centring, scaling or intercept.")
-@click.option(
-    "--param",
-    "params",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=_params,
-    help="Another parameter of the method. Repeat for each.",
-)
+@method_options
 @seed_option
 @jobs_option
 @click.option("-o", "--output", type=OUTPUT_FILE, metavar="MODEL", required=True, help="The file to write.")
@@ -66,8 +30,6 @@ def command(
     columns: dict[str, Any],
     reading: dict[str, Any],
     method: str | None,
-    penalty: float | None,
-    ranks: str | None,
     loss: str | None,
     no_preprocess: bool,
     params: dict[str, Any],
@@ -88,7 +50,7 @@ def command(
     from mlmtl_cli.model.explain.inspection import fit_lines
     from mlmtl_cli.model.file import save_model
     from mlmtl_cli.model.fitting import fit_model
-    from mlmtl_cli.model.settings import Settings, gather_params
+    from mlmtl_cli.model.settings import Settings
     from mlmtl_cli.tables.encoding.encoder import Encoder
     from mlmtl_cli.tables.encoding.marks import Notes
     from mlmtl_cli.tables.reading.reader import Chunks
@@ -100,7 +62,6 @@ def command(
         warn(encoder.warnings)
 
     roles = Roles(**columns)
-    params = gather_params(params, penalty=penalty, ranks=None if ranks is None else _value(ranks))
     chunks = SeveralFiles(tables, lambda path: Chunks(path, **reading, expect=roles.named))
     settings = Settings(method, params, loss, not no_preprocess, seed, jobs=jobs)
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))

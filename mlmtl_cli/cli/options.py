@@ -138,6 +138,60 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 
+def _value(text: str) -> Any:
+    """A number, a truth value, a word, or a comma list of those. The method checks what it means."""
+    if "," in text:
+        return [_value(part) for part in text.strip("[]() ").split(",")]
+    for kind in int, float:
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return {"true": True, "false": False}.get(text.strip().lower(), text.strip())
+
+
+def _params(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        key = key.lower().replace("-", "_")
+        if not key or not value or key in params:
+            raise click.BadParameter(f"expected KEY=VALUE, each key once, such as tol=1e-6, not {text!r}.")
+        params[key] = _value(value)
+    return params
+
+
+def method_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that set a method's parameters. The command receives `params` and `no_preprocess`."""
+
+    @functools.wraps(command)
+    def gather(penalty: float | None, ranks: str | None, params: dict[str, Any], **options: Any) -> None:
+        from mlmtl_cli.model.settings import gather_params
+
+        command(params=gather_params(params, penalty=penalty, ranks=ranks and _value(ranks)), **options)
+
+    options = [
+        click.option(
+            "--penalty", type=float, metavar="X", help="The weight of the penalty.  [default: tuned]"
+        ),
+        click.option(
+            "--ranks",
+            metavar="3,3,3",
+            help="The feature mode, then each task mode; one number serves all.  [default: tuned]",
+        ),
+        click.option("--no-preprocess", is_flag=True, help="No centring, scaling or intercept."),
+        click.option(
+            "--param",
+            "params",
+            metavar="KEY=VALUE",
+            multiple=True,
+            callback=_params,
+            help="Another parameter of the method. Repeat for each.",
+        ),
+    ]
+    return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
+
+
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)

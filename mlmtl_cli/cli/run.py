@@ -84,11 +84,11 @@ def command(spec: str, skip_missing: bool, **options: Any) -> None:
 
 def run_file(path: Path, out: Path | None, overrides: tuple[str, ...], quick: bool, **options: Any) -> None:
     from mlmtl_cli.core.escaping import file_name
-    from mlmtl_cli.experiment.loading import load_spec
+    from mlmtl_cli.experiment.loading import load_spec, trial_changes
 
     spec = load_spec(path, overrides=overrides, quick=quick, plugins=options["plugins"])
     out = out or Path("results", file_name(spec.name) + "-quick" * quick)
-    run_and_show(spec, out, quick=quick, **options)
+    run_and_show(spec, out, quick=quick, changes=trial_changes(overrides), **options)
 
 
 def run_and_show(spec: "Spec", out: Path, **options: Any) -> None:

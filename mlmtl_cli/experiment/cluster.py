@@ -11,8 +11,9 @@ from typing import Any
 
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.experiment.environment import code_versions, limit_threads
-from mlmtl_cli.experiment.trial import Job, Result, Workload
+from mlmtl_cli.experiment.trial import Result
 from mlmtl_cli.experiment.workers import Finished, balanced
+from mlmtl_cli.experiment.workload import Job, Workload
 
 try:
     import distributed

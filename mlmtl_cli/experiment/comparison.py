@@ -7,14 +7,14 @@ from typing import Any
 
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.escaping import file_name
-from mlmtl_cli.core.keys import FOLDS
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource
 from mlmtl_cli.experiment.loading import spec_from_mapping
 from mlmtl_cli.experiment.spec import Spec
+from mlmtl_cli.experiment.table_trial import check_method
 from mlmtl_cli.methods import COMPARED, COMPARED_ON_VIEWS, get_method
-from mlmtl_cli.methods.base import Context
-from mlmtl_cli.methods.foreign import plugin_classes, read_plugins
+from mlmtl_cli.methods.foreign import find_method, plugin_classes, read_plugins
+from mlmtl_cli.validation.trial_splits import Backtests
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,58 +32,56 @@ def plan_comparison(
     seed: int,
     loss: str | None,
     plugins: Sequence[Path],
+    params: Mapping[str, Any] | None = None,
 ) -> Comparison:
-    """`data` holds the keys of a table source. Without `methods`, the default ones that suit the table."""
-    data = {
-        **data,
-        "kind": "table",
-        "folds": trials if trials > 1 else FOLDS,
-    }
-    source = TableSource(**data, classify=None if loss is None else loss == "logistic")
+    """`data` holds the keys of a table source. Without `methods`, the default ones that suit the table.
+
+    Each of `params` goes to the methods that have such a parameter.
+    """
+    source = TableSource(**data, classify=None if loss is None else get_likelihood(loss).classifies)
     loaded = source.read()
-    classify = bool(loaded.encoder.classes)
-    loss = loss or ("logistic" if classify else "squared")
+    classify, splitter = bool(loaded.encoder.classes), loaded.splitter
+    loss = loss or ("logistic" if classify else "auto")
     remarks, warnings = list(loaded.encoder.describe()), list(loaded.encoder.warnings)
     if loaded.skipped:
         remarks.append(f"Skipped {loaded.skipped} row(s) with no target.")
     if not methods:
-        methods, refusals = _default_methods(
-            source, loaded, Context(get_likelihood(loss), seed=seed, intercept=True)
-        )
+        methods, refusals = _default_methods(loaded, loss)
         methods += _own_classes(plugins)
         warnings += refusals
+    metrics = ["log_loss", "auc", "acc"] if classify else ["mse", "rmse", "mae"]
+    if isinstance(splitter, Backtests):
+        trials = min(trials, len(splitter.origins))
+        metrics = metrics if classify else ["rmsse", *metrics]
+    name = source.paths[0].name
     mapping = {
-        "name": file_name(source.path.name.partition(".")[0]),
-        "title": f"{', '.join(source.target)} in {source.path.name}",
-        "note": describe_split(source, loaded, trials),
+        "name": file_name(name.partition(".")[0]),
+        "title": f"{', '.join(source.target)} in {name}",
+        "note": describe_split(loaded, trials),
         "seed": seed,
         "trials": trials,
-        "sizes": [1],
-        "data": data | {"classify": classify},
-        "methods": list(methods),
+        "data": {**data, "kind": "table", "classify": classify},
+        "methods": _entries(methods, params or {}, plugins),
         "loss": loss,
-        "metrics": _class_metrics(loaded, trials, seed) if classify else ["mse", "rmse", "mae"],
-        "refit": True,
+        "metrics": metrics,
         "breakdown": True,
     }
     return Comparison(spec_from_mapping(mapping, plugins=plugins), remarks, warnings)
 
 
-def _default_methods(
-    source: TableSource, loaded: LoadedTable, context: Context
-) -> tuple[list[str], list[str]]:
+def _default_methods(loaded: LoadedTable, loss: str) -> tuple[list[str], list[str]]:
     """The methods that accept the table, and why each of the others was left out."""
-    train = loaded.draw_trial(1, 0, context.seed).train
     accepted, refusals = [], []
-    for name in COMPARED_ON_VIEWS if source.views else COMPARED:
-        if get_method(name).needs_time and source.split_kind != "time":
+    for method in map(get_method, COMPARED_ON_VIEWS if loaded.source.views else COMPARED):
+        if method.needs_time and loaded.source.split_kind != "time":
             continue
+        loaded.encoded(method.takes_categories, loss)  # a fault of the table is no fault of this method
         try:
-            get_method(name).check(train, context)
+            check_method(method, loaded, loss)
         except InputError as refusal:
-            refusals.append(f"Left out {name}: {refusal}")
+            refusals.append(f"Left out {method.name}: {refusal}")
         else:
-            accepted.append(name)
+            accepted.append(method.name)
     return accepted, refusals
 
 
@@ -97,25 +95,27 @@ def _own_classes(plugins: Sequence[Path]) -> list[str]:
     ]
 
 
-def _class_metrics(loaded: LoadedTable, trials: int, seed: int) -> list[str]:
-    """AUC only if it is defined in every trial, which a rare class may prevent."""
-    tests = (loaded.draw_trial(1, trial, seed).test for trial in range(trials))
-    return (
-        ["log_loss", "auc", "acc"]
-        if all(test.y.min() < test.y.max() for test in tests)
-        else ["log_loss", "acc"]
-    )
+def _entries(
+    names: Sequence[str], params: Mapping[str, Any], plugins: Sequence[Path]
+) -> list[dict[str, Any]]:
+    methods = [find_method(name, read_plugins(plugins)) for name in names]
+    if stray := [key for key in params if not any(key in method.parameters for method in methods)]:
+        raise InputError(f"none of these methods has a parameter {stray[0]!r}. See `mlmtl methods NAME`.")
+    return [
+        {"name": name} | {key: value for key, value in params.items() if key in method.parameters}
+        for name, method in zip(names, methods, strict=True)
+    ]
 
 
-def describe_split(source: TableSource, loaded: LoadedTable, trials: int) -> str:
-    roles, kind = loaded.encoder.roles, source.split_kind
-    rows = f"{len(loaded.rows):,} rows"
-    if kind == "time":
+def describe_split(loaded: LoadedTable, trials: int) -> str:
+    roles, kind, splitter = loaded.encoder.roles, loaded.source.split_kind, loaded.splitter
+    rows, folds = f"{len(loaded.rows):,} rows", splitter.independent
+    if isinstance(splitter, Backtests):
         text = (
-            f"Split by time: the test rows are the latest fifth by {roles.time} of the {rows}, and each "
-            f"trial scores its own 1/{source.folds} of them. Settings are chosen on the latest fifth of the "
-            "earlier rows"
+            f"Split by time: {trials} backtest(s) on {rows}. Each trains on the rows up to an origin in "
+            f"{roles.time}, and tests on the next {splitter.horizon} period(s)."
         )
+        text += f" The history holds {folds} such window(s) without overlap." * (trials > folds)
     else:
         unit = {
             "rows": "random rows",
@@ -123,12 +123,10 @@ def describe_split(source: TableSource, loaded: LoadedTable, trials: int) -> str
             "task": f"whole tasks ({' × '.join(roles.tasks)})",
             "level": f"whole levels of {roles.tasks[0]}",
         }[kind]
-        text = (
-            f"Split by {kind}: {source.folds}-fold cross-validation of {rows}"
-            f"{', one fold only' * (trials == 1)}, holding out {unit}. Settings are chosen on a fifth "
-            "of the rest, held out likewise"
-        )
-    text += "; each method is then refitted on both parts."
+        text = f"Split by {kind}: {folds}-fold cross-validation of {rows}, holding out {unit}."
+        text += f" Only {trials} of the folds {'is' if trials == 1 else 'are'} scored." * (trials < folds)
+        text += f" The folds are dealt afresh after every {folds} trials." * (trials > folds)
+    text += " Each method is fitted as `mlmtl fit` would fit it."
     if len(roles.targets) > 1:
         text += " A row's targets stay together."
     if roles.group and kind not in ("group", "time"):

@@ -59,7 +59,7 @@ def _read_entry(
         raise InputError(f"{place}: methods: write a name, or a mapping such as {{name: rr, penalty: 1}}.")
     with blame(name, "methods"):
         method = find_method(str(name), plugins)
-        if spec.loss not in method.losses:
+        if spec.loss not in ("auto", *method.losses):
             raise ValueError(f"{method.name} has no {spec.loss} loss. Use {' or '.join(method.losses)} loss")
     keys = dict.fromkeys([*_Heading.model_fields, *method.parameters])
     if isinstance(method, ForeignMethod):

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError, nearest
+from mlmtl_cli.experiment.convergence import traced_source
 from mlmtl_cli.experiment.datasets.sources import KINDS, source_class
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.entries import as_mapping, read_entries, written_entries, written_label
@@ -43,6 +45,12 @@ def load_spec(
     spec = _build(changed, loaded, str(path))
     _check_claims(spec, changed, written)
     return _build(_overridden(_shrunk(changed, spec), overrides), loaded, str(path)) if quick else spec
+
+
+def trial_changes(overrides: Sequence[str]) -> list[str]:
+    """The overrides that bear on the trials, and not only on how they are shown."""
+    shown = "name", "title", "note", "figure", "claims"
+    return [each for each in overrides if fold(each.partition("=")[0].partition(".")[0]) not in shown]
 
 
 def spec_from_mapping(mapping: Mapping[str, Any], plugins: Sequence[Path] = ()) -> Spec:
@@ -122,6 +130,8 @@ def _build(root: Mapping[str, Any], plugins: Sequence[Plugin], file: str) -> Spe
     top |= {key: value for key, value in defaults.items() if key not in top}
     ready = {"data": source, "variants": _variants(top["data"], top.get("variants", {})), "methods": ()}
     spec = validate(Spec, top | ready)
+    if spec.loss == "auto":
+        spec = spec.model_copy(update={"loss": source.loss})
     spec = spec.model_copy(update={"methods": read_entries(top, spec, plugins)})
     _check(spec, top)
     return spec.with_points(_sweep_points(top, spec, plugins, file)) if spec.sweep else spec
@@ -209,9 +219,27 @@ def _check(spec: Spec, top: Mapping[str, Any]) -> None:
     if spec.data.kind == "synthetic" and (spec.loss == "logistic" or CLASS_METRICS & set(spec.metrics)):
         key = "loss" if spec.loss == "logistic" else "metrics"
         raise InputError(f"{place_of(top[key])}: {key}: synthetic targets are numbers, not classes.")
+    parts = [f":{status.label}" for status in Status] if spec.breakdown else []
+    drawable = [*spec.metrics, *(spec.metrics[0] + part for part in parts)]
+    if spec.figure.metric not in (None, *drawable):
+        raise InputError(
+            f"{place_of(lookup(top['figure'], 'metric'))}: figure.metric: expected one of "
+            f"{', '.join(drawable)}. A part, such as mse:seen, needs `breakdown: true`."
+        )
     if spec.timing is not None:
         with blame(top["timing"], "timing"):
             timed_sources(spec)
+    if spec.convergence is not None:
+        with blame(top["convergence"], "convergence"):
+            traced_source(spec)
+    if "rmsse" in spec.metrics and any(
+        getattr(each, "split_kind", "") != "time" for each in spec.sources.values()
+    ):
+        raise InputError(f"{place_of(top['metrics'])}: metrics: rmsse needs a table that is split by time.")
+    if getattr(spec.data, "classify", None) and spec.loss != "logistic":
+        raise InputError(
+            f"{place_of(top['loss'])}: loss: a table's classes are fitted under logistic loss. Remove it."
+        )
 
 
 def _check_claims(spec: Spec, changed: Mapping[str, Any], written: Mapping[str, Any]) -> None:
@@ -221,7 +249,11 @@ def _check_claims(spec: Spec, changed: Mapping[str, Any], written: Mapping[str, 
     for at, claim in enumerate(spec.claims):
         for kind, names, known in (
             ("method", claim.labels, [*labels, *NAMES]),
-            ("metric", claim.metric, [*get_args(Metric), "seconds"]),
+            (
+                "metric",
+                [name.partition(":")[0] for name in claim.metric or ()],
+                [*get_args(Metric), "seconds"],
+            ),
             (
                 "variant",
                 claim.variant and [claim.variant],

@@ -1,38 +1,98 @@
 """Test scores, over all rows or as the mean over tasks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.likelihoods import Logistic, probability
+from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.likelihoods import Logistic, get_likelihood, probability
 
-Metric = Literal["mse", "rmse", "mae", "acc", "f1", "auc", "log_loss"]
+Metric = Literal["mse", "rmse", "mae", "rmsse", "acc", "f1", "auc", "log_loss"]
 HIGHER_IS_BETTER = frozenset({"acc", "f1", "auc"})
 CLASS_METRICS = HIGHER_IS_BETTER | {"log_loss"}
 
 
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Targets beside their predictions, both in the user's units.
+
+    Two classes are ±1, beside log-odds. Three or more have a column each, which sets it against the rest.
+    """
+
+    actual: Floats
+    predicted: Floats
+    task: Ints  # (n,) numbers the tasks, or a forecast's series, from 0
+    are_log_odds: bool = False
+    weights: Floats | None = None
+    scale: Floats | None = None  # (n,) the usual change from one row of the series to the next
+
+    def take(self, rows: Mask) -> "Outcomes":
+        columns = {each.name: getattr(self, each.name) for each in fields(self)}
+        taken: dict[str, Any] = {name: each[rows] for name, each in columns.items() if np.ndim(each)}
+        return replace(self, **taken)
+
+    def score(self, metric: str, average: str = "rows") -> float:
+        """NaN where the metric is undefined, as AUC is on one class. Such tasks are left out of a mean."""
+        y, f = self.actual, self.predicted
+        if not np.isfinite(f).all():
+            return np.nan
+        if self.are_log_odds and metric not in CLASS_METRICS:  # so mse is the Brier score
+            y, f = (y + 1) / 2, probability(f)
+        if metric == "rmsse":
+            y, f, metric, average = y / self.scale, f / self.scale, "rmse", "tasks"  # type: ignore[operator]
+        if y.ndim == 2 and metric in ("acc", "f1"):  # the likeliest class is the one that is predicted
+            f = np.where(np.arange(f.shape[1]) == f.argmax(axis=1)[:, None], 1.0, -1.0)
+        if y.ndim == 2 and metric in ("acc", "log_loss"):  # these are about each row's own class
+            y, f = np.ones(len(y)), f[y > 0]
+        group = self.task if average == "tasks" else np.zeros(len(y), dtype=np.intp)
+        weights = np.ones(len(y)) if self.weights is None else self.weights
+        columns = zip(np.atleast_2d(y.T), np.atleast_2d(f.T), strict=True)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            values = np.array([_by_group(metric, *column, group, weights) for column in columns])
+        return np.nan if np.isnan(values).all() else float(np.nanmean(values))
+
+    def scores(
+        self, metrics: Sequence[str], average: str, parts: Iterable[tuple[str, Mask]]
+    ) -> dict[str, float]:
+        """Each metric that is defined, which the first must be, and the first on each of `parts`."""
+        if not np.isfinite(self.predicted).all():
+            raise FitError("its predictions are not all finite")
+        first = metrics[0]
+        scores = {metric: self.score(metric, average) for metric in metrics}
+        if not np.isfinite(scores[first]):
+            raise FitError(f"{first} is undefined on this trial's {len(self.actual)} test rows")
+        scores |= {
+            f"{first}:{name}": self.take(rows).score(first, average) for name, rows in parts if rows.any()
+        }
+        return {name: value for name, value in scores.items() if np.isfinite(value)}
+
+
 @dataclass(frozen=True)
 class Scorer:
+    """Scores a predictor's output on encoded rows."""
+
     loss: str = "squared"
     average: str = "rows"
     restore: Callable[[Floats, Ints], Floats] | None = None
     clip: tuple[float, float] | None = None
 
+    def outcomes(self, data: Dataset, scores: Floats) -> Outcomes:
+        likelihood, y, task = get_likelihood(self.loss), data.y, data.task_index[1]
+        if likelihood.classifies:
+            return Outcomes(y, scores, task, are_log_odds=True)
+        means = likelihood.mean(scores)
+        if self.restore is not None:
+            y, means = self.restore(y, data.tasks), self.restore(means, data.tasks)
+        if self.clip is not None:
+            means = np.where(np.isfinite(means), np.clip(means, *self.clip), np.nan)
+        return Outcomes(y, means, task)
+
     def score(self, metric: str, data: Dataset, scores: Floats) -> float:
-        """NaN where the metric is undefined, as AUC is on one class. Such tasks are left out of a mean."""
-        y = data.y
-        if metric not in CLASS_METRICS:
-            y, scores = self._in_users_units(data, scores)
-        group = data.task_index[1] if self.average == "tasks" else np.zeros(len(y), dtype=np.intp)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            values = _by_group(metric, y, scores, group)
-        if not np.isfinite(scores).all() or np.isnan(values).all():
-            return np.nan
-        return float(np.nanmean(values))
+        return self.outcomes(data, scores).score(metric, self.average)
 
     def criterion(self, metric: str) -> Callable[[Dataset, Floats], float] | None:
         """What tuning minimises; None if that is the plain mean squared error, which has a faster path."""
@@ -42,20 +102,12 @@ class Scorer:
             return lambda data, scores: 1 - self.score(metric, data, scores)
         return lambda data, scores: self.score(metric, data, scores)
 
-    def _in_users_units(self, data: Dataset, scores: Floats) -> tuple[Floats, Floats]:
-        y = data.y
-        if self.loss == "logistic":  # so mse is the Brier score
-            return (y + 1) / 2, probability(scores)
-        if self.restore is not None:
-            y, scores = self.restore(y, data.tasks), self.restore(scores, data.tasks)
-        return y, scores if self.clip is None else np.clip(scores, *self.clip)
 
-
-def _by_group(metric: str, y: Floats, f: Floats, group: Ints) -> Floats:
+def _by_group(metric: str, y: Floats, f: Floats, group: Ints, weights: Floats) -> Floats:
     def total(values: np.ndarray) -> Floats:
-        return np.bincount(group, values).astype(float)
+        return np.bincount(group, weights * values).astype(float)
 
-    rows = np.bincount(group)
+    rows = np.bincount(group, weights)
     match metric:
         case "mse":
             return total((y - f) ** 2) / rows
@@ -69,9 +121,9 @@ def _by_group(metric: str, y: Floats, f: Floats, group: Ints) -> Floats:
             return total((f > 0) == (y > 0)) / rows
         case "f1":
             return 2 * total((f > 0) & (y > 0)) / (total(f > 0) + total(y > 0))
-    # AUC is the Mann-Whitney statistic, from ranks within each group; ties share their mean rank.
-    key = group * len(f) + np.unique(f, return_inverse=True)[1]
-    _, position, ties = np.unique(key, return_inverse=True, return_counts=True)
-    rank = (np.cumsum(ties) - (ties - 1) / 2)[position] - (np.cumsum(rows) - rows)[group]
-    positives = total(y > 0)
-    return (total(rank * (y > 0)) - positives * (positives + 1) / 2) / (positives * (rows - positives))
+    # AUC is the share of a group's negatives that lie below a positive, with ties counting half.
+    tie = np.unique(group * len(f) + np.unique(f, return_inverse=True)[1], return_inverse=True)[1]
+    tied, negatives = np.bincount(tie, weights * (y <= 0)), total(y <= 0)
+    below = (np.cumsum(tied) - tied / 2)[tie] - (np.cumsum(negatives) - negatives)[group]
+    pairs = total(y > 0) * negatives
+    return total(below * (y > 0)) / np.where(pairs > 0, pairs, np.nan)

@@ -1,4 +1,4 @@
-"""The files that a finished run leaves: trials.csv or timing.csv, and manifest.json."""
+"""The files that a finished run leaves: its scores as a CSV file, and manifest.json."""
 
 import csv
 import json
@@ -12,19 +12,27 @@ from mlmtl_cli.core.escaping import spreadsheet
 from mlmtl_cli.core.files import atomic_path, write_text
 from mlmtl_cli.experiment.environment import hardware, versions
 from mlmtl_cli.experiment.spec import Spec
-from mlmtl_cli.experiment.store import FORMAT, LOG, digest
-from mlmtl_cli.experiment.trial import Result, TrialId
+from mlmtl_cli.experiment.store import FORMAT, LOG, MANIFEST, RUN_KINDS, digest
+from mlmtl_cli.experiment.trial import Result
+from mlmtl_cli.experiment.workload import TrialId
 from mlmtl_cli.methods.foreign import Plugin, find_method
 
-TRIALS, TIMING, MANIFEST = "trials.csv", "timing.csv", "manifest.json"
-DERIVED = ".outputs.json"
+PREDICTIONS, DERIVED = "predictions.csv", ".outputs.json"
+_SCORE_FILES = [f"{kind}.csv" for kind in RUN_KINDS]
 _OUTCOME = ("seconds", "iterations", "converged", "error")
+
+
+def condition_columns(spec: Spec, trial: TrialId) -> dict[str, Any]:
+    """The cells that name a trial."""
+    variant = {"variant": trial.variant} if spec.variants else {}
+    swept = {key: str(values[trial.point]) for key, values in spec.sweep.items()}
+    return variant | swept | {"size": trial.size, "trial": trial.number}
 
 
 def write_trials(folder: Path, spec: Spec, results: Mapping[tuple[TrialId, str], Result]) -> None:
     names = {entry.label: entry.name for entry in spec.methods}
-    first = ["variant"] * bool(spec.variants) + ["size", "trial", "method", "label", *spec.metrics]
-    taken = {"variant", *first, *_OUTCOME}
+    first = [*condition_columns(spec, next(iter(results))[0]), "method", "label", *spec.metrics]
+    taken = {"variant", "swept", *first, *_OUTCOME}
     rows = []
     params: dict[str, Any] = {}
     parts: dict[str, None] = {}
@@ -34,33 +42,34 @@ def write_trials(folder: Path, spec: Spec, results: Mapping[tuple[TrialId, str],
             for name, value in result.get("params", {}).items()
         }
         scores = result.get("scores", {})
-        identity = {"variant": trial.variant, "size": trial.size, "trial": trial.number, "label": label}
-        rows.append(result | identity | {"method": names[label]} | scores | chosen)
+        identity = condition_columns(spec, trial) | {"method": names[label], "label": label}
+        rows.append(result | identity | scores | chosen)
         params |= chosen
         parts |= {name: None for name in scores if name not in spec.metrics}
-    _write_csv(folder / TRIALS, [*first, *sorted(params), *_OUTCOME, *parts], rows)
-    (folder / TIMING).unlink(missing_ok=True)
+    write_rows(folder, "trials", rows, [*first, *sorted(params), *_OUTCOME, *parts])
 
 
-def write_timing(folder: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    _write_csv(folder / TIMING, list(rows[0]), rows)
-    (folder / TRIALS).unlink(missing_ok=True)
-
-
-def write_manifest(
-    folder: Path, spec: Spec, plugins: Sequence[Plugin], data_digest: str, quick: bool
+def write_rows(
+    folder: Path, kind: str, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()
 ) -> None:
+    """Write the CSV file of a run of this kind, and remove what would contradict it."""
+    _write_csv(folder / f"{kind}.csv", columns or list(rows[0]), rows)
+    for name in {PREDICTIONS, *_SCORE_FILES} - {f"{kind}.csv"}:
+        (folder / name).unlink(missing_ok=True)
+
+
+def write_manifest(folder: Path, spec: Spec, plugins: Sequence[Plugin], facts: Mapping[str, Any]) -> None:
+    """`facts` are what only the run knows, such as the digest of its data."""
     manifest = {
         "format": FORMAT,
         "spec": spec.model_dump(mode="json", by_alias=True),
         "families": {entry.label: find_method(entry.name, plugins).family for entry in spec.methods},
         "size_label": spec.data.size_label,
-        "quick": quick,
         "seed": spec.seed,
         "versions": versions(),
         "hardware": hardware(),
-        "data_digest": data_digest,
         "plugins": {plugin.path.name: plugin.digest for plugin in plugins},
+        **facts,
     }
     write_text(folder / MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
 
@@ -79,7 +88,7 @@ def once_for_records(folder: Path, derive: Callable[[Path], str]) -> str:
 
     def contents() -> str:
         files = (path for path in folder.iterdir() if path.name != LOG and not path.name.startswith("."))
-        rewritten = TRIALS, TIMING, MANIFEST  # by every run, so their times say nothing
+        rewritten = *_SCORE_FILES, PREDICTIONS, MANIFEST  # by every run, so their times say nothing
         return digest(
             {
                 p.name: zlib.crc32(p.read_bytes()) if p.name in rewritten else p.lstat().st_mtime_ns

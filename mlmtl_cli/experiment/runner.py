@@ -3,18 +3,20 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from mlmtl_cli.experiment import environment, records, workers
+from mlmtl_cli.experiment.convergence import trace_methods, traced_source
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.progress import progress
 from mlmtl_cli.experiment.spec import Spec
 from mlmtl_cli.experiment.store import Store, check_ours, digest, open_store
 from mlmtl_cli.experiment.timing import time_methods, timed_sources
-from mlmtl_cli.experiment.trial import Contender, Job, Rules, TrialId, Workload
-from mlmtl_cli.methods.adapter import ForeignMethod
+from mlmtl_cli.experiment.trial import Result, Rules
+from mlmtl_cli.experiment.workload import Contender, Job, Setup, TrialId, Workload
 from mlmtl_cli.methods.foreign import Plugin, find_method, read_plugins
 
 Keys = Mapping[tuple[TrialId, str], str]  # (trial, label) → the key of its stored result
@@ -36,33 +38,55 @@ def run_experiment(
     scheduler: str | None = None,
     plugins: Sequence[Path] = (),
     quick: bool = False,
+    changes: Sequence[str] = (),
     while_locked: Callable[[Path], None] | None = None,
 ) -> Outcome:
-    """Write trials.csv (or timing.csv) and manifest.json to `out`, then call `while_locked` with it."""
+    """Write the scores and manifest.json to `out`, then call `while_locked` with it.
+
+    `changes` say how the trials of `spec` differ from those of its file.
+    """
     check_ours(out)
     loaded = read_plugins(plugins)
-    workload = None if spec.timing else _workload(spec, data_dir, loaded)
+    workload = None if spec.timing or spec.convergence else _workload(spec, data_dir, loaded)
+    facts: dict[str, Any] = {"quick": quick, "changes": list(changes)}
     with open_store(out) as store:
-        if workload is None:
-            rows = time_methods(spec, loaded)
-            records.write_timing(out, rows)
-            outcome, digests = Outcome(len(rows)), [source.digest for source in timed_sources(spec).values()]
-        else:
-            digests = [data.digest for data in workload.data.values()]
+        if workload is not None:
+            digests = {place: setup.data.digest for place, setup in workload.setups.items()}
             keys = _keys(spec, workload, digests)
             computed = _compute(spec.name, workload, keys, store, jobs, scheduler)
-            results = {cell: store.results[key] for cell, key in keys.items()}
-            records.write_trials(out, spec, results)
-            failures = [
-                f"{label} at size {trial.size}, trial {trial.number}: {result['error']}"
-                for (trial, label), result in results.items()
-                if "error" in result
-            ]
-            outcome = Outcome(computed, len(keys) - computed, failures)
-        records.write_manifest(out, spec, loaded, digests[0] if len(digests) == 1 else digest(digests), quick)
+            outcome = _record(out, spec, workload, {cell: store.results[key] for cell, key in keys.items()})
+            outcome = replace(outcome, computed=computed, reused=len(keys) - computed)
+            limits = (getattr(setup.data, "independent_trials", None) for setup in workload.setups.values())
+            facts["independent_trials"] = min(filter(None, limits), default=None)
+            data = list(digests.values())
+        elif spec.timing:
+            records.write_rows(out, "timing", rows := time_methods(spec, loaded))
+            outcome, data = Outcome(len(rows)), [source.digest for source in timed_sources(spec).values()]
+        else:
+            records.write_rows(out, "convergence", trace_methods(spec))
+            outcome, data = Outcome(2 * spec.trials * len(spec.methods)), [traced_source(spec).digest]
+        records.write_manifest(
+            out, spec, loaded, facts | {"data_digest": data[0] if len(data) == 1 else digest(data)}
+        )
         if while_locked is not None:
             while_locked(out)
     return outcome
+
+
+def _record(
+    out: Path, spec: Spec, workload: Workload, results: Mapping[tuple[TrialId, str], Result]
+) -> Outcome:
+    records.write_trials(out, spec, results)
+    if any("predictions" in result for result in results.values()):
+        from mlmtl_cli.experiment.predictions import write_predictions
+
+        write_predictions(out / records.PREDICTIONS, spec, workload, results)
+    failures = [
+        f"{label} at size {trial.size}, trial {trial.number}: {result['error']}"
+        for (trial, label), result in results.items()
+        if "error" in result
+    ]
+    return Outcome(len(results), 0, failures)
 
 
 def _workload(spec: Spec, data_dir: Path | None, plugins: tuple[Plugin, ...]) -> Workload:
@@ -70,44 +94,51 @@ def _workload(spec: Spec, data_dir: Path | None, plugins: tuple[Plugin, ...]) ->
         from mlmtl_cli.experiment.datasets.catalog import default_data_dir
 
         data_dir = default_data_dir()
-    return Workload(
-        {variant: source.load(data_dir) for variant, source in spec.sources.items()},
-        Rules(spec.seed, spec.loss, spec.metrics, spec.average, spec.refit, spec.breakdown),
-        {
-            entry.label: Contender(entry.name, *entry.settings(find_method(entry.name, plugins)))
-            for entry in spec.methods
-        },
-        plugins,
-    )
+    setups, loaded = {}, {}
+    for variant, (point, each) in product(spec.sources, enumerate(spec.points)):
+        source = each.sources[variant]
+        if (options := source.model_dump_json()) not in loaded:
+            loaded[options] = source.load(data_dir)
+        setups[variant, point] = Setup(
+            loaded[options],
+            Rules(each.seed, each.loss, each.metrics, each.average, each.refit, each.breakdown),
+            {
+                entry.label: Contender(entry.name, *entry.settings(find_method(entry.name, plugins)))
+                for entry in each.methods
+            },
+        )
+    return Workload(setups, plugins)
 
 
-def _keys(spec: Spec, workload: Workload, data_digests: Sequence[str]) -> Keys:
+def _keys(spec: Spec, workload: Workload, data_digests: Mapping[tuple[str, int], str]) -> Keys:
     """A hash of all that determines each result. Labels, paths and the order of methods do not."""
-    blocks = {
-        variant: digest([data, _options(source), asdict(workload.rules), environment.code_versions()])
-        for (variant, source), data in zip(spec.sources.items(), data_digests, strict=True)
-    }
-    methods = {}
-    for label, contender in workload.contenders.items():
-        method = workload.method(label)
-        methods[label] = digest([contender, method.file_digest if isinstance(method, ForeignMethod) else ""])
-    trials = map(TrialId._make, product(blocks, spec.sizes, range(spec.trials)))
-    return {
-        (trial, label): digest([blocks[trial.variant], trial.size, trial.number, method])
-        for trial in trials
-        for label, method in methods.items()
-    }
+    code = {plugin.digest: environment.plugin_version(plugin) for plugin in workload.plugins}
+    keys = {}
+    for (variant, point), (_, rules, contenders) in workload.setups.items():
+        options = _options(spec.points[point].sources[variant])
+        shared = digest([data_digests[variant, point], options, asdict(rules), environment.code_versions()])
+        methods = {
+            label: digest([contender, code.get(getattr(workload.method(contender), "file_digest", ""), "")])
+            for label, contender in contenders.items()
+        }
+        for size, number, label in product(spec.sizes, range(spec.trials), methods):
+            keys[TrialId(variant, point, size, number), label] = digest(
+                [shared, size, number, methods[label]]
+            )
+    return keys
 
 
 def _options(source: Source) -> object:
-    return source.model_dump(mode="json", exclude={name for name, value in source if isinstance(value, Path)})
+    paths = {name for name, value in source if isinstance(value, Path) or name == "path"}
+    return source.model_dump(mode="json", exclude=paths)
 
 
 def _compute(
     name: str, workload: Workload, keys: Keys, store: Store, processes: int | None, scheduler: str | None
 ) -> int:
     missing: dict[TrialId, list[str]] = {}
-    for (trial, label), key in keys.items():
+    # Cells can share a key, as those of a method do that a sweep leaves alone.
+    for key, (trial, label) in {key: cell for cell, key in keys.items()}.items():
         if not store.is_done(key):
             missing.setdefault(trial, []).append(label)
     total = sum(map(len, missing.values()))
@@ -116,7 +147,8 @@ def _compute(
     # The largest first, so that small jobs are left to even out the end.
     jobs = [Job(trial, tuple(missing[trial])) for trial in sorted(missing, key=lambda t: (-t.size, t.number))]
     _check_before_work(workload, jobs)
-    print(f"{name}: {total} results to compute, {len(keys) - total} already stored.", file=sys.stderr)
+    stored = len(set(keys.values())) - total
+    print(f"{name}: {total} results to compute, {stored} already stored.", file=sys.stderr)
     with (
         progress(name, total) as advance,
         closing(_start(workload, jobs, total, processes, scheduler)) as done,
@@ -130,13 +162,11 @@ def _compute(
 
 
 def _check_before_work(workload: Workload, jobs: Sequence[Job]) -> None:
-    """Let the data and each method refuse the largest trial of each variant."""
-    for job in {job.trial.variant: job for job in reversed(jobs)}.values():
+    """Let the data and each method refuse the largest trial of each setup."""
+    for job in {job.trial[:2]: job for job in reversed(jobs)}.values():
         with environment.one_thread():
-            trial = workload.draw(job.trial)
-            trial.check_targets()
             for label in job.labels:
-                workload.method(label).check(trial.final, trial.context)
+                workload.draw(job.trial).check(workload.method(workload.setup(job.trial).contenders[label]))
 
 
 def _start(

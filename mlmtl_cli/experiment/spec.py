@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, PrivateAttr, SerializeAsAny
 
+from mlmtl_cli.core.likelihoods import LIKELIHOODS
 from mlmtl_cli.experiment.claims import Claim, FigureOptions
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.metrics import Metric
@@ -35,6 +36,7 @@ def _whole_as_int(size: float) -> float:
 
 
 Size = Annotated[int | float, Field(gt=0, lt=1e15), AfterValidator(_whole_as_int)]
+Loss: Any = Literal["auto", *LIKELIHOODS]
 SweptValues = Annotated[
     tuple[Guessed, ...], Field(min_length=1, max_length=MAX_SWEEP), AfterValidator(_distinct)
 ]
@@ -67,6 +69,12 @@ class Timing(Section):
     paper_seconds: dict[str, dict[int, float]] = {}  # method → P → seconds
 
 
+class Convergence(Section):
+    """Follow each method's objective over time, beside its algorithm as published, instead of scoring it."""
+
+    seconds: float = Field(2.0, gt=0, le=3600)  # a published algorithm is stopped after this long
+
+
 class Spec(Section):
     name: str = Field("experiment", min_length=1)
     title: str = ""
@@ -82,10 +90,11 @@ class Spec(Section):
     penalty: Guessed = None
     metrics: Annotated[tuple[Metric, ...], AfterValidator(_distinct)] = Field(("mse",), min_length=1)
     average: Literal["rows", "tasks"] = "rows"
-    loss: Literal["squared", "logistic", "huber"] = "squared"
+    loss: Loss = "squared"
     refit: bool = False
     breakdown: bool = False
     timing: Timing | None = None
+    convergence: Convergence | None = None
     figure: FigureOptions = FigureOptions.model_validate({})
     claims: tuple[Claim, ...] = ()
     quick: dict[str, Guessed] = {}

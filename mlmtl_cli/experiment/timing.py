@@ -23,8 +23,8 @@ from mlmtl_cli.validation.splits import Plan
 def timed_sources(spec: Spec) -> dict[int, SyntheticSource]:
     """The data for each P. Raises ValueError if the spec cannot be timed."""
     assert spec.timing is not None
-    if not isinstance(spec.data, SyntheticSource) or spec.variants or len(spec.sizes) > 1:
-        raise ValueError("this needs synthetic data, one size and no variants")
+    if not isinstance(spec.data, SyntheticSource) or spec.variants or spec.sweep or len(spec.sizes) > 1:
+        raise ValueError("this needs synthetic data, one size, and no variants or sweep")
     if any(isinstance(value, list) for entry in spec.methods for value in (entry.model_extra or {}).values()):
         raise ValueError("one fit is timed, so give each parameter one value, not a grid")
     sources = {}
@@ -43,7 +43,7 @@ def time_methods(spec: Spec, plugins: Sequence[Plugin]) -> list[dict[str, Any]]:
     size, rows = spec.sizes[0], []
     with one_thread(), progress(spec.name, len(spec.timing.dims) * len(methods)) as advance:
         for dim, source in timed_sources(spec).items():
-            data = source.draw(size, np.random.default_rng(trial_seeds(spec.seed, size, 0)[0])).train
+            data = source.draw(size, np.random.default_rng(trial_seeds(spec.seed, 0)[0])).train
             for entry, method in methods:
                 paper = {"paper_seconds": published.get(entry.name, {}).get(dim), "label": entry.label}
                 rows.append({"method": entry.name, "dim": dim} | _time(method, entry, data, spec) | paper)
@@ -60,6 +60,7 @@ def _time(method: Method, entry: MethodEntry, data: Dataset, spec: Spec) -> dict
         seconds.append(time.perf_counter() - start)
     return {
         "seconds": round(statistics.median(seconds[1:]), 6),
+        "repeats": " ".join(f"{each:.6f}" for each in seconds[1:]),
         "objective": None if fit.objective is None else float(fit.objective),
         "iterations": fit.iterations,
         "converged": fit.converged,

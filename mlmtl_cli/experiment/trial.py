@@ -1,41 +1,26 @@
-"""One trial: draw a split, then tune, fit and score each method on it. This is all that a worker runs."""
+"""One trial on a published protocol: tune on its validation rows, fit, and score its test rows."""
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Mask
+from mlmtl_cli.core.arrays import Mask
+from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Status, concatenate, observed_tasks, task_status
-from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
-from mlmtl_cli.experiment.datasets.sources.base import DrawsTrials, Loaded, Split
+from mlmtl_cli.experiment.datasets.sources.base import Split
 from mlmtl_cli.experiment.metrics import CLASS_METRICS, Scorer
-from mlmtl_cli.methods.base import Context, Method, Params
-from mlmtl_cli.methods.foreign import Plugin, find_method
+from mlmtl_cli.methods.base import Method
+from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.validation.splits import Holdout, Plan
+from mlmtl_cli.validation.tuning import Grids, Params
 
 Result = dict[str, Any]  # JSON: scores, params, seconds, converged, iterations; or else an error
-
-
-class TrialId(NamedTuple):
-    variant: str
-    size: float
-    number: int
-
-
-class Job(NamedTuple):
-    trial: TrialId
-    labels: tuple[str, ...]
-
-
-class Contender(NamedTuple):
-    name: str
-    fixed: Params
-    grids: Mapping[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -49,9 +34,18 @@ class Rules:
     refit: bool
     breakdown: bool
 
+    def refuse_numeric_targets(self) -> None:
+        wanted = [f"{self.loss} loss"] if self.loss != "auto" and get_likelihood(self.loss).classifies else []
+        if wanted := wanted + [metric for metric in self.metrics if metric in CLASS_METRICS]:
+            raise InputError(
+                f"{wanted[0]} needs targets that are classes, but this data has numeric targets."
+            )
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """A scored row has no group, as in `predict`. Only a transductive method sees the test rows early."""
+
     split: Split
     rules: Rules
     seed: int
@@ -65,125 +59,80 @@ class Trial:
         return concatenate([self.split.train, self.split.valid]) if self.rules.refit else self.split.train
 
     @cached_property
-    def blind_test(self) -> Dataset:
-        return _without_targets(self.split.test)
+    def valid(self) -> Dataset:
+        return replace(self.split.valid, groups=None)
 
     @cached_property
-    def context(self) -> Context:
+    def blind_test(self) -> Dataset:
+        return _blind(self.split.test)
+
+    def context(self, method: Method) -> Context:
         return Context(
             likelihood=get_likelihood(self.rules.loss),
             seed=self.seed,
             intercept=self.split.intercept,
             criterion=self.scorer.criterion(self.rules.metrics[0]),
-            unlabelled=concatenate([_without_targets(self.split.valid), self.blind_test]),
+            unlabelled=concatenate([_blind(self.valid), *[self.blind_test] * method.transductive]),
             assesses=False,
         )
 
-    def check_targets(self) -> None:
-        wanted = ["logistic loss"] if self.rules.loss == "logistic" else []
-        wanted += [metric for metric in self.rules.metrics if metric in CLASS_METRICS]
-        if wanted and (np.abs(self.split.train.y) != 1).any():
-            raise InputError(f"{wanted[0]} needs targets of two classes, but this data has numeric targets.")
+    def check(self, method: Method) -> None:
+        """Raise InputError if the rules or the method do not suit these rows."""
+        y, likelihood = self.split.train.y, get_likelihood(self.rules.loss)
+        if (np.abs(y) != 1).any():
+            self.rules.refuse_numeric_targets()
+        if not likelihood.accepts(y).all():
+            raise InputError(f"the {likelihood.name} loss cannot take targets as low as {y.min():.3g}.")
+        method.check(self.final, self.context(method))
 
-    def plan(self, method: Method) -> Plan:
-        train, valid, final = self.split.train, self.split.valid, self.final
-        takes_stats = method.takes_stats(self.context.likelihood)
+    def plan(self, method: Method, context: Context) -> Plan:
+        train, valid, final = self.split.train, self.valid, self.final
+        takes_stats = method.takes_stats(context.likelihood)
         for rows in (train, valid, final) if takes_stats else ():
             _ = rows.stats  # outside the timing, since all methods share them
         if not len(valid):
             return Plan(final, list)
         # Statistics score a setting without a pass over the validation rows.
-        by_stats = takes_stats and self.context.criterion is None and valid.weights is None
+        by_stats = takes_stats and context.criterion is None and valid.weights is None
         return Plan(final, lambda: [Holdout(train, valid.stats if by_stats else valid)])
 
-    def run(self, method: Method, fixed: Params, grids: Mapping[str, list[Any]]) -> Result:
-        context, plan = self.context, self.plan(method)
+    def run(self, method: Method, fixed: Params, grids: Grids) -> Result:
+        context = self.context(method)
+        plan = self.plan(method, context)
         start = time.perf_counter()
         trained = method.train(plan, fixed, grids, context)
-        seconds = time.perf_counter() - start
-        predictor = trained.fit.predictor
-        used = {name: value for name, value in predictor.describe().items() if name == "ranks"}
-        return {
-            "scores": self._scores(predictor.predict(self.blind_test)),
-            "params": {name: _as_json(value) for name, value in (dict(trained.params) | used).items()},
-            "seconds": round(seconds, 6),
-            "converged": trained.fit.converged,
-            "iterations": int(trained.fit.iterations),
-        }
-
-    def _scores(self, predicted: Floats) -> dict[str, float]:
-        if not np.isfinite(predicted).all():
-            raise FitError("its predictions are not all finite")
-        test, first = self.split.test, self.rules.metrics[0]
-        scores = {metric: self.scorer.score(metric, test, predicted) for metric in self.rules.metrics}
-        for metric, value in scores.items():
-            if not np.isfinite(value):
-                raise FitError(f"{metric} is undefined on this trial's {len(test)} test rows")
-        for name, rows in self._parts() if self.rules.breakdown else ():
-            if rows.any() and np.isfinite(
-                value := self.scorer.score(first, test.take(rows), predicted[rows])
-            ):
-                scores[f"{first}:{name}"] = value
-        return scores
+        fit, rules = trained.fit, self.rules
+        record = fit_record(start, trained.params, fit.predictor, fit.converged, fit.iterations)
+        outcomes = self.scorer.outcomes(self.split.test, fit.predictor.predict(self.blind_test))
+        parts = self._parts() if rules.breakdown else ()
+        return {"scores": outcomes.scores(rules.metrics, rules.average, parts)} | record
 
     def _parts(self) -> Iterator[tuple[str, Mask]]:
-        tasks = self.split.test.tasks
-        status = task_status(observed_tasks(self.final), tasks)
-        yield from ((kind.label, status == kind) for kind in Status)
-        yield from ((f"target={name}", tasks[:, -1] == at) for at, name in enumerate(self.split.target_names))
+        status = task_status(observed_tasks(self.final), self.split.test.tasks)
+        return ((kind.label, status == kind) for kind in Status)
 
 
-@dataclass(eq=False)
-class Workload:
-    """All that jobs share. Each worker receives it once."""
-
-    data: Mapping[str, Loaded]  # by variant
-    rules: Rules
-    contenders: Mapping[str, Contender]  # by label
-    plugins: tuple[Plugin, ...]
-    _latest: tuple[TrialId, Trial] | None = field(default=None, init=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_latest": None}
-
-    def method(self, label: str) -> Method:
-        return find_method(self.contenders[label].name, self.plugins)
-
-    def draw(self, identity: TrialId) -> Trial:
-        latest = self._latest
-        if latest is None or latest[0] != identity:
-            latest = self._latest = None  # frees its rows first
-            data, size, seed = self.data[identity.variant], identity.size, self.rules.seed
-            for_rows, for_methods = trial_seeds(seed, size, identity.number)
-            if isinstance(data, DrawsTrials):
-                split = data.draw_trial(size, identity.number, seed)
-            else:
-                split = data.draw(size, np.random.default_rng(for_rows))
-            latest = self._latest = (
-                identity,
-                Trial(split, self.rules, int(for_methods.generate_state(1)[0] >> 1)),
-            )
-        return latest[1]
-
-    def run(self, job: Job) -> list[Result]:
-        return [self._attempt(job.trial, label) for label in job.labels]
-
-    def _attempt(self, identity: TrialId, label: str) -> Result:
-        _, fixed, grids = self.contenders[label]
-        try:
-            return self.draw(identity).run(self.method(label), fixed, grids)
-        except (Exception, SystemExit) as error:  # a user's method may raise anything; the others go on
-            kind = "" if isinstance(error, FitError | InputError) else f"{type(error).__name__}: "
-            return {"error": " ".join(f"{kind}{error}".split())[:1000] or "failed"}
+def fit_record(
+    start: float, params: Mapping[str, Any], predictor: Predictor, converged: bool, iterations: int
+) -> Result:
+    """What trials.csv says of a fit that began at `start` and has just ended."""
+    seconds = time.perf_counter() - start
+    used = {name: value for name, value in predictor.describe().items() if name == "ranks"}
+    return {
+        "params": {name: _as_json(value) for name, value in (dict(params) | used).items()},
+        "seconds": round(seconds, 6),
+        "converged": converged,
+        "iterations": int(iterations),
+    }
 
 
-def trial_seeds(seed: int, size: float, trial: int) -> list[np.random.SeedSequence]:
-    """Seeds for the rows and for the methods. Variants share them, so they are paired too."""
-    return np.random.SeedSequence(seed, spawn_key=(trial, *float(size).as_integer_ratio())).spawn(2)
+def trial_seeds(seed: int, trial: int) -> list[np.random.SeedSequence]:
+    """Seeds for the rows and for the methods. Sizes, variants and swept values share them."""
+    return np.random.SeedSequence(seed, spawn_key=(trial,)).spawn(2)
 
 
-def _without_targets(data: Dataset) -> Dataset:
-    return replace(data, y=np.zeros(len(data)))
+def _blind(data: Dataset) -> Dataset:
+    return replace(data, y=np.zeros(len(data)), groups=None)
 
 
 def _as_json(value: Any) -> Any:

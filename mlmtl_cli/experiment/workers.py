@@ -14,7 +14,8 @@ from itertools import islice
 
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.experiment.environment import ONE_THREAD, one_thread
-from mlmtl_cli.experiment.trial import Job, Result, Workload
+from mlmtl_cli.experiment.trial import Result
+from mlmtl_cli.experiment.workload import Job, Workload
 
 Finished = Generator[tuple[Job, list[Result]], None, None]
 

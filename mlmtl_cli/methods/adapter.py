@@ -1,6 +1,7 @@
 """Any class with `fit` and `predict`, behind the interface of our own methods."""
 
 import inspect
+import math
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -15,22 +16,17 @@ from pydantic.fields import FieldInfo
 
 from mlmtl_cli.core.arrays import Floats, Ints, stable_order
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.dataset import UNSEEN, Dataset
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.methods.base import Family, Method
-from mlmtl_cli.methods.parameters import (
-    ANY_CASE,
-    Parameters,
-)
+from mlmtl_cli.methods.parameters import ANY_CASE, Parameters
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
-from mlmtl_cli.validation.tuning import (
-    Params,
-)
+from mlmtl_cli.validation.tuning import Params
 
-MAX_INDICATOR_CELLS = 50_000_000  # past this, the indicator columns are sparse
+MAX_INDICATOR_CELLS = 50_000_000  # past this many in its sparse columns, X is sparse
 
 
 class TaskInput(Parameters):
@@ -52,11 +48,13 @@ class ForeignMethod(Method):
     family = Family.USER
     likelihoods = (Likelihood,)  # ours only says how the class's predictions are read
     iterative = False
+    takes_views = True
 
     def __init__(self, name: str, estimator: type, file: Path | None = None, file_digest: str = "") -> None:
         self.name, self.estimator, self.file, self.file_digest = name, estimator, file, file_digest
         self.summary = (inspect.getdoc(estimator) or "").partition("\n")[0]
-        self.takes_tasks = "tasks" in inspect.signature(estimator.fit).parameters  # type: ignore[attr-defined]
+        self.fit_takes = set(inspect.signature(estimator.fit).parameters)  # type: ignore[attr-defined]
+        self.takes_tasks = "tasks" in self.fit_takes
         arguments = inspect.signature(estimator).parameters.values()
         named = [a for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
         self.required = [argument.name for argument in named if argument.default is argument.empty]
@@ -81,6 +79,10 @@ class ForeignMethod(Method):
 
     def check(self, data: Any, context: Context) -> None:
         super().check(data, context)
+        if data.views and self.takes_tasks and "views" not in self.fit_takes:
+            raise InputError(
+                f"{self.name} does not take views. Give its fit and predict an argument `views`."
+            )
         classifies = any(base.__name__ == "ClassifierMixin" for base in self.estimator.__mro__)
         if classifies and (np.abs(data.y) != 1).any():
             raise InputError(f"{self.name} is a classifier, but the targets are numbers. Use a regressor.")
@@ -90,15 +92,18 @@ class ForeignMethod(Method):
         task_input = "codes" if self.takes_tasks else arguments.pop("task_input", "indicators")
         if "random_state" in self.parameters:
             arguments.setdefault("random_state", context.seed)
-        reader = _Reader(task_input, context.likelihood.classifies, self.file)
+        reader = _Reader(task_input, "views" in self.fit_takes, context.likelihood, self.file)
 
         def fit_one(rows: Dataset) -> Scores:
             if task_input == "separate" and np.ptp(rows.y) == 0:  # classifiers refuse a single class
-                return lambda new: np.full(len(new), rows.y[0])
+                return lambda new: np.full(len(new), reader.as_score(rows.y[0]))
             with reader.guarded():
                 model = self.estimator(**arguments)
                 x, *tasks = reader.inputs(rows)
-                model.fit(x, rows.y.copy(), *([*tasks, rows.shape] if tasks else []))
+                named = reader.named(rows)
+                if rows.weights is not None and "sample_weight" in self.fit_takes:
+                    named["sample_weight"] = rows.weights.copy()
+                model.fit(x, rows.y.copy(), *([*tasks, _padded_shape(rows)] if tasks else []), **named)
             return lambda new: reader.scores(model, new)
 
         np.random.seed(context.seed % 2**32)  # noqa: NPY002  (a class may draw from the global generator)
@@ -107,7 +112,7 @@ class ForeignMethod(Method):
             warnings.simplefilter("default")  # a caller's filter must not hide that a fit did not converge
             if task_input == "separate":
                 models = {task: fit_one(data.take(rows)) for task, rows in _by_task(data)}
-                predictor = _ScoringByTask(models, float(data.y.mean()))
+                predictor = _ScoringByTask(models, float(reader.as_score(data.y.mean())))
             else:
                 predictor = _Scoring(fit_one(data))
         others = [warning for warning in caught if warning.category.__name__ != "ConvergenceWarning"]
@@ -124,7 +129,8 @@ class _Reader:
     """What goes into an estimator, and how what comes out is read."""
 
     task_input: str
-    log_odds: bool
+    names_views: bool  # if not, they are further columns of X
+    likelihood: Likelihood
     file: Path | None
 
     @contextmanager
@@ -138,25 +144,35 @@ class _Reader:
     def inputs(self, data: Dataset) -> tuple[Any, ...]:
         """Copies, since other methods go on to use the same rows."""
         if self.task_input == "codes":
-            return data.x.copy(), data.tasks.copy()
-        return (_with_indicators(data) if self.task_input == "indicators" else data.x.copy(),)
+            return data.x.copy(), np.where(data.tasks == UNSEEN, data.shape, data.tasks)
+        blocks = [data.x, *([] if self.names_views else data.views.values())]
+        return (_side_by_side(blocks + ([_indicators(data)] if self.task_input == "indicators" else [])),)
+
+    def named(self, data: Dataset) -> dict[str, Any]:
+        return {"views": {name: view.copy() for name, view in data.views.items()}} if self.names_views else {}
+
+    def as_score(self, predicted: Any) -> Any:
+        """A class predicts the mean of a number, where our methods give its link."""
+        return predicted if self.likelihood.classifies else self.likelihood.link(predicted)
 
     def scores(self, model: Any, data: Dataset) -> Floats:
         with self.guarded():
-            inputs = self.inputs(data)
-            if self.log_odds and hasattr(model, "predict_proba"):
-                positive = np.asarray(model.predict_proba(*inputs), dtype=float).reshape(len(data), -1)[:, -1]
+            inputs, named = self.inputs(data), self.named(data)
+            if self.likelihood.classifies and hasattr(model, "predict_proba"):
+                positive = np.asarray(model.predict_proba(*inputs, **named), dtype=float).reshape(
+                    len(data), -1
+                )[:, -1]
                 positive = np.clip(positive, 1e-12, 1 - 1e-12)
                 scores = np.log(positive / (1 - positive))
             elif hasattr(model, "classes_") and hasattr(model, "decision_function"):
-                scores = np.asarray(model.decision_function(*inputs), dtype=float)
+                scores = np.asarray(model.decision_function(*inputs, **named), dtype=float)
             else:
-                scores = np.asarray(model.predict(*inputs), dtype=float)
+                scores = np.asarray(model.predict(*inputs, **named), dtype=float)
         if scores.shape not in ((len(data),), (len(data), 1)):
             raise FitError(
                 f"predict returned shape {scores.shape} for {len(data)} rows; return one number a row"
             )
-        return scores.ravel()
+        return self.as_score(scores.ravel())
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,12 +202,22 @@ def _by_task(data: Dataset) -> Iterator[tuple[tuple[int, ...], Ints]]:
     return zip(map(tuple, tasks.tolist()), rows, strict=False)
 
 
-def _with_indicators(data: Dataset) -> Any:
+def _padded_shape(data: Dataset) -> tuple[int, ...]:
+    """In a user's table, each mode has a last level without rows, which stands for any new level."""
+    return data.shape if data.schema is None else tuple(size + 1 for size in data.shape)
+
+
+def _indicators(data: Dataset) -> Any:
     from scipy import sparse
 
     rows, modes = np.nonzero(data.tasks >= 0)
     columns = data.tasks[rows, modes] + np.cumsum([0, *data.shape])[modes]
-    indicators = sparse.csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(data), sum(data.shape)))
-    if len(data) * sum(data.shape) > MAX_INDICATOR_CELLS:
-        return sparse.hstack([sparse.csr_matrix(data.x), indicators], format="csr")
-    return np.hstack([data.x, indicators.toarray()])
+    return sparse.csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(data), sum(data.shape)))
+
+
+def _side_by_side(blocks: list[Any]) -> Any:
+    from scipy import sparse
+
+    if sum(math.prod(block.shape) for block in blocks if sparse.issparse(block)) > MAX_INDICATOR_CELLS:
+        return sparse.hstack(list(map(sparse.csr_matrix, blocks)), format="csr")
+    return np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])

@@ -43,6 +43,7 @@ def plugin_classes(plugin: Plugin) -> dict[str, type]:
     module = ModuleType(f"mlmtl_plugin_{plugin.digest}")
     module.__file__ = str(plugin.path)
     sys.modules[module.__name__] = module  # dataclasses and pickle look a class's module up
+    sys.path.append(str(plugin.path.parent))  # for the modules beside it; last, so that they shadow nothing
     try:
         with redirect_stdout(sys.stderr):
             exec(compile(plugin.source, plugin.path, "exec", dont_inherit=True), vars(module))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows
-from mlmtl_cli.core.dataset import Dataset, observed_tasks
+from mlmtl_cli.core.dataset import Dataset, concatenate, observed_tasks
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, using_cores
@@ -55,8 +55,12 @@ def fit_model(
     roles: Roles,
     settings: Settings,
     on_read: Notify | None = None,
+    unlabelled: Sequence[Table] = (),
 ) -> Model:
-    """Fit re-iterable `chunks`. `on_read` is called before the long part."""
+    """Fit re-iterable `chunks`. `on_read` is called before the long part.
+
+    `unlabelled` holds the rows that a transductive method will be asked to predict.
+    """
     method = choose_method(settings, roles)
     counted = Counted(chunks)
     loss = None if settings.loss == "auto" else settings.loss
@@ -76,6 +80,8 @@ def fit_model(
         context = Context(
             likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open, traces=True
         )
+        if asked := [encoder.encode(table, with_target=False).data for table in unlabelled]:
+            context = replace(context, unlabelled=concatenate(asked))
         prepared = _prepare(counted, encoder, method, settings.seed)
         encoder, plan = with_leak_warnings(encoder, prepared.data), prepared.plan
         if on_read is not None:

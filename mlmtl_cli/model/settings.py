@@ -13,7 +13,7 @@ from mlmtl_cli.tables.roles import Roles
 
 @dataclass(frozen=True)
 class Settings:
-    method: str | None = None
+    method: str | Method | None = None
     params: Mapping[str, Any] = field(default_factory=dict)  # penalty and ranks included; a list is a grid
     loss: str | None = None  # None or "auto": logistic for labels, else squared or what `auto` chooses
     preprocess: bool = True
@@ -33,6 +33,8 @@ def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:
 def choose_method(settings: Settings, roles: Roles) -> Method:
     if settings.loss not in (None, "auto", *LIKELIHOODS):
         raise InputError(f"there is no loss {settings.loss!r}. Use auto, {', '.join(LIKELIHOODS)}.")
+    if isinstance(settings.method, Method):
+        return settings.method
     method = get_method(
         settings.method or default_name(bool(roles.views), settings.params, settings.preprocess)
     )

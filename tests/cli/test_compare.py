@@ -7,7 +7,7 @@ from mlmtl_cli.experiment.comparison import plan_comparison
 from mlmtl_cli.experiment.report import outputs
 from mlmtl_cli.methods import get_method
 
-COLUMNS = "--target", "units", "--tasks", "shop,item", "--jobs", 1, "--trials", 3
+COLUMNS = "--target", "units", "--tasks", "shop,item", "--jobs", 1, "--trials", 3, "--folds", 3
 
 
 @pytest.fixture
@@ -94,3 +94,104 @@ def test_a_default_method_that_refuses_is_left_out_with_the_reason(sales, tmp_pa
 def test_wrong_usage_exits_2(mlmtl, sales, options, message):
     result = mlmtl("compare", "sales.csv", *COLUMNS, *options)
     assert result.exit_code == 2 and message in result.stderr
+
+
+@pytest.mark.usefixtures("_no_figure")
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("effects", ["--ignore", "visit,days"]),
+        ("effects", ["--group", "visit", "--ignore", "days"]),
+        ("mlmtl-nc", ["--group", "visit", "--weight", "days", "--ranks", "2"]),
+        ("pooled", ["--ignore", "visit", "--exposure", "days", "--loss", "poisson"]),
+    ],
+)
+def test_a_score_is_that_of_fit_then_predict_on_the_same_rows(mlmtl, sales, tmp_path, method, options):
+    """A visit's rows share a large effect, which a method that read the test rows' groups would recover."""
+    rng = np.random.default_rng(1)
+    visit = rng.integers(100, size=600)
+    frame = sales.assign(
+        visit=visit, days=rng.integers(1, 4, 600), units=sales.units + rng.normal(0, 5, 100)[visit]
+    )
+    frame.to_csv(tmp_path / "sales.csv", index=False)
+    common = *COLUMNS[:4], *options, "--method", method, "--jobs", 1
+    result = mlmtl("compare", "sales.csv", *common, "--split", "rows", "--trials", 1, "--out", "out")
+    assert result.exit_code == 0, result.stderr
+
+    saved = pd.read_csv(tmp_path / "out/predictions.csv")
+    test = frame.iloc[saved["line"] - 2]
+    frame.drop(test.index).to_csv(tmp_path / "train.csv", index=False)
+    test.drop(columns=["units", "visit"]).to_csv(tmp_path / "test.csv", index=False)
+    assert mlmtl("fit", "train.csv", *common, "-o", "m.mlmtl").exit_code == 0
+    assert mlmtl("predict", "m.mlmtl", "test.csv", "-o", "p.csv").exit_code == 0
+    predicted = pd.read_csv(tmp_path / "p.csv")["prediction"].to_numpy()
+
+    np.testing.assert_allclose(saved[["actual", method]], np.column_stack([test.units, predicted]), rtol=1e-5)
+    mse = np.average((test.units - predicted) ** 2, weights=test.days if "--weight" in options else None)
+    assert pd.read_csv(tmp_path / "out/trials.csv")["mse"][0] == pytest.approx(mse, rel=1e-4)
+    assert mse > 15
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_more_trials_and_reordered_rows_reuse_what_is_stored(mlmtl, sales, tmp_path):
+    def compare(trials):
+        result = mlmtl("compare", "sales.csv", *COLUMNS, "--methods", "mean,rr", "--trials", trials)
+        saved = pd.read_csv(tmp_path / "results/compare/sales/predictions.csv")
+        return result.stderr, saved.query("trial < 3").drop(columns="line").sort_values("actual").to_numpy()
+
+    first = compare(3)[1]
+    sales.iloc[::-1].to_csv(tmp_path / "sales.csv", index=False)
+    message, again = compare(7)
+    assert "Computed 8 results and reused 6" in message
+    np.testing.assert_array_equal(first, again)
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_three_classes_from_two_files_with_an_estimator(mlmtl, sales, tmp_path):
+    frame = sales.assign(
+        units=pd.cut(sales.price, [-9, -0.5, 0.5, 9], labels=["low", "mid", "=high"]).astype(str)
+    )
+    frame.loc[0, "units"] = "rare"  # some training rows lack it
+    frame[:200].to_csv(tmp_path / "a.csv", index=False)
+    frame[200:].to_parquet(tmp_path / "b.parquet")
+    methods = "mean,rr,sklearn.tree.DecisionTreeClassifier"
+    result = mlmtl("compare", "a.csv", "b.parquet", *COLUMNS, "--methods", methods)
+    assert result.exit_code == 0, result.stderr
+    saved = pd.read_csv(tmp_path / "results/compare/a/predictions.csv")
+    np.testing.assert_allclose(saved.filter(like="rr:probability").sum(axis=1), np.ones(600))
+    assert set(saved["actual"]) == {"low", "mid", "'=high", "rare"}
+    accuracy = pd.read_csv(tmp_path / "results/compare/a/trials.csv").groupby("label")["acc"].mean()
+    assert accuracy["rr"] == pytest.approx((saved["rr"] == saved["actual"]).mean())
+    assert accuracy["mean"] < 0.5 < accuracy["rr"]
+
+
+SPARE = """
+import numpy as np
+
+class ByShop:
+    def fit(self, X, y, tasks, shape):
+        rows = np.bincount(tasks[:, 0], None, shape[0])
+        self.means = np.bincount(tasks[:, 0], y, shape[0]) / np.maximum(rows, 1)
+
+    def predict(self, X, tasks):
+        return self.means[tasks[:, 0]]
+"""
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_a_plugin_meets_a_new_level_as_one_without_rows(mlmtl, sales, tmp_path):
+    sales.assign(units=sales.units + 10 * sales.shop).to_csv(tmp_path / "sales.csv", index=False)
+    (tmp_path / "mine.py").write_text(SPARE)
+    mlmtl(
+        "compare",
+        "sales.csv",
+        *COLUMNS,
+        "--split",
+        "level",
+        "--plugin",
+        "mine.py",
+        "--methods",
+        "mean,ByShop",
+    )
+    saved = pd.read_csv(tmp_path / "results/compare/sales/predictions.csv")
+    np.testing.assert_allclose(saved["ByShop"], saved["mean"])

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods.base import Context
-from mlmtl_cli.methods.foreign import find_method
+from mlmtl_cli.methods.foreign import find_method, read_plugins
 
 RIDGES = """
 import numpy as np
@@ -51,6 +53,46 @@ def test_an_edited_plugin_recomputes_only_its_own_results(run, plugin):
     outcome, after = run(**options)
     assert (outcome.computed, after[0]) == (4, before[0])
     assert after[1]["mse"] != before[1]["mse"]
+
+
+def test_an_edited_helper_module_recomputes_its_plugins_results(run, plugin, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    plugin.write_text(
+        RIDGES.replace(
+            "        self.alpha = alpha", "        import first_helper\n        self.alpha = alpha"
+        )
+    )
+    plugin.with_name("first_helper.py").write_text("from second_helper import SCALE")
+    plugin.with_name("second_helper.py").write_text("SCALE = 1")
+    options = {"plugins": [plugin], "methods": ["rr", "Ridges"]}
+    assert (run(**options)[0].failures, run(**options)[0].computed) == ([], 0)
+    plugin.with_name("second_helper.py").write_text("SCALE = 2")
+    assert run(**options)[0].computed == 4
+
+
+VIEWS = """
+import numpy as np
+
+class OnOneView:
+    def fit(self, X, y, tasks, shape, views):
+        self.w = np.linalg.lstsq(views["a"], y)[0]
+
+    def predict(self, X, tasks, views):
+        return views["a"] @ self.w
+"""
+
+
+def test_a_class_takes_views_by_name_and_an_estimator_takes_them_as_columns(tmp_path, plugin):
+    view = np.random.default_rng(0).normal(size=(20, 2))
+    data = Dataset(np.empty((20, 0)), view @ [1, 2], np.zeros((20, 1)), (1,), views={"a": view})
+    (tmp_path / "views.py").write_text(VIEWS)
+    plugins = read_plugins([tmp_path / "views.py", plugin])
+    for name in "OnOneView", "sklearn.linear_model.LinearRegression":
+        np.testing.assert_allclose(
+            find_method(name, plugins).fit(data, {}, Context()).predictor.predict(data), data.y
+        )
+    with pytest.raises(InputError, match="an argument `views`"):
+        find_method("Ridges", plugins).check(data, Context())
 
 
 def test_a_failing_grid_value_is_passed_over_and_a_failure_is_never_reused(run, plugin):

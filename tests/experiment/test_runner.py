@@ -1,15 +1,19 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from filelock import FileLock
 
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.experiment.datasets.sources.base import Split
 from mlmtl_cli.experiment.datasets.sources.synthetic import SyntheticSource
 from mlmtl_cli.experiment.records import once_for_records
-from mlmtl_cli.experiment.trial import trial_seeds
+from mlmtl_cli.experiment.trial import Rules, Trial, trial_seeds
+from mlmtl_cli.methods import get_method
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -20,7 +24,7 @@ def scores(rows):
 
 @pytest.mark.parametrize("refit", [False, True])
 def test_a_score_is_the_test_error_of_the_penalty_that_validates_best(run, small, refit):
-    split = SyntheticSource(**small["data"]).draw(4, np.random.default_rng(trial_seeds(0, 4, 0)[0]))
+    split = SyntheticSource(**small["data"]).draw(4, np.random.default_rng(trial_seeds(0, 0)[0]))
 
     def error(parts, penalty, scored):
         x, y, tasks = (np.concatenate([getattr(part, key) for part in parts]) for key in ("x", "y", "tasks"))
@@ -93,6 +97,38 @@ def test_variants_and_the_breakdown_add_columns(run):
     assert (full["variant"], gaps["variant"]) == ("full", "'=gaps")
     assert (full["mse:seen"], full["mse:new_combination"]) == (full["mse"], "")
     assert float(gaps["mse:seen"]) < float(gaps["mse"]) < float(gaps["mse:new_combination"])
+
+
+def test_a_sweep_gives_the_scores_of_separate_runs(run, small):
+    outcome, rows = run(sweep={"data.noise": [0.1, 1]})
+    loud = run("alone", data=small["data"] | {"noise": 1})[1]
+    assert (outcome.computed, scores(row for row in rows if row["data.noise"] == "1")) == (16, scores(loud))
+    assert run(sweep={"data.noise": [1, 2]})[0].computed == 8
+
+
+def test_a_swept_parameter_leaves_alone_a_method_that_states_its_own(mlmtl, small, tmp_path):
+    methods = ["rr", {"name": "rr", "label": "tuned", "penalty": "tune"}, "mean"]
+    spec = small | {"methods": methods, "sizes": [8], "sweep": {"penalty": [0.01, 1, 100]}}
+    (tmp_path / "s.yaml").write_text(json.dumps(spec))
+    result = mlmtl("run", "s.yaml", "--jobs", 1)
+    assert "Computed 10 results" in result.stderr and "penalty = 100" in result.stdout
+    means = pd.read_csv(tmp_path / "results/s/summary.csv").pivot(
+        index="penalty", columns="label", values="mean"
+    )
+    assert means.nunique().to_dict() == {"rr": 3, "tuned": 1, "mean": 1} and means["rr"].idxmax() == 100
+    trials = pd.read_csv(tmp_path / "results/s/trials.csv").query("label == 'rr'")
+    assert trials["penalty"].equals(trials["param_penalty"])
+
+
+def test_only_a_transductive_method_sees_test_rows_and_no_scored_row_has_a_group(small):
+    drawn = SyntheticSource(**small["data"]).draw(4, np.random.default_rng(0))
+    parts = (replace(part, groups=np.arange(len(part))) for part in (drawn.train, drawn.valid, drawn.test))
+    trial = Trial(Split(*parts), Rules(0, "squared", ("mse",), "rows", False, False), 0)
+    inductive, transductive = get_method("boosting"), get_method("item2")
+    assert len(trial.context(inductive).unlabelled) == len(drawn.valid)
+    assert len(trial.context(transductive).unlabelled) == len(drawn.valid) + len(drawn.test)
+    (holdout,) = trial.plan(inductive, trial.context(inductive)).holdouts
+    assert holdout.train.groups is not None and holdout.valid.groups is trial.blind_test.groups is None
 
 
 def test_a_locked_foreign_or_newer_folder_is_refused_and_left_alone(run, tmp_path):

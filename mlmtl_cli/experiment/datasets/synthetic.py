@@ -33,12 +33,22 @@ def draw_rows(weights: Floats, rows: int | Ints, rng: np.random.Generator, noise
 
     `rows` is the count for every task, or a count for each in row-major order.
     """
+    task = np.repeat(np.arange(weights[0].size), np.ravel(rows))
+    x = rng.standard_normal((len(task), len(weights)))
+    return _labelled(weights, task, x, noise * rng.standard_normal(len(task)))
+
+
+def draw_nested_rows(weights: Floats, rows: Ints, rng: np.random.Generator, noise: float) -> Dataset:
+    """As `draw_rows`, but a task's first rows are the same however many it, or any other task, gets."""
+    drawn = rng.standard_normal((rows.max(), len(rows), len(weights) + 1))
+    task, row = np.nonzero(np.arange(rows.max()) < rows[:, None])
+    return _labelled(weights, task, drawn[row, task, :-1], noise * drawn[row, task, -1])
+
+
+def _labelled(weights: Floats, task: Ints, x: Floats, noise: Floats) -> Dataset:
     n_features, *shape = weights.shape
-    task = np.repeat(np.arange(math.prod(shape)), np.ravel(rows))
-    x = rng.standard_normal((len(task), n_features))
     signal = np.einsum("nd,nd->n", x, weights.reshape(n_features, -1).T.take(task, axis=0))
-    y = signal + noise * rng.standard_normal(len(task))
-    return Dataset(x, y, np.column_stack(np.unravel_index(task, shape)), tuple(shape))
+    return Dataset(x, signal + noise, np.column_stack(np.unravel_index(task, shape)), tuple(shape))
 
 
 def generate(

@@ -20,8 +20,8 @@ def test_the_literal_generator_has_the_variance_of_its_normal_factors():
     assert variance == pytest.approx(10 * 3**3, rel=0.15)
 
 
-def test_only_the_training_rows_are_ragged_or_absent():
+def test_training_rows_may_be_ragged_or_absent_but_test_rows_never_are():
     split = SyntheticSource(empty=0.2, ragged=0.5).draw(10, np.random.default_rng(0))
     counts = np.unique(split.train.tasks, axis=0, return_counts=True)[1]
     assert (len(counts), counts.min(), counts.max()) == (80, 5, 15)
-    assert (len(split.valid), len(split.test)) == (100 * 50, 100 * 100)
+    assert (len(split.valid), len(split.test)) == (80 * 50, 100 * 100)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -25,7 +25,6 @@ class Split:
     intercept: bool = False  # the rows were centred, scaled and given a constant column
     restore: Callable[[Floats, Ints], Floats] | None = None  # (targets or scores, tasks) → the user's units
     clip: tuple[float, float] | None = None  # predictions are clipped to this range before scoring
-    target_names: tuple[str, ...] = ()  # the levels of the last task mode, if it lists a wide table's targets
 
 
 class Loaded(Protocol):
@@ -36,15 +35,18 @@ class Loaded(Protocol):
         """A hash of the parsed content."""
 
     def draw(self, size: float, rng: np.random.Generator) -> Split:
-        """One trial's rows."""
+        """One trial's rows. From equal `rng`s, all sizes get the same test rows, and nested training rows."""
 
 
 @runtime_checkable
 class DrawsTrials(Protocol):
-    """Loaded data whose trials depend on each other, as folds do. The runner prefers this to `draw`."""
+    """Loaded data whose trials depend on each other, as folds do."""
 
-    def draw_trial(self, size: float, trial: int, seed: int) -> Split:
-        """The rows of trial 0, 1, …; `seed` is the spec's, the same for every trial."""
+    @property
+    def digest(self) -> str: ...
+
+    def draw_trial(self, size: float, trial: int, seed: int) -> Any:
+        """The Split, or TableSplit, of trial 0, 1, …; `seed` is the spec's, the same for every trial."""
 
 
 class Source(Section):
@@ -69,5 +71,5 @@ class Source(Section):
         if size != int(size):
             raise ValueError(f"{size} is not a whole number of rows")
 
-    def load(self, data_dir: Path) -> Loaded:
+    def load(self, data_dir: Path) -> Loaded | DrawsTrials:
         raise NotImplementedError

@@ -15,8 +15,8 @@ from mlmtl_cli.experiment.datasets.sources.shares import (
     TRAIN,
     VALID,
     SharesSource,
-    draw_sides,
     random_ranks,
+    sides_by_rank,
 )
 
 View = Literal["fou", "fac", "kar", "pix", "zer", "mor"]
@@ -55,7 +55,8 @@ class Images:
 
     def draw(self, size: float, rng: np.random.Generator) -> Split:
         """An image is on the same side, and lacks the same views, in every task."""
-        sides = draw_sides(self.digit, size, rng)
+        ranks = random_ranks(self.digit, rng)
+        sides = sides_by_rank(ranks, self.digit, size)
         luck = rng.random((len(self.views), len(sides)))
         present = (luck >= self.source.missing) | (luck == luck.max(axis=0))
         views = {
@@ -63,17 +64,18 @@ class Images:
             for (name, view), has in zip(self.views.items(), present, strict=True)
         }
         train, valid, test = (
-            self._rows(np.flatnonzero(sides == side), views, rng) for side in (TRAIN, VALID, TEST)
+            self._rows(np.flatnonzero(sides == side), views, ranks) for side in (TRAIN, VALID, TEST)
         )
         return Split(train, valid, test)
 
-    def _rows(self, images: Ints, views: dict[str, Floats], rng: np.random.Generator) -> Dataset:
+    def _rows(self, images: Ints, views: dict[str, Floats], ranks: Ints) -> Dataset:
         tasks = int(self.digit.max()) + 1
         task, image = np.repeat(np.arange(tasks), len(images)), np.tile(images, tasks)
         positive = self.digit[image] == task
         if self.source.negatives is not None:
-            allowed = self.source.negatives * np.bincount(task[positive], minlength=tasks)
-            kept = positive | (random_ranks(2 * task + positive, rng) < allowed[task])
+            # A digit's images take turns through the other tasks, so no image's tasks depend on the size.
+            turn = (task - self.digit[image] - 1) % tasks - self.source.negatives * ranks[image]
+            kept = positive | (turn % (tasks - 1) < self.source.negatives)
             task, image, positive = task[kept], image[kept], positive[kept]
         return Dataset(
             x=np.empty((len(image), 0)),

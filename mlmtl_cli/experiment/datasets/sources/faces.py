@@ -102,7 +102,7 @@ class Faces:
                         f"subject {self.subjects[subject]} has {len(pool)} frames in training clips, "
                         f"so a task cannot have {size:g} training rows. Choose smaller sizes."
                     )
-                pool = rng.choice(pool, int(size), replace=False)
+                pool = rng.permutation(pool)[: int(size)]
             frames[side].append(pool)
             units[side].append(np.full(len(pool), unit))
         sides = [(np.concatenate(f), np.concatenate(u)) for f, u in zip(frames, units, strict=True)]

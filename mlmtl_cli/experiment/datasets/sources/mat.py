@@ -52,10 +52,6 @@ class Draws:
     names: tuple[str, ...]
     digest: str
 
-    def draw(self, size: float, rng: np.random.Generator) -> Split:
-        count = sum(name.startswith(self._stem(size)) for name in self.names)
-        return self.draw_trial(size, int(rng.integers(max(count, 1))), 0)
-
     def draw_trial(self, size: float, trial: int, seed: int) -> Split:
         from mlmtl_cli.experiment.datasets.loaders.mat import read_draw
 

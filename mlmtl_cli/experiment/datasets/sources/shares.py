@@ -36,8 +36,15 @@ def random_ranks(strata: Ints, rng: np.random.Generator) -> Ints:
 
 def draw_sides(strata: Ints, share: float, rng: np.random.Generator) -> Ints:
     """The side of each item, with every stratum divided in the same proportions."""
-    place = (random_ranks(strata, rng) + 0.5) / np.bincount(strata)[strata]
-    sides = np.digitize(place, np.cumsum([share, VALID_SHARE, TEST_SHARE]))
+    return sides_by_rank(random_ranks(strata, rng), strata, share)
+
+
+def sides_by_rank(ranks: Ints, strata: Ints, share: float) -> Ints:
+    # Training comes last, so that its share moves no test or validation item.
+    place = (ranks + 0.5) / np.bincount(strata)[strata]
+    sides = np.array([TEST, VALID, TRAIN, UNUSED])[
+        np.digitize(place, np.cumsum([TEST_SHARE, VALID_SHARE, share]))
+    ]
     if not np.bincount(sides, minlength=UNUSED)[:UNUSED].all():
         raise InputError(f"a training share of {share:g} leaves a side of the split empty. Use more data.")
     return sides

@@ -8,9 +8,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.experiment.datasets.sources.base import Source, Split
-from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
+from mlmtl_cli.experiment.datasets.synthetic import draw_nested_rows, draw_rows, tucker_weights
 
 MAX_CELLS = 500_000_000  # feature values in one trial, 4 GB
 MAX_MODES = 16
@@ -27,7 +26,7 @@ class SyntheticSource(Source):
     signal_variance: float = Field(0.4, gt=0, allow_inf_nan=False)  # of the rescaled generator
     valid_rows: PositiveInt = 50  # for each task
     test_rows: PositiveInt = 100
-    empty: Share = 0.0  # of the tasks have no training rows
+    empty: Share = 0.0  # of the tasks have no training or validation rows
     ragged: Share = 0.0  # a task's training rows are uniform within this share of m
 
     @model_validator(mode="after")
@@ -58,12 +57,11 @@ class SyntheticSource(Source):
     def draw(self, size: float, rng: np.random.Generator) -> Split:
         variance = self.signal_variance if self.generator == "rescaled" else None
         weights = tucker_weights(self.dims, self.ranks, rng, variance)
-        valid = draw_rows(weights, self.valid_rows, rng, self.noise)
+        tasks = math.prod(self.dims[1:])
+        # Every draw before the last is the same whatever the size, the noise and the share of empty tasks.
+        has_rows = rng.permutation(tasks) >= min(round(self.empty * tasks), tasks - 1)
+        spread = int(self.ragged * size)
+        rows = (int(size) - spread + np.floor(rng.random(tasks) * (2 * spread + 1)).astype(int)) * has_rows
         test = draw_rows(weights, self.test_rows, rng, self.noise)
-        return Split(draw_rows(weights, self._training_rows(int(size), rng), rng, self.noise), valid, test)
-
-    def _training_rows(self, size: int, rng: np.random.Generator) -> Ints:
-        tasks, spread = math.prod(self.dims[1:]), int(self.ragged * size)
-        rows = rng.integers(size - spread, size + spread, tasks, endpoint=True)
-        rows[rng.permutation(tasks)[: min(round(self.empty * tasks), tasks - 1)]] = 0
-        return rows
+        valid = draw_nested_rows(weights, self.valid_rows * has_rows, rng, self.noise)
+        return Split(draw_nested_rows(weights, rows, rng, self.noise), valid, test)

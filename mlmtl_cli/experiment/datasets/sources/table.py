@@ -1,7 +1,9 @@
-"""A user's own table, cross-validated over the trials."""
+"""A user's own table, cross-validated or backtested over the trials."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -9,18 +11,20 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
-from mlmtl_cli.core.arrays import Ints, sum_by
-from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, sum_by
+from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.keys import FOLDS
-from mlmtl_cli.experiment.datasets.sources.base import Source, Split
+from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.sections import SpecPath
+from mlmtl_cli.model.settings import Settings
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
+from mlmtl_cli.tables.reading.several import SeveralFiles
 from mlmtl_cli.tables.roles import ROLES, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
-from mlmtl_cli.validation.trial_splits import SplitKind, count_units, split_rows, subsample, with_units
+from mlmtl_cli.validation.trial_splits import Backtests, Folds, SplitKind, subsample
 
 
 def _listed(value: Any) -> Any:
@@ -48,17 +52,19 @@ _WithRoles: Any = create_model("_WithRoles", __base__=Source, **_KEYS)
 
 
 class TableSource(_WithRoles):
-    """The keys are the column options of `mlmtl fit`. A size is a share or a count of training rows."""
+    """The keys are the options of `mlmtl fit`. A size is a share or a count of training rows."""
 
     kind: Literal["table"] = "table"
-    path: SpecPath
+    path: SpecPath | Annotated[tuple[SpecPath, ...], Field(min_length=1)]
     encoding: str | None = None
     sheet: str | None = None
     columns: Columns = ()
     missing: Annotated[tuple[str, ...], BeforeValidator(_codes)] = ()
-    classify: bool | None = None  # None: numbers, unless the target turns out to be two labels
+    preprocess: bool = True
+    classify: bool | None = None  # None: numbers, unless the target turns out to be labels
     split: SplitKind | None = None
     folds: int = Field(FOLDS, ge=2)
+    horizon: int | None = Field(None, ge=1)
 
     size_label: ClassVar[str] = "Training rows used"
 
@@ -69,8 +75,12 @@ class TableSource(_WithRoles):
         return self
 
     @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.path if isinstance(self.path, tuple) else (self.path,)
+
+    @property
     def loss(self) -> str:
-        return "logistic" if self.classify else "squared"
+        return "logistic" if self.classify else "auto"
 
     @property
     def roles(self) -> Roles:
@@ -84,6 +94,10 @@ class TableSource(_WithRoles):
     def split_kind(self) -> SplitKind:
         return self.split or ("time" if self.time else "group" if self.group else "rows")
 
+    def settings(self, settings: Settings) -> Settings:
+        """`settings`, with what this table's keys say about a fit."""
+        return replace(settings, preprocess=self.preprocess)
+
     def check_size(self, size: float) -> None:
         if size > 1 and size != int(size):
             raise ValueError(f"{size} is neither a share of the training rows (up to 1) nor a number of rows")
@@ -92,102 +106,172 @@ class TableSource(_WithRoles):
         loaded = self.read()
         if loaded.encoder.classes and not self.classify:
             raise InputError(
-                f"{self.path}: the target holds two labels. Add `classify: true` to the spec's data."
+                f"{loaded.name}: the target holds labels. Add `classify: true` to the spec's data."
             )
         return loaded
 
     def read(self) -> "LoadedTable":
         """The table, whatever kind of target it turns out to have."""
-        if not self.path.exists():
-            raise InputError(f"{self.path}: there is no such table. A spec's path is relative to the spec.")
-        roles = self.roles
-        table = read_table(
-            self.path, encoding=self.encoding, sheet=self.sheet, columns=self.columns, expect=roles.named
+        for path in self.paths:
+            if not path.exists():
+                raise InputError(f"{path}: there is no such table. A spec's path is relative to the spec.")
+        roles, reading = self.roles, self.model_dump(include={"encoding", "sheet", "columns"})
+        tables = list(
+            SeveralFiles(self.paths, lambda path: [read_table(path, **reading, expect=roles.named)])
         )
-        encoder = fit_encoder([table], roles, classify=self.classify)
-        encoded = encoder.encode(table, with_target=True)
-        used, first, position = np.unique(encoded.rows, return_index=True, return_inverse=True)
-        data = encoded.data
-        # One row for each row of the table, so that a wide row's targets cannot be parted.
-        rows = replace(
-            data.take(first),
-            y=sum_by(position, data.y * np.sqrt(2 + data.tasks[:, -1]), len(used)),
-            tasks=data.tasks[first, : len(self.tasks)],
-            shape=data.shape[: len(self.tasks)],
-        )
-        if not self.group:
-            rows = replace(rows, groups=None)
-        loaded = LoadedTable(
-            table.take(used),
-            with_leak_warnings(encoder, data),
-            with_units(rows, self.split_kind),
-            self.split_kind,
-            self.folds,
-            len(table) - len(used),
-        )
-        loaded.check()
-        return loaded
+        encoder = fit_encoder(tables, roles, classify=self.classify, takes_codes=True)
+        encoded = [encoder.encode(table, with_target=True) for table in tables]
+        used = [table.take(np.unique(part.rows)) for table, part in zip(tables, encoded, strict=True)]
+        rows = concatenate([_one_for_each_row(part.data, part.rows, len(self.tasks)) for part in encoded])
+        rows = rows if self.group else replace(rows, groups=None)
+        encoder = with_leak_warnings(encoder, concatenate([part.data for part in encoded]))
+        try:
+            if self.split_kind == "time":
+                splitter: Folds | Backtests = Backtests.of(rows, self.horizon)
+            else:
+                splitter = Folds.of(rows, self.split_kind, self.folds)
+        except InputError as error:
+            raise InputError(f"{tables[0].name}: {error}") from error
+        return LoadedTable(self, used, encoder, rows, splitter, sum(map(len, tables)) - len(rows))
+
+
+def _one_for_each_row(data: Dataset, rows: Ints, modes: int) -> Dataset:
+    """So that no split can part the targets, or the classes, of one row of the table."""
+    used, first, position = np.unique(rows, return_index=True, return_inverse=True)
+    y = sum_by(position, data.y * np.sqrt(2 + data.tasks[:, -1]), len(used))
+    return replace(data.take(first), y=y, tasks=data.tasks[first, :modes], shape=data.shape[:modes])
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedTable:
-    table: Table  # the rows that have a target
-    encoder: Encoder  # of the whole table: it fixes only how columns are read, and the task levels
-    rows: Dataset  # one for each row of `table`, only to draw the splits
-    kind: SplitKind
-    folds: int
+    source: TableSource
+    tables: Sequence[Table]  # each file's rows that have a target
+    encoder: Encoder  # of the whole table, to split it and to read its targets; no fit uses it
+    rows: Dataset  # one for each row of `tables`
+    splitter: Folds | Backtests
     skipped: int  # rows without a target
+    _encoded: dict[tuple[bool, str], Dataset] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_encoded": {}}
+
+    @property
+    def name(self) -> str:
+        return self.tables[0].name
+
+    @property
+    def independent_trials(self) -> int:
+        return self.splitter.independent
+
+    @cached_property
+    def hashes(self) -> Ints:
+        """Of each row's cells."""
+        used = sorted(self.encoder.roles.named)
+        frames = (table.frame[list(table.header.find_all(used))] for table in self.tables)
+        return np.concatenate([pd.util.hash_pandas_object(frame, index=False) for frame in frames])
 
     @property
     def digest(self) -> str:
-        used = self.encoder.roles.named
-        cells = pd.util.hash_pandas_object(self.table.frame[sorted(used)], index=False)
-        return hashlib.sha256(repr(used).encode() + np.sort(cells.to_numpy()).tobytes()).hexdigest()
+        return hashlib.sha256(
+            repr(self.encoder.roles.named).encode() + np.sort(self.hashes).tobytes()
+        ).hexdigest()
 
-    def check(self) -> None:
-        """Refuse a table too small to give every trial its three parts."""
-        if self.kind == "time":
-            if not all(len(part) for trial in range(self.folds) for part in self._parts(trial, seed=0)):
-                raise InputError(
-                    f"{self.table.name}: too few rows or distinct times in {self.encoder.roles.time!r} "
-                    f"to give {self.folds} trials earlier and later rows. Use fewer trials, or another split."
-                )
-        elif (units := count_units(self.rows)) < max(self.folds, 4 if self.folds == 2 else 3):
-            fix = (
-                f"Use {units} trials (in a spec, folds), or another split"
-                if units >= 3
-                else "Use another split, or more rows"
+    @cached_property
+    def actual(self) -> Floats:
+        """(rows, targets) in the user's units, or each class's position; NaN where blank."""
+        return np.concatenate([self.encoder.read_targets(table) for table in self.tables])
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.encoder.row_weights(self.rows)
+
+    @cached_property
+    def series(self) -> Ints:
+        """Numbers each row's task. A task column that is also the time does not count."""
+        modes = [at for at in range(len(self.rows.shape)) if at != self.encoder.schema.time_mode]
+        return (
+            distinct_rows(self.rows.tasks[:, modes])[1] if modes else np.zeros(len(self.rows), dtype=np.int64)
+        )
+
+    def encoded(self, takes_codes: bool, loss: str) -> Dataset:
+        """All rows, much as a fit would encode them, for a method to refuse before any work."""
+        if (takes_codes, loss) not in self._encoded:
+            encoder = fit_encoder(
+                self.tables,
+                self.source.roles,
+                preprocess=self.source.preprocess,
+                classify=bool(self.encoder.classes),
+                loss="squared" if loss == "auto" else loss,
+                takes_codes=takes_codes,
             )
-            raise InputError(
-                f"{self.table.name}: {units} {self.kind.removesuffix('s')}(s) are too few for "
-                f"{self.folds} folds. {fix}."
-            )
+            parts = [encoder.encode(table, with_target=True).data for table in self.tables]
+            self._encoded[takes_codes, loss] = concatenate(parts)
+        return self._encoded[takes_codes, loss]
 
-    def _parts(self, trial: int, seed: int) -> tuple[Ints, Ints, Ints]:
-        return split_rows(self.rows, self.kind, self.folds, trial, seed)
+    def take(self, rows: Ints) -> list[Table]:
+        """For ascending `rows`."""
+        starts = np.cumsum([0, *map(len, self.tables)])
+        parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        pairs = zip(self.tables, parts, starts, strict=False)
+        return [table.take(part - start) for table, part, start in pairs if len(part)]
 
-    def draw(self, size: float, rng: np.random.Generator) -> Split:
-        return self.draw_trial(size, 0, int(rng.integers(2**32)))
-
-    def draw_trial(self, size: float, trial: int, seed: int) -> Split:
-        train, valid, test = self._parts(trial, seed)
+    def draw_trial(self, size: float, trial: int, seed: int) -> "TableSplit":
+        train, test = self.splitter.split(trial, seed)
         if size > len(train):
             raise InputError(
-                f"{self.table.name}: size {size:g} exceeds the {len(train)} training rows of a trial. "
+                f"{self.name}: size {size:g} exceeds the {len(train)} training rows of a trial. "
                 "Lower it, or give sizes as shares such as [0.25, 0.5, 1]."
             )
         if size != 1:
             count = int(size) if size > 1 else max(1, round(size * len(train)))
             train = subsample(self.rows, train, count, seed + trial)
-        encoder = fit_encoder([self.table.take(train)], self.encoder.roles, classify=None, like=self.encoder)
-        # Encoded in one go: a wide row's group is a hash of its content, targets included, which is distinct
-        # only within one table. A test row that shared one with a training row would give its targets away.
-        encoded = encoder.encode(self.table, with_target=True)
-        return Split(
-            train=encoded.data.take(np.isin(encoded.rows, train)),
-            valid=encoded.data.take(np.isin(encoded.rows, valid)),
-            test=encoded.data.take(np.isin(encoded.rows, test)),
-            intercept=True,
-            restore=encoder.restore,
-            target_names=encoder.roles.targets if encoder.is_wide else (),
-        )
+        return TableSplit(self, trial, train, test)
+
+
+@dataclass(frozen=True, eq=False)
+class TableSplit:
+    loaded: LoadedTable
+    number: int
+    train: Ints  # positions among the table's rows
+    test: Ints
+
+    @cached_property
+    def training(self) -> list[Table]:
+        return self.loaded.take(self.train)
+
+    @cached_property
+    def asked(self) -> list[Table]:
+        """The test rows as `predict` would be given them: without targets, groups or weights."""
+        roles = self.loaded.encoder.roles
+        read = {*roles.tasks, *(roles.features or ()), roles.time, roles.exposure}
+        read |= {name for names in roles.views.values() for name in names}
+        hidden = {*roles.targets, *roles.group, *filter(None, [roles.weight])} - read
+        return [
+            replace(table, frame=table.frame.drop(columns=list(table.header.find_all(hidden))))
+            for table in self.loaded.take(self.test)
+        ]
+
+    @cached_property
+    def content_order(self) -> Ints:
+        """An order of the test rows that survives a reordering of the table, as stored results do."""
+        return np.argsort(self.loaded.hashes[self.test], kind="stable")
+
+    @cached_property
+    def scales(self) -> Floats:
+        """For each series and target, the root mean square of its changes from one training row to the next.
+
+        A series that has no such change takes the median of the others.
+        """
+        loaded = self.loaded
+        assert loaded.rows.time is not None
+        rows = self.train[
+            np.lexsort([each[self.train] for each in (loaded.hashes, loaded.rows.time, loaded.series)])
+        ]
+        scales = np.ones((loaded.series.max() + 1, loaded.actual.shape[1]))
+        for at, values in enumerate(loaded.actual[rows].T):
+            values, series = values[~np.isnan(values)], loaded.series[rows][~np.isnan(values)]
+            follows = np.diff(series) == 0
+            squares = np.bincount(series[1:][follows], np.diff(values)[follows] ** 2, len(scales))
+            own = np.sqrt(squares / np.maximum(np.bincount(series[1:][follows], minlength=len(scales)), 1))
+            scales[:, at] = np.where(own > 0, own, np.median(own[own > 0]) if own.any() else 1.0)
+        return scales.ravel()

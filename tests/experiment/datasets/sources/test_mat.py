@@ -65,7 +65,7 @@ def test_a_wrong_file_is_explained(tmp_path, changes, message):
     path = tmp_path / "fox-t1-1.mat"
     write_draw(path, **changes) if changes else path.write_text("not MATLAB " * 20)
     with pytest.raises(InputError, match=message):
-        MatSource(folder=tmp_path, prefix="fox").load(tmp_path).draw(0.1, np.random.default_rng(0))
+        MatSource(folder=tmp_path, prefix="fox").load(tmp_path).draw_trial(0.1, 0, 0)
 
 
 def test_absent_files_are_missing_data(tmp_path):

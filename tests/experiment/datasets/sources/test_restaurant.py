@@ -32,11 +32,22 @@ def test_only_the_split_by_row_shares_visits(public_data, split, size):
     parts = drawn.train, drawn.valid, drawn.test
 
     rows = np.concatenate([3 * part.groups + part.tasks[:, 1] for part in parts])
-    assert len(set(rows)) == len(rows) >= 3483 - 2
+    assert len(set(rows)) == len(rows) == size + 3483 - 2277
     assert len(drawn.train) == size
     assert abs(len(drawn.valid) - len(drawn.test)) <= 3
     for first, second in (0, 1), (0, 2), (1, 2):
         assert np.isin(parts[first].groups, parts[second].groups).any() == (split == "row")
+
+
+@pytest.mark.parametrize("split", ["row", "visit"])
+def test_every_task_has_rows_on_every_side(public_data, split):
+    drawn = load(public_data, split=split).draw(414, np.random.default_rng(0))
+    assert [len(part.task_index[0]) for part in (drawn.train, drawn.valid, drawn.test)] == [414] * 3
+
+
+def test_the_largest_size_leaves_a_row_on_each_side(public_data):
+    drawn = load(public_data).draw(3481, np.random.default_rng(0))
+    assert (len(drawn.valid), len(drawn.test)) == (1, 1)
 
 
 def test_a_size_that_leaves_no_test_rows_is_refused(public_data):

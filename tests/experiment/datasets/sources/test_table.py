@@ -35,14 +35,10 @@ def load(tmp_path):
 
 
 def parts(loaded, trial, size=1, seed=0):
-    """The table's rows in the training, validation and test parts."""
+    """The table's rows in the training and test parts."""
     split = loaded.draw_trial(size, trial, seed)
-    found = []
-    for data in split.train, split.valid, split.test:
-        first = data.tasks[:, -1] == 0
-        assert 2 * first.sum() == len(data)  # both targets of each row
-        found.append(sorted(np.round(split.restore(data.y, data.tasks)[first]).astype(int)))
-    return found
+    assert [len(split.training[0]), len(split.asked[0])] == [len(split.train), len(split.test)]
+    return [sorted(loaded.actual[rows, 0].astype(int)) for rows in (split.train, split.test)]
 
 
 @pytest.mark.parametrize(
@@ -66,14 +62,21 @@ def test_folds_cover_the_table_and_keep_units_whole(frame, load, options, unit):
     assert parts(loaded, 5) != trials[0] != parts(loaded, 0, seed=1)
 
 
-def test_time_tests_on_disjoint_shares_of_the_latest_fifth(frame, load):
-    loaded = load(frame, time="day")
-    trials = [parts(loaded, trial) for trial in range(5)]
-    tested = [row for *_, test in trials for row in test]
-    train, valid, _ = trials[0]
-    assert sorted(train + valid + tested) == list(range(N))
-    assert len(tested) == pytest.approx(N / 5, abs=8)
-    assert frame.day[train].max() < frame.day[valid].min() <= frame.day[valid].max() < frame.day[tested].min()
+def test_backtests_roll_their_origin_and_train_only_on_earlier_rows(frame, load):
+    loaded = load(frame.assign(day=frame.row % 60), time="day", horizon=7)
+    for trial, origin in enumerate([52, 45, 38, 31, 24]):
+        train, test = (set(np.array(rows) % 60) for rows in parts(loaded, trial))
+        assert (train, test) == (set(range(origin + 1)), set(range(origin + 1, origin + 8)))
+    assert loaded.independent_trials == 5
+    assert 19 <= max(np.array(parts(loaded, 5)[0]) % 60) not in (52, 45, 38, 31, 24)
+
+
+def test_a_series_scale_comes_from_its_training_rows(frame, load):
+    days = np.tile(np.arange(20), 2)
+    rows = pd.DataFrame({"shop": np.repeat(["a", "b"], 20), "day": days, "y": days * np.repeat([2, 300], 20)})
+    rows.loc[rows.day > 15, "y"] = 10**6
+    split = load(rows, target="y", tasks="shop", features=[], time="day", horizon=4).draw_trial(1, 0, 0)
+    np.testing.assert_allclose(split.scales, [2, 300])
 
 
 @pytest.mark.parametrize("options", [{}, {"group": "visit"}, {"split": "task"}, {"time": "day"}])
@@ -82,15 +85,14 @@ def test_row_order_and_units_do_not_move_the_split(frame, load, options):
     assert parts(load(shuffled, **options), 2, size=0.5) == parts(load(frame, **options), 2, size=0.5)
 
 
-def test_scaling_comes_from_the_training_rows(frame, load):
-    split = load(frame.assign(price=frame.day), time="day").draw_trial(1, 0, 0)
-    assert split.train.x[:, 0].mean() == pytest.approx(0, abs=1e-9)
-    assert split.test.x[:, 0].min() > split.train.x[:, 0].max()
+def test_test_rows_hold_only_what_predict_is_given(frame, load):
+    (asked,) = load(frame.assign(day=frame.day + 1), group="visit", weight="day").draw_trial(1, 0, 0).asked
+    assert list(asked.frame) == ["shop", "item", "price"]
 
 
-def test_equal_wide_rows_do_not_give_their_targets_away_through_groups(frame, load):
-    split = load(frame.assign(row=frame.row % 2, other=frame.row % 3), features=[]).draw_trial(1, 0, 0)
-    assert not set(split.train.groups) & {*split.valid.groups, *split.test.groups}
+def test_there_are_no_more_folds_than_things_to_hold_out(frame, load):
+    loaded = load(frame, tasks="item", split="level")
+    assert sorted(row for trial in range(3) for row in parts(loaded, trial)[1]) == list(range(N))
 
 
 def test_sizes_are_shares_or_counts(frame, load):
@@ -113,7 +115,7 @@ def test_the_digest_follows_the_content(frame, load):
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({}, {"tasks": "item", "split": "level"}, "3 level"),
+        ({"item": ["u", "v"] * (N // 2)}, {"tasks": "item", "split": "level"}, "2 level"),
         ({"day": 1}, {"time": "day"}, "distinct times"),
         ({"other": ["yes", "no"] * (N // 2)}, {"target": "other"}, "classify: true"),
     ],
