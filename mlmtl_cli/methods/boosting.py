@@ -95,7 +95,7 @@ class Boosting(Method):
             counts = [max(grow_while_gaining(growers, error, MAX_ROUNDS), 1)]
         else:
             counts = search.grids.get("rounds", [search.params["rounds"]])
-        grown = [Fit(grower.ensemble(0), Stop.EXACT, state=_Grown(settings, grower)) for grower in growers]
+        grown = [Fit(grower.trees(0), Stop.EXACT, state=_Grown(settings, grower)) for grower in growers]
         for rounds in counts:
             search.attempt({**settings, "rounds": rounds}, grown)
 
@@ -107,7 +107,7 @@ class Boosting(Method):
             and all(state.settings[name] == params[name] for name in DEFAULTS)
         ):
             state = _Grown(params, _grower(problem.rows, params, context))
-        return Fit(state.grower.grow(params["rounds"]).ensemble(params["rounds"]), Stop.EXACT, state=state)
+        return Fit(state.grower.grow(params["rounds"]).trees(params["rounds"]), Stop.EXACT, state=state)
 
 
 def _grower(data: Dataset, params: Params, context: Context) -> "Grower":

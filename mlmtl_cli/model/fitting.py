@@ -170,7 +170,7 @@ def _assessed(
     holdouts = plan.holdouts if trained.held_out else ()
     folds = [
         (fit.predictor, holdout.valid.rows or prepared.data)
-        for fit, holdout in zip(trained.held_out, holdouts, strict=True)
+        for fit, holdout in zip(trained.held_out, holdouts, strict=False)
     ]
     found["validation_error"] = validation_error(model, trained.validation, folds)
     if fully and trained.predictions is not None:

@@ -121,12 +121,6 @@ class Blend(LinearPredictor):
         scores = member_scores(self.members, filled(data, self.traits), wanted)
         return np.sum(shares[:, shares.any(axis=0)][position] * scores, axis=1)
 
-    def storable(self) -> "Blend":
-        members = {
-            name: replace(each, predictor=each.predictor.storable()) for name, each in self.members.items()
-        }
-        return replace(self, members=members)
-
     @property
     def leader(self) -> Member:
         """The member that explains the blend."""

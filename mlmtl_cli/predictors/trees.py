@@ -1,5 +1,6 @@
 """Boosted trees as plain arrays, and the columns that they split on."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from mlmtl_cli.predictors.basis import Signal
 from mlmtl_cli.predictors.pooled import look_up
 
 PIECE_CELLS = 2**17  # (row, tree) pairs that descend together
+COMPILED_CELLS = 2**21
 
 
 def label_codes(data: Dataset, id_views: tuple[str, ...]) -> list[Ints]:
@@ -74,6 +76,13 @@ class Trees(Predictor):
 
     def predict(self, data: Dataset) -> Floats:
         matrix = self.columns.matrix(data)
+        if len(matrix) * len(self.roots) > COMPILED_CELLS or "numba" in sys.modules:
+            from mlmtl_cli.predictors.tree_walk import leaves_sum
+
+            nodes = self.children, self.feature, self.threshold, self.missing_left, self.category_set
+            return self.baseline + leaves_sum(
+                np.ascontiguousarray(matrix), self.roots, *nodes, self.left_categories, self.value
+            )
         pieces = np.array_split(matrix, 1 + len(matrix) * len(self.roots) // PIECE_CELLS)
         return self.baseline + np.concatenate([self._sum_leaves(piece) for piece in pieces])
 

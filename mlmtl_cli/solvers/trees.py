@@ -11,7 +11,6 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Likelihood
-from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.trees import TreeColumns, Trees
 from mlmtl_cli.solvers.additive.working import working_rows
 from mlmtl_cli.solvers.tree_columns import choose_columns
@@ -24,6 +23,7 @@ except OSError as error:
 import json
 import os
 
+MOST_PACE = float(os.environ.get("MP", 3.0))
 CHECK_EVERY = 5  # rounds
 SLOWING = 0.25  # growth stops once the latest share of the rounds, of this size, gained under WORTHWHILE
 WORTHWHILE = float(os.environ.get("WW", 2e-3))
@@ -34,34 +34,10 @@ class Growth:
     leaves: int
     learning_rate: float
     bins: int = 255
+    quickening: float = (
+        math.inf
+    )  # the rounds after which the rate has doubled: only a clear signal lasts so long
     randomised: bool = False  # each split is chosen among random thresholds, which suits smooth targets
-
-
-@dataclass(frozen=True, eq=False)
-class Ensemble(Predictor):
-    """The first `rounds` trees of a LightGBM model."""
-
-    columns: TreeColumns
-    booster: Any
-    baseline: float
-    rounds: int
-
-    def predict(self, data: Dataset) -> Floats:
-        if not (len(data) and self.rounds):
-            return np.full(len(data), self.baseline)
-        matrix = self.columns.matrix(data)
-        return self.baseline + self.booster.predict(
-            matrix, num_iteration=self.rounds, raw_score=True, num_threads=1
-        )
-
-    def describe(self) -> dict[str, Any]:
-        return {"trees": self.rounds}
-
-    def storable(self) -> Trees:
-        text = self.booster.model_to_string(num_iteration=self.rounds) if self.rounds else ""
-        blocks = text.partition("end of trees")[0].split("\nTree=")[1:]
-        trees = [dict(line.split("=") for line in block.splitlines() if "=" in line) for block in blocks]
-        return _exported([tree for tree in trees if tree["num_leaves"] != "1"], self.columns, self.baseline)
 
 
 class Grower:
@@ -76,7 +52,7 @@ class Grower:
         start: Floats | float = 0.0,
         centred: bool = True,
     ) -> None:
-        self.data, self.likelihood = data, likelihood
+        self.data, self.likelihood, self.growth = data, likelihood, growth
         self.baseline = likelihood.best_constant(data.y, data.row_weights) if centred else 0.0
         self.start = np.full(len(data), self.baseline) + start
         targets, weights = working_rows(data, self.start, likelihood)
@@ -121,17 +97,24 @@ class Grower:
             self.rounds += not self.finished
         return self
 
-    def ensemble(self, rounds: int) -> Ensemble:
-        return Ensemble(self.columns, self.booster, self.baseline, min(rounds, self.rounds))
+    def trees(self, rounds: int) -> Trees:
+        """The first `rounds` of those grown."""
+        text = self.booster.model_to_string(num_iteration=rounds) if rounds and self.rounds else ""
+        blocks = text.partition("end of trees")[0].split("\nTree=")[1:]
+        trees = [dict(line.split("=") for line in block.splitlines() if "=" in line) for block in blocks]
+        return _exported([tree for tree in trees if tree["num_leaves"] != "1"], self.columns, self.baseline)
 
     def _slopes(self, added: Floats, _: Any) -> tuple[Floats, Floats]:
         scores = self.start + added
         targets, weights = working_rows(self.data, scores, self.likelihood)
         weights = weights / self._unit
-        return weights * (scores - targets), weights
+        pace = min(1 + self.rounds / self.growth.quickening, MOST_PACE)
+        return pace * weights * (scores - targets), weights
 
 
-def grow_while_gaining(growers: Sequence[Grower], error: Callable[[list[Floats]], float], most: int) -> int:
+def grow_while_gaining(
+    growers: Sequence[Grower], error: Callable[[list[Floats]], float], most: int, least: int = 0
+) -> int:
     """Grow in step, and return the number of rounds with the least `error` of the watched scores."""
     rounds, best, lowest = 0, 0, [error([grower.watched_scores() for grower in growers])]
     while rounds < most:
@@ -140,7 +123,11 @@ def grow_while_gaining(growers: Sequence[Grower], error: Callable[[list[Floats]]
         best = rounds if latest < lowest[-1] else best
         lowest.append(min(latest, lowest[-1]))
         back = max(math.ceil(SLOWING * len(lowest)), 3)
-        if len(lowest) > back and lowest[-1 - back] - lowest[-1] <= WORTHWHILE * abs(lowest[-1]):
+        if (
+            rounds >= least
+            and len(lowest) > back
+            and lowest[-1 - back] - lowest[-1] <= WORTHWHILE * abs(lowest[-1])
+        ):
             break
     return best
 

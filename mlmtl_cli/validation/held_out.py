@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from mlmtl_cli.validation.splits import Holdout
 from mlmtl_cli.validation.status_splits import ENOUGH_UNITS, StatusSplits
 
 Scorer = Callable[[Dataset], Floats]  # rows → (n, predictors), or (n,) for one
+REFITTED_ROWS = 10_000
 MASKED_ROWS = 1500  # for each mode
 
 
@@ -89,14 +91,15 @@ def for_every_status(
     """
     parts = [known := HeldOut.join([HeldOut.of(*pair) for pair in zip(holdouts, folds, strict=True)])]
     tasks, further = splits.source.observed, []
+    most = max(REFITTED_ROWS // len(splits.source), 1 + (len(folds) > 1))  # refits for each case
     has_gaps = len(tasks) < math.prod(len(np.unique(codes)) for codes in tasks.T)
     if has_gaps and not nesting(tasks).all(axis=0, where=~np.eye(tasks.shape[1], dtype=bool)).any():
-        further += [] if known.has_enough(Status.NEW_COMBINATION) else splits.combinations()
+        further += [] if known.has_enough(Status.NEW_COMBINATION) else islice(splits.combinations(), most)
     for mode in splits.open_modes():
         if known.has_enough(Status.NEW_LEVEL + mode):
             continue
         if _is_given_away(splits.rows, mode):
-            further += splits.levels(mode)
+            further += islice(splits.levels(mode), most)
         else:
             parts += [
                 _masked(*pair, mode, MASKED_ROWS // len(folds)) for pair in zip(holdouts, folds, strict=True)

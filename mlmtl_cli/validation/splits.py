@@ -47,6 +47,11 @@ class Plan:
             ],
         )
 
+    def limited(self, held: int) -> "Plan":
+        """With only the first holdouts, enough to hold out that many rows."""
+        count = np.searchsorted(np.cumsum([len(each.valid) for each in self.holdouts]), held) + 1
+        return replace(self, make_holdouts=lambda: self.holdouts[:count])
+
 
 def cross_validation(data: Dataset, seed: int, reduced: bool = False) -> Plan:
     """Tune on folds of rows or groups, or on the latest rows, then fit on all rows.

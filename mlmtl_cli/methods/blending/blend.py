@@ -10,7 +10,7 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.threads import in_parallel
-from mlmtl_cli.methods.blending.members import Candidates, Fold, Members
+from mlmtl_cli.methods.blending.members import Candidates, E, Fold, Members
 from mlmtl_cli.methods.blending.target import Target
 from mlmtl_cli.predictors.blend import Blend, member_scores
 from mlmtl_cli.predictors.traits import filled, find_traits
@@ -30,7 +30,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     traits = find_traits(given)
     progress.report("looking for wild targets")
     target, wild = Target(filled(given, traits), context).tamed()
-    plan = plan.of_rows(target.data)
+    plan = plan.of_rows(target.data).limited(E("HELD", 3000))
     final, folds = target.data, [Fold(_rows(each.train), _rows(each.valid)) for each in plan.holdouts]
     # One fold of a large table is enough to learn the terms from, which saves a fit.
     learning = folds[0].train if len(folds) == 1 and final.time is None else final

@@ -21,6 +21,7 @@ from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.explaining import explaining_models
 from mlmtl_cli.solvers.additive.fit import Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
+from mlmtl_cli.solvers.additive.working import working_rows
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
 from mlmtl_cli.validation.stacking import fair_weights
 
@@ -28,7 +29,7 @@ E = lambda n, d: type(d)(os.environ.get(n, d))
 PILOT_ROWS = E("PR", 1500)  # held out, on which candidates are first judged
 FIRST_ROUNDS = 6
 CLOSE = E("CLOSE", 1.1)  # a likelihood with up to this multiple of the least error stays in the race
-MOST_TREES = E("MT", 600)
+MOST_TREES = E("MT", 300)
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
 TREE_ROWS = 1_000_000
 
@@ -111,12 +112,14 @@ class Candidates:
             (
                 "corrections",
                 empty,
-                Growth(int(leaves * E("CL", 1.0)), E("CLR", 0.1), E("BINS", 255), bool(E("CX", 0))),
+                Growth(
+                    int(leaves * E("CL", 1.0)), E("CLR", 0.1), E("BINS", 255), E("Q", 100.0), bool(E("CX", 0))
+                ),
             ),
             (
                 "trees",
                 replace(empty, edges=edges),
-                Growth(leaves, E("LR", 0.1), E("BINS", 255), bool(E("TX", 0))),
+                Growth(leaves, E("LR", 0.1), E("BINS", 255), E("Q", 100.0), bool(E("TX", 0))),
             ),
         ]
         for (name, _, _), found in zip(
@@ -214,23 +217,34 @@ class Candidates:
         )
         weights = fair_weights(rows, rival, self.context.likelihood, self.counts)
 
-        def error(added: list[Floats]) -> float:
-            scores = start + np.concatenate(added)
-            return float(
-                weights
-                @ self.context.likelihood.errors(
-                    rows.y, outlet.outward(scores, rows.tasks) if outlet else scores
-                )
-            )
+        judge, base_scores = self.context.likelihood, rival[:, 0]
+        targets, pull = working_rows(replace(rows, weights=weights), base_scores, judge)
 
-        rounds = grow_while_gaining(growers, error, MOST_TREES)
+        def error(added: list[Floats]) -> float:
+            """That of the best mix with the base. Trees count for what they add, however they do alone."""
+            scores = start + np.concatenate(added)
+            change = (outlet.outward(scores, rows.tasks) if outlet else scores) - base_scores
+            share = np.clip(
+                (pull * change) @ (targets - base_scores) / ((pull * change) @ change + 1e-300),
+                E("MINS", 0.0),
+                1.0,
+            )
+            return float(weights @ judge.errors(rows.y, base_scores + share * change))
+
+        rounds = grow_while_gaining(
+            growers, error, MOST_TREES, least=0 if member.edges is None else E("LEAST", 40)
+        )
         if not rounds:
+            return None
+        grown = [replace(member, predictor=each.trees(rounds)) for each in growers]
+        added = [each.predictor.predict(fold.valid) for each, fold in zip(grown, self.pilots, strict=True)]
+        if error(added) > (1 - E("USE", 0.002)) * (weights @ judge.errors(rows.y, base_scores)):
             return None
 
         def refit(data: Dataset, members: Members) -> Member:
-            return replace(member, predictor=grower(data, members).grow(rounds).ensemble(rounds))
+            return replace(member, predictor=grower(data, members).grow(rounds).trees(rounds))
 
-        return refit, [replace(member, predictor=each.ensemble(rounds)) for each in growers]
+        return refit, grown
 
 
 def _inward(data: Dataset, outlet: Outlet | None) -> Dataset:

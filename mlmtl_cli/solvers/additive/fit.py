@@ -18,7 +18,7 @@ from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
 from mlmtl_cli.solvers.additive.variances import Grouping, Reml
 from mlmtl_cli.solvers.additive.working import first_scores, working_rows
 
-MAX_ROUNDS = 60
+MAX_ROUNDS, REFIT_ROUNDS = 60, 8
 SEARCH_ROUNDS = structure.E("SR", 3)  # before the residuals are asked for further terms
 SEARCHES = structure.E("SE", 4)
 STILL = 1e-3  # a fit has settled once a round moves the scores by this share of the noise variance
@@ -75,7 +75,7 @@ class Fitting:
             interacts = part is not None and part.interaction.alive
             moved = weights @ (self.scores - before) ** 2 / len(data)
             still = moved <= STILL * reml.noise * reml.slack or (self.likelihood.quadratic and not interacts)
-            if reml.settled and still and turn > 2 * interacts:
+            if reml.settled and still and turn > interacts * (2 if self.grouping else 1):
                 self.converged = True
                 return
             if part is not None and interacts and turn < max_rounds:
@@ -178,5 +178,5 @@ def refit_additive(
     if model.interaction:
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
         fitting.low_rank.start_at(model.interaction.tucker)
-    fitting.run(MAX_ROUNDS // 4)
+    fitting.run(REFIT_ROUNDS)
     return replace(fitting.model(ROUGH), group_key=model.group_key)

@@ -135,11 +135,14 @@ class Interaction:
         """The covariance treats the tasks' G_t as proportional to their sum S. Returns E[AᵀSA] − ĀᵀSĀ."""
         rank = self.core.shape[-1]
         mode = int(np.argmin([len(codes) for codes in self.codes]))
-        by_level = (self._square(mode) @ unfold(self._paired_square(), mode)).reshape(
-            len(self.codes[mode]), -1, rank**2
+        first, *others = self._other_squares(mode) or [np.ones((self.count, 1))]
+        by_level = self._square(mode) @ unfold(self._paired_square(), mode) / noise
+        squares = times_level(
+            self.positions[mode], first, by_level.reshape(len(by_level), first.shape[1], -1)
         )
-        others = row_products(self._other_squares(mode), self.count)
-        squares = times_level(self.positions[mode], others, by_level / noise).reshape(-1, rank, rank)
+        for other in others:
+            squares = np.einsum("ta,tab->tb", other, squares.reshape(self.count, other.shape[1], -1))
+        squares = squares.reshape(-1, rank, rank)
         covariance = self.prior(len(self.codes))[1]
         root, precision = np.linalg.cholesky(covariance), np.linalg.inv(covariance)
         values, vectors = np.linalg.eigh(root.T @ np.tensordot(curvature.shares, squares, 1) @ root)
