@@ -76,7 +76,7 @@ class Table:
         name = self.header.find(name)
         if name not in self._columns:
             missing = () if name in self.keys else self.missing
-            source, is_first = self.frame[name], name == self.frame.columns[0]
+            source, is_first = self.frame[name], name == next(iter(self.header.names))
             self._columns[name] = Column(
                 name,
                 to_arrow(source),

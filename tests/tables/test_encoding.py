@@ -69,6 +69,7 @@ def learn(rows, preprocess=True, **roles):
         ("c", ["0.5", "1", "2", "placebo"], "4 categories"),
         ("c", ["10115", "75001", "90210", "1011 MM", "N 0150"], "5 categories"),
         ("c", [*map(str, range(10100, 10124)), *["SW1A 1AA", "N 0150", "S-958 22"] * 2], "27 categories"),
+        ("c", [*map(str, range(29)), "7a"], "30 categories"),
         ("PostalCode", ["10115", "75001", "1011 MM"], "3 categories"),
         ("c", ["1 b", "2 b", "1 c"], "3 categories"),
         ("c", ["*", "**", "***"], "3 categories"),

@@ -64,6 +64,12 @@ def parse_dates(column: Column, style: str = "") -> Parsed:
     if pa.types.is_timestamp(column.cells.type) or pa.types.is_date(column.cells.type):
         moments = column.cells.to_numpy(zero_copy_only=False)
         return Parsed((moments - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+    parsed = column.parsed.get(("dates", style)) or _spelled_dates(column, style)
+    column.parsed["dates", parsed.style] = parsed  # training reads it again, with what it has shown
+    return parsed
+
+
+def _spelled_dates(column: Column, style: str) -> Parsed:
     position = column.distinct[1]
     text = column.plain
     for pattern, replacement in (*_RESPELLINGS, *filter(None, [NUMBERED_PERIODS.get(style)])):

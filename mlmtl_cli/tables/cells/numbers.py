@@ -61,7 +61,9 @@ def _needed_marks(fits: dict[str, Mask]) -> set[str]:
 
 def parse_numbers(column: Column, style: str = "", unit: str = "", *, booleans: bool = False) -> Parsed:
     """Read numbers; `style` and `unit` are the decimal mark and unit that the column had before."""
-    parsed = _numbers(column, style, unit, booleans)
+    parsed = column.parsed.get((style, unit, booleans)) or _numbers(column, style, unit, booleans)
+    if column.is_text and parsed.stray is None:  # training reads it again, with what it has shown
+        column.parsed[parsed.style or style, parsed.unit.strip("%"), booleans] = parsed
     if not (codes := _numeric_codes(column.missing)):
         return parsed
     return parsed._replace(values=np.where(np.isin(parsed.values, codes), np.nan, parsed.values))

@@ -12,7 +12,7 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, Parsed, among, floats, matches
 from mlmtl_cli.tables.cells.dates import numbered_style, parse_dates
 from mlmtl_cli.tables.cells.format_1 import former_numbers
-from mlmtl_cli.tables.cells.numbers import SECONDS, look_like_numbers, parse_numbers
+from mlmtl_cli.tables.cells.numbers import FALSE_WORDS, SECONDS, TRUE_WORDS, look_like_numbers, parse_numbers
 from mlmtl_cli.tables.roles import named_like_id
 
 Kind = Literal["number", "boolean", "date", "labels", "words"]
@@ -23,6 +23,7 @@ SLACK = 3  # by this factor, later values may leave the training range and still
 _DATE_NAME = re.compile(r"(?i:(^|[\W_])date($|[\W_]))|[a-z]Date$")
 _PERIOD_NAME = re.compile(r"date|month|week|quarter|period|yyyy|^y(ea)?r?_?m", re.IGNORECASE)
 _OPEN_CLASS = r"^(\d+ ?\+|([<>]=?|[≤≥]) ?\d+|\d+ (or|and) \w+|(over|under|more than|less than) \d+)$"
+_LIKE_ID = r"^(\d+[a-z]|[a-z]\d+|\d+ ?\+|\d+ (or|and) (more|over|older))$"  # or a top class, such as 90+
 _POSTAL_CODE = r"^([a-z]{1,2}[ -]?\d[a-z\d -]{2,6}|\d{2,5}[ -](\d{2,4}|[a-z]{2}))$"
 CORRECT_IT = "Correct the cell or leave it empty."
 
@@ -131,9 +132,10 @@ def guess_values(column: Column, *, is_time: bool = False) -> tuple[Kind, Parsed
             return None  # labels such as * and **, which among numbers would mark a missing one
         dates = _numbered_dates(column, numbers.values, is_time)
         return ("date", dates) if dates and dates.stray is None else ("number", numbers)
-    booleans = parse_numbers(column, booleans=True)
-    if booleans.stray is None and set(np.unique(booleans.values[~np.isnan(booleans.values)])) == {0, 1}:
-        return "boolean", booleans
+    if among(column.plain, TRUE_WORDS + FALSE_WORDS).any():
+        booleans = parse_numbers(column, booleans=True)
+        if booleans.stray is None and set(np.unique(booleans.values[~np.isnan(booleans.values)])) == {0, 1}:
+            return "boolean", booleans
     if _mostly_read(column, numbers):
         return "number", numbers
     if matches(column.plain, r"\d[-/., 年].*\d|\d{4}|[a-z]{3}\W*\d\d|\d\W*[a-z]{3}|q\d").any():
@@ -180,6 +182,8 @@ def _has_real_label(column: Column, parsed: Parsed) -> bool:
     recurs = words.max() >= min(max(2, np.median(counts) / 3), max(5, len(position) / 100))
     if len(counts) <= FEW_LABELS and counts.mean() >= 2:
         return bool(recurs or (matches(spelled, _OPEN_CLASS).all() and _whole(parsed.values)))
+    if recurs and counts.mean() >= 2 and _whole(parsed.values) and matches(spelled, _LIKE_ID).all():
+        return True
     are_codes = matches(column.plain.filter(numbers > 0), r"^\d{4,6}( ?[a-z]{2})?$").all()
     return bool(are_codes and matches(spelled, _POSTAL_CODE).all() and (recurs or len(spelled) > 2))
 

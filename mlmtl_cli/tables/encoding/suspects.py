@@ -22,12 +22,15 @@ _ROUND = [
 _ONLY_NEGATIVE = [9, 99.9, 99.99, 999.25, 1e3, 1e4, 1e5, 1e6, 2**15, 2**31]
 _CODES = np.array([*_ROUND, *(-code for code in (*_ROUND, *_ONLY_NEGATIVE))], dtype=float)
 _CODES = np.union1d(_CODES, _CODES[_CODES % 1 != 0].astype(np.float32))
+_CODE_SET = frozenset(_CODES.tolist())
 
 _COUNTER_NAME = re.compile(
     r"X|X\.\d|(?i:#|_?n_?|\.{3}\d+|index|idx|level_0|obs|observation|case|record|seq|serial|line|"
     r"row ?_?(n(um(ber)?|o|r)|names?|id|index)?|((s[lr]?|lfd|serial)\W*)?n[or]\.?)"
 )
-_MEANT_NAME = re.compile(r"(?i)^[txz]\d*$|time|hour|day|week|month|quarter|year|period|step|trend|age")
+_MEANT_NAME = re.compile(
+    r"(?i)^[txz]\d*$|time|hour|day|week|month|quarter|year|period|step|trend|age|trial|round|wave|rank|dose"
+)
 
 
 class MissingCodes:
@@ -42,7 +45,7 @@ class MissingCodes:
         """`reading` has taken in these values."""
         if reading.kind != "number" or reading.low is None or reading.high is None:
             return
-        if not (reading.low in _CODES or reading.high in _CODES):
+        if _CODE_SET.isdisjoint((reading.low, reading.high)):
             self.low, self.high = reading.low, reading.high
             return
         coded = np.isin(values, _CODES)

@@ -130,13 +130,18 @@ def _joined(batches: Iterable[pa.RecordBatch], schema: pa.Schema, rows: float) -
 
 
 def to_frame(cells: pa.Table) -> pd.DataFrame:
-    """Arrow's buffers under pandas' columns: nothing is copied, and integers with blanks stay exact."""
+    """The columns in the types that they were stored from, without pandas' unnamed index."""
     described = (cells.schema.pandas_metadata or {}).get("columns", ())
     categories = {column.get("field_name") for column in described if column["pandas_type"] == "categorical"}
     kept = [at for at, name in enumerate(cells.column_names) if not name.startswith(_UNNAMED_INDEX)]
     names = cells.select(kept).column_names
     columns = [_restored(cells[at], name in categories) for at, name in zip(kept, names, strict=True)]
-    return pa.table(columns, names).to_pandas(use_threads=False, types_mapper=_pandas_type)
+    return plain_frame(pa.table(columns, names))
+
+
+def plain_frame(cells: pa.Table) -> pd.DataFrame:
+    """Arrow's buffers under pandas' columns: nothing is copied, and integers with blanks stay exact."""
+    return cells.to_pandas(use_threads=False, types_mapper=_pandas_type)
 
 
 def _restored(cells: pa.ChunkedArray, is_category: bool) -> pa.ChunkedArray:

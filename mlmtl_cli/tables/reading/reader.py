@@ -19,7 +19,7 @@ from mlmtl_cli.core.files import partial_path
 from mlmtl_cli.tables.cells.column import TEXT
 from mlmtl_cli.tables.cells.dates import shown_order
 from mlmtl_cli.tables.cells.numbers import decimal_marks
-from mlmtl_cli.tables.reading.columnar import ARROW_FORMATS, read_columnar, to_frame
+from mlmtl_cli.tables.reading.columnar import ARROW_FORMATS, plain_frame, read_columnar
 from mlmtl_cli.tables.reading.formats import format_of
 from mlmtl_cli.tables.reading.layout import UNNAMED
 from mlmtl_cli.tables.reading.margins import (
@@ -185,7 +185,7 @@ class Chunks:
             unnamed = [name for name in cells.column_names if name.startswith(UNNAMED)]
             cells = cells.drop_columns([name for name in unnamed if is_blank(cells[name]).all()])
         place, day_order = Places(f"{self.name}:", lines), None if is_all else self._day_order
-        return Table(to_frame(cells), self.name, place, decimal, tuple(notes), day_order)
+        return Table(plain_frame(cells), self.name, place, decimal, tuple(notes), day_order)
 
 
 def _without_blank_rows(block: Block) -> Block:
