@@ -43,6 +43,14 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(
+    [MultilinearRegressor(), MultilinearClassifier()], expected_failed_checks=lambda _: EXEMPT
+)
+def test_scikit_learn_checks_by_default(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", [MultilinearRegressor, MultilinearClassifier])
 def test_the_exempt_check_passes_without_scaling(kind):
     check_sample_weight_equivalence_on_dense_data("", kind(method="rr", penalty=0.1, preprocess=False))

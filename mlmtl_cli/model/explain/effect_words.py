@@ -44,11 +44,10 @@ def subject(effects: Effects) -> str:
             if effects.encoder.exposure
             else ""
         )
-    return (
-        f"the odds of {name} = {short(classes[1])}"
-        if classes and len(classes) == 2
-        else f"the odds of {name}"
-    )
+    if not classes:
+        return f"the odds of {name}"
+    target, chosen = (name, classes[1]) if len(classes) == 2 else (effects.encoder.roles.targets[0], name)
+    return f"the odds of {short(target)} = {short(chosen)}"
 
 
 def effect_table(effects: Effects, model: Model) -> list[list[str]]:

@@ -103,10 +103,13 @@ def _output(effects: Effects, model: Model) -> dict[str, Any]:
     ]
     numbers.sort(key=lambda code: rank.get(code.reading.name, len(rank)))
     rankings = filter(None, (effect_words.ranking(term, LEVELS_AT_EACH_END) for term in effects.deviations))
+    table = effect_words.effect_table(effects, model)
+    if effects.link != "identity":  # the change says the same as the estimate, in a reader's terms
+        table = [row[:2] + row[4:] for row in table]
     return {
         "subject": effect_words.subject(effects),
-        "table": without_empty_columns(effect_words.effect_table(effects, model), 2),
-        "curves": [page_charts.curve(effects, code) for code in numbers[:SHOWN_CURVES]],
+        "table": without_empty_columns(table, 2),
+        "curves": page_charts.curves(effects, numbers[:SHOWN_CURVES]),
         "rankings": [_ranking(each, effects.link) for each in rankings][:SHOWN_TERMS],
     }
 

@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 
 from mlmtl_cli.core.figures import BLUE, GREY, figure_style
 from mlmtl_cli.model.explain import level_map
-from mlmtl_cli.model.explain.effect_words import change
 from mlmtl_cli.model.explain.effects import Effects, Z
 from mlmtl_cli.model.explain.summary import most_important
 from mlmtl_cli.model.explain.wording import short
@@ -45,18 +44,41 @@ def _date_axis(axes: Any) -> None:
     axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
 
 
-def curve(effects: Effects, code: Numbers) -> Chart:
-    values, estimates, errors = effects.curve(code)
-    with _drawing(chart := Chart(short(code.reading.name))) as axes:
-        axes.axhline(0, color=GREY, linewidth=0.7)
-        axes.fill_between(values, estimates - Z * errors, estimates + Z * errors, color=BLUE, alpha=0.2, lw=0)
-        axes.plot(values, estimates, color=BLUE)
-        axes.margins(x=0)
-        if code.reading.kind == "date":
-            _date_axis(axes)
-        if effects.link != "identity":
-            axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: change(effects.link, value)))
-    return chart
+def curves(effects: Effects, codes: list[Numbers]) -> list[Chart]:
+    """No chart is stretched so far that a slight effect looks like a large one."""
+    found, charts = [effects.curve(code) for code in codes], []
+    least = max((np.abs(estimates).max() for _, estimates, _ in found), default=0.0) / 3
+    for code, (values, estimates, errors) in zip(codes, found, strict=True):
+        with _drawing(chart := Chart(short(code.reading.name))) as axes:
+            axes.axhline(0, color=GREY, linewidth=0.7)
+            axes.fill_between(
+                values, estimates - Z * errors, estimates + Z * errors, color=BLUE, alpha=0.2, lw=0
+            )
+            axes.plot(values, estimates, color=BLUE)
+            axes.margins(x=0)
+            axes.set_ylim(min(axes.get_ylim()[0], -least), max(axes.get_ylim()[1], least))
+            if code.reading.kind == "date":
+                _date_axis(axes)
+            if effects.link != "identity":
+                _factor_axis(axes, effects.link)
+        charts.append(chart)
+    return charts
+
+
+def _factor_axis(axes: Any, link: str) -> None:
+    """Ticks at round factors, on an axis of their logarithms."""
+    low, high = np.exp(np.clip(axes.get_ylim(), -200, 200))
+    locator = (
+        ticker.MaxNLocator(6)
+        if high < 6 * low
+        else ticker.LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,))
+    )
+    factors = [each for each in locator.tick_values(low, high) if low <= each <= high]
+    words = [
+        f"{round(100 * (each - 1), 6) + 0.0:+g}%" if link == "log" and high < 10 else f"×{each:g}"
+        for each in factors
+    ]
+    axes.set_yticks(np.log(factors), words)
 
 
 def level_maps(model: Model) -> list[Chart]:
@@ -69,7 +91,7 @@ def level_maps(model: Model) -> list[Chart]:
         model.encoder.mode_names, model.encoder.levels, level_map.level_coordinates(model), strict=True
     ):
         if len(levels) >= FEWEST_MAPPED and np.ptp(coordinates, axis=0).any() and len(charts) < SHOWN_MAPS:
-            with _drawing(chart := Chart(short(name)), 4.6, 3.6) as axes:
+            with _drawing(chart := Chart(short(name)), 4.6, 3.0) as axes:
                 points = level_map.draw_points(axes, coordinates)
                 axes.figure.draw_without_rendering()  # names are placed in the final layout
                 if (named := level_map.name_points(axes, points, levels, NAMED_LEVELS)) < len(levels):

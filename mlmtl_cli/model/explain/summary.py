@@ -15,12 +15,13 @@ LINK_WORDS = {"log": "effects multiply", "logit": "effects multiply the odds", "
 
 def what_was_fitted(model: Model) -> str:
     record, encoder = model.record, model.encoder
+    sizes = encoder.shape[: len(encoder.shape) - encoder.is_multiclass]
     grid = " × ".join(
-        f"{size:,} {short(name)}" for name, size in zip(encoder.mode_names, encoder.shape, strict=True)
+        f"{size:,} {short(name)}" for name, size in zip(encoder.mode_names, sizes, strict=False)
     )
-    extension = f", and {record.extension_rows:,} more from extend" if record.extension_rows else ""
-    rows = record.rows // (len(encoder.outputs) if encoder.is_multiclass else 1)
-    return f"{rows:,} rows{extension}, in {len(model.seen):,} tasks of {math.prod(encoder.shape):,} ({grid})"
+    copies = encoder.shape[-1] if encoder.is_multiclass else 1
+    extension = f", and {record.extension_rows // copies:,} more from extend" * bool(record.extension_rows)
+    return f"{record.rows // copies:,} rows{extension}, in {len(model.seen) // copies:,} tasks ({grid})"
 
 
 def how_it_was_fitted(model: Model) -> str:

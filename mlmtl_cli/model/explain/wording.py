@@ -20,7 +20,9 @@ def number(value: float | None, digits: int = 3, signed: bool = False) -> str:
 
 
 def share(value: float | None, signed: bool = False) -> str:
-    return "" if value is None else f"{value:{'+' * signed},.{int(0 < abs(value) < 0.0995)}%}"
+    if not value:
+        return "" if value is None else "0%"
+    return f"{value:{'+' * signed},.{int(abs(value) < 0.0995)}%}"
 
 
 def short(name: str) -> str:

@@ -8,12 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, Fitting
 from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
+from mlmtl_cli.solvers.additive.structure import grouping_of
+from mlmtl_cli.solvers.additive.variances import Grouping
 
 MOST_ROWS = 1_000_000  # of a longer table, a sample explains
 VAGUE = 25.0  # the prior variance of a shared line: in the target's variances, or on the scale of a link
@@ -26,14 +29,40 @@ def explaining_models(
     """One for each output of `data`, with the terms and variances of `model`, which has no interaction."""
     schema = data.schema
     if schema is None or (len(schema.targets) == 1 and not schema.classes):
-        return (_refitted(model, list(model.terms), data, likelihood, seed, within),)
-    terms, mode = _within_a_level(model.terms, len(data.shape) - 1), data.tasks[:, -1]
-    return tuple(
-        _refitted(model, terms, data.take(mode == output), likelihood, seed, within)
-        if (mode == output).any()
-        else model
-        for output in range(data.shape[-1])
-    )
+        return (_refitted(model, _rows(model, data, seed, within), likelihood, seed),)
+    terms, models = _within_a_level(model.terms, len(data.shape) - 1), []
+    for output in range(data.shape[-1]):
+        rows = _rows(model, data.take(data.tasks[:, -1] == output), seed, within)
+        # Outputs differ in how much their levels differ, so each learns its variances anew.
+        fitting = _fitted(model, terms, rows, likelihood, seed, grouping_of(rows))
+        own = replace(model, noise=fitting.reml.noise, terms=tuple(fitting.model().terms))
+        models.append(_refitted(own, rows, likelihood, seed))
+    return tuple(models)
+
+
+def _rows(model: Additive, data: Dataset, seed: int, within: Filter | None) -> Rows:
+    if within is None:  # a filter expects the rows as they are
+        data = data.take(sample_rows(data, MOST_ROWS, seed)) if len(data) > MOST_ROWS else data
+        data = data.take(in_content_order(data, model.basis))
+    return Rows(data, model.basis, within)
+
+
+def _fitted(
+    model: Additive,
+    terms: list[Term],
+    rows: Rows,
+    likelihood: Likelihood,
+    seed: int,
+    grouping: Grouping | None = None,
+) -> Fitting:
+    """With a `grouping`, the variances are learned."""
+    fitting, groups = Fitting(rows, likelihood, seed), rows.data.groups
+    fitting.spread, fitting.grouping = model.spread, grouping
+    # Among one output's rows, groups that only tied a row's outputs together are single rows.
+    is_grouped = groups is not None and len(rows.units((rows.group_key,))) < len(rows)
+    fitting.use([term for term in terms if is_grouped or term.index != (model.group_key,)])
+    fitting.run(MAX_ROUNDS // 4)
+    return fitting
 
 
 def _within_a_level(terms: tuple[Term, ...], mode: int) -> list[Term]:
@@ -50,18 +79,8 @@ def _within_a_level(terms: tuple[Term, ...], mode: int) -> list[Term]:
     return joined
 
 
-def _refitted(
-    model: Additive,
-    terms: list[Term],
-    data: Dataset,
-    likelihood: Likelihood,
-    seed: int,
-    within: Filter | None,
-) -> Additive:
-    if within is None:  # a filter expects the rows as they are
-        data = data.take(sample_rows(data, MOST_ROWS, seed)) if len(data) > MOST_ROWS else data
-        data = data.take(in_content_order(data, model.basis))
-    shared, lines = terms[0], model.basis.lines
+def _refitted(model: Additive, rows: Rows, likelihood: Likelihood, seed: int) -> Additive:
+    shared, lines, data = model.terms[0], model.basis.lines, rows.data
     if len(data) >= ROWS_PER_LINE * len(lines):
         vague = VAGUE * (data.y.var() if likelihood.link_name == "identity" else 1.0) / model.noise
         is_line = (shared.columns > 0) & (shared.columns <= len(lines))
@@ -71,10 +90,20 @@ def _refitted(
         firsts = [each.columns[0] for each in features if each.kind == "indicators" and len(each.columns) > 1]
         kept = ~np.isin(shared.columns, 1 + np.flatnonzero(np.isin(lines, firsts)))
         shared = Term((), shared.columns[kept], variances[kept])
-    fitting = Fitting(Rows(data, model.basis, within), likelihood, seed)
-    fitting.spread = model.spread
-    fitting.use(
-        [shared, *(term for term in terms[1:] if data.groups is not None or term.index != (model.group_key,))]
-    )
-    fitting.run(MAX_ROUNDS // 4)
-    return replace(fitting.model(with_errors=True), group_key=model.group_key)
+    fitted = _fitted(model, [shared, *model.terms[1:]], rows, likelihood, seed).model(with_errors=True)
+    return replace(fitted, group_key=model.group_key, covariance=_with_correlations(fitted))
+
+
+def _with_correlations(model: Additive) -> Floats:
+    """The shared effects' covariance, allowing for levels whose intercepts and slopes go together.
+
+    The prior has them independent. That does no harm to either, but does to an intercept far from the mean.
+    """
+    assert model.covariance is not None
+    covariance = model.covariance.copy()
+    for term in model.terms[1:]:
+        if len(term.index) == 1 and (count := len(term.units)) > 1:
+            _, own, shared = np.intersect1d(term.columns, model.terms[0].columns, return_indices=True)
+            products = term.effects[:-1, own].T @ term.effects[:-1, own] / count**2
+            covariance[np.ix_(shared, shared)] += products - np.diag(np.diag(products))
+    return covariance

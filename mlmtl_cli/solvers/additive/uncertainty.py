@@ -8,8 +8,8 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.additive.equations import Equations
 
-DRAWS, FEWEST_DRAWS = 24, 4
-DRAW_CELLS = 2e6  # draws × rows
+DRAWS = 6, 150  # the fewest and the most
+EFFORT = 5000  # draws × √rows
 LANE_CELLS = 2e7  # bounds the arrays of one solve
 PRECISION = 1e-3  # of a variance
 MAX_STEPS = 40
@@ -19,7 +19,7 @@ def with_errors(model: Additive, equations: Equations, seed: int) -> Additive:
     """`equations` are those that gave the terms of `model`. Its interaction is taken as known."""
     equations.refresh()
     lines = int(equations.terms[0].columns.searchsorted(1 + len(model.basis.lines)))
-    draws = int(np.clip(DRAW_CELLS // len(equations.rows), FEWEST_DRAWS, DRAWS))
+    draws = int(np.clip(EFFORT / len(equations.rows) ** 0.5, *DRAWS))
     rng, step = (
         np.random.default_rng(seed),
         max(int(LANE_CELLS // (len(equations.rows) + equations.starts[-1])), 1),
