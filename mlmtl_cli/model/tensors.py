@@ -51,12 +51,12 @@ def tucker_factors(model: Model) -> tuple[Floats, list[Floats]]:
     # A target's unit belongs to the last mode, which holds the targets if there are several.
     codes = [codes for _, codes in ordered_levels(model)]
     last_levels = np.outer(codes[-1], np.arange(modes) == modes - 1)
-    units = encoder.target_scale(last_levels)
-    features = encoder.raw_coefficients(tucker.features.T, 0.0, last_levels[[units.argmax()] * rank])[0].T
+    units = model.link_scaling(last_levels, None)[1]
+    features = encoder.raw_coefficients(tucker.features.T, np.zeros(rank))[0].T
     *levels, last = (factor[rows] for factor, rows in zip(tucker.levels, codes, strict=True))
     if tucker.core is None:
         core = np.zeros((rank,) * (modes + 1))
         np.fill_diagonal(core, 1.0)
     else:
         core = np.moveaxis(tucker.core, -1, 0).copy()
-    return core, [features, *levels, last * (units / (units.max() or 1.0))[:, None]]
+    return core, [features, *levels, last * units[:, None]]

@@ -47,6 +47,8 @@ def test_scikit_learn_checks(estimator, check):
     [MultilinearRegressor(), MultilinearClassifier()], expected_failed_checks=lambda _: EXEMPT
 )
 def test_scikit_learn_checks_by_default(estimator, check):
+    if getattr(check, "keywords", {}).get("readonly_memmap"):
+        pytest.skip("slow, and the same check with a penalty shows that such arrays are read")
     check(estimator)
 
 
