@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.roles import ROLES, Role, missing_codes
+from mlmtl_cli.tables.roles import PERIOD_COUNTS, ROLES, Role, missing_codes
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -129,12 +129,16 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**options: Any) -> None:
-        columns = {role.name: options.pop(role.name) for role in ROLES}
+        columns = {name: options.pop(name) for name in (*(role.name for role in ROLES), *PERIOD_COUNTS)}
         if click.get_current_context().get_parameter_source("features") is click.core.ParameterSource.DEFAULT:
             columns["features"] = None
         command(columns=columns | {"missing": options["reading"]["missing"]}, **options)
 
-    options = [*map(_role_option, ROLES), reading_options]
+    counts = (
+        click.option(f"--{name}", type=click.IntRange(min=1), metavar="N", help=summary)
+        for name, summary in PERIOD_COUNTS.items()
+    )
+    options = [*map(_role_option, ROLES), *counts, reading_options]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,13 @@ def _range(context: click.Context, option: click.Parameter, text: str | None) ->
 
 @click.command()
 @click.argument("model_path", metavar="MODEL", type=INPUT_FILE)
-@click.argument("table", type=TABLE)
+@click.argument("table", type=TABLE, required=False)
+@click.option(
+    "--ahead",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="In place of TABLE: the next N periods of each series.",
+)
 @click.option(
     "--interval", type=float, metavar="0.9", help="Add lower and upper bounds that cover this share."
 )
@@ -50,7 +57,8 @@ def _range(context: click.Context, option: click.Parameter, text: str | None) ->
 )
 def command(
     model_path: Path,
-    table: Path,
+    table: Path | None,
+    ahead: int | None,
     interval: float | None,
     clip: tuple[float, float] | None,
     jobs: int | None,
@@ -64,12 +72,18 @@ def command(
     levels, or has a new_level. The column caution says why a row is doubtful, if it is.
     """
     output = None if str(output) == "-" else output
-    check_outputs([output], [model_path, table])
+    if (table is None) == (ahead is None):
+        raise click.UsageError(
+            "Give either a TABLE to predict or, for a model fitted with --time, --ahead N."
+        )
+    check_outputs([output], filter(None, [model_path, table]))
 
     from mlmtl_cli.core.dataset import Status
+    from mlmtl_cli.model.ahead import AHEAD_ROWS, future_table
     from mlmtl_cli.model.file import load_model
     from mlmtl_cli.model.predicting import CHUNK_SHARE, write_predictions
     from mlmtl_cli.tables.reading.reader import Chunks
+    from mlmtl_cli.tables.table import Table
     from mlmtl_cli.tables.writing import output_to
 
     destination = output_to(output, raw)
@@ -80,7 +94,11 @@ def command(
         raise InputError(
             f"{model_path}: a classifier predicts labels, which have no range. Leave out --clip."
         )
-    chunks = Chunks(table, **reading, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
+    chunks: Iterable[Table]
+    if table is None:
+        chunks = future_table(model, ahead or 1).pieces(AHEAD_ROWS)
+    else:
+        chunks = Chunks(table, **reading, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
     written = write_predictions(model, chunks, destination, interval, clip, jobs)
     by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)
     click.echo("\n".join([f"Predicted: {by_status}", *written.notes.lines()]), err=True)

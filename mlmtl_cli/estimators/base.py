@@ -58,6 +58,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         weight: Any = None,
         exposure: Any = None,
         missing: Any = None,
+        horizon: int | None = None,
+        season: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.tasks = tasks
@@ -78,6 +80,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.weight = weight
         self.exposure = exposure
         self.missing = missing
+        self.horizon = horizon
+        self.season = season
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -186,6 +190,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             return inputs.resolve(references, frame, names)
 
         found: dict[str, Any] = {"targets": targets, "missing": missing_codes(self.missing)}
+        found |= {"horizon": self.horizon, "season": self.season}
         for role in ROLES:
             if role.name in found or (value := getattr(self, role.name)) is None:
                 continue

@@ -18,6 +18,8 @@ def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassif
     params = model.estimator.get("params") or {
         **{name: list(getattr(roles, name)) for name in ("tasks", "features", "categorical", "group")},
         **{role.name: getattr(roles, role.name) for role in ROLES if role.holds == "column"},
+        "horizon": roles.horizon,
+        "season": roles.season,
         "views": as_json(dict(roles.views)) or None,
         "method": record.method,
         "penalty": given.pop("penalty", None),

@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import pandas as pd
 from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.estimators import inputs
 from mlmtl_cli.estimators.base import MultilinearEstimator
+from mlmtl_cli.model.ahead import forecast_frame
 
 
 class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
@@ -21,7 +25,8 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
     penalty : a number, or a list to choose from. None tunes it.
     ranks : one number, or one for the features and one for each task mode. None tunes them.
     group : columns whose equal rows stay on one side of every validation split.
-    time : a column; validation then holds out the latest rows.
+    time : the column that says when each row was observed. The model then forecasts.
+    horizon, season : how many periods ahead to validate for, and the periods in a cycle (1 for none).
     preprocess : False means no centring, scaling or intercept.
     random_state : seeds the folds and the samplers.
     features, ignore, categorical : columns to use (by default all others), to leave out, to read as labels.
@@ -45,6 +50,15 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
         bounds = self._predict(X, level).bounds
         assert bounds is not None
         return self._shaped(bounds[0]), self._shaped(bounds[1])
+
+    def forecast(self, ahead: int, level: float | None = 0.9) -> pd.DataFrame:
+        """The next `ahead` periods of each current series, with the columns of `mlmtl predict --ahead`.
+
+        `level` is the share that the interval covers, or None for no interval.
+        """
+        check_is_fitted(self)
+        frame = forecast_frame(self.model_, ahead, level if self.model_.intervals else None)
+        return frame.drop(columns=inputs.ONLY_TASK, errors="ignore")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

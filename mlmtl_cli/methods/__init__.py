@@ -12,7 +12,7 @@ MODULES = {
     "convex": ("mtl-c", "mlmtl-c", "latent", "scaled-latent"),
     "factorised": ("mtl-nc", "mlmtl-nc", "cp"),
     "grouped": ("grr", "gmtl-c", "gmtl-nc"),
-    "averages": ("mean", "task-mean", "last"),
+    "averages": ("mean", "task-mean", "last", "seasonal-naive"),
     "pooled": ("pooled",),
     "boosting": ("boosting",),
     "mixed": ("effects", "bayes"),

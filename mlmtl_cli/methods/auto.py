@@ -12,6 +12,7 @@ from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.parameters import Iterations
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.splits import Plan, cross_validation
@@ -33,13 +34,21 @@ class Auto(Method):
 
     def train(self, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
         from mlmtl_cli.methods.blending.blend import train_blend
+        from mlmtl_cli.methods.forecasting import as_panel, train_forecast
 
         self.check(plan.final, context)
+        rows = plan.final.rows
+        assert rows is not None
+        if (panel := as_panel(rows, context)) and (trained := train_forecast(panel, rows, context)):
+            return trained
         return train_blend(plan, {name: max(values) for name, values in grids.items()} | dict(fixed), context)
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:
         from mlmtl_cli.solvers.additive.new_levels import extend_additive
+        from mlmtl_cli.solvers.forecast.newcomers import with_new_series
 
+        if isinstance(predictor, Forecast):
+            return with_new_series(predictor, data)
         if not predictor.shares[-1].any():
             raise InputError("no member of this blend can be extended. Fit again on all the rows.")
         members = dict(predictor.members)

@@ -112,4 +112,17 @@ class Last(Average):
         return replace(fit, predictor=replace(fit.predictor, tasks=tasks, task_offsets=offsets))
 
 
-METHODS = (Mean(), TaskMean(), Last())
+class SeasonalNaive(Average):
+    name = "seasonal-naive"
+    summary = "Each task's target one season earlier, or its latest if there is no season"
+    likelihoods = Squared, LogLink
+    needs_time = takes_categories = True
+    iterative = False
+
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        from mlmtl_cli.solvers.forecast.naive import fit_seasonal_naive  # loads numba
+
+        return Fit(fit_seasonal_naive(problem.rows, context.likelihood.name), Stop.EXACT)
+
+
+METHODS = (Mean(), TaskMean(), Last(), SeasonalNaive())

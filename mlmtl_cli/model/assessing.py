@@ -12,6 +12,7 @@ from mlmtl_cli.core.likelihoods import Huber, probability
 from mlmtl_cli.model.explain.accuracy import Errors, Outcomes, typical
 from mlmtl_cli.model.fitted import Model, class_probabilities
 from mlmtl_cli.predictors import LinearPredictor, Predictor
+from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.validation.held_out import HeldOut
 from mlmtl_cli.validation.splits import Plan, held_out_rows
 
@@ -94,6 +95,8 @@ def held_out_accuracy(model: Model, held: HeldOut, plan: Plan, sample: Dataset |
 
 
 def _baselines(model: Model, held: HeldOut, plan: Plan, sample: Dataset | None) -> list[Outcomes]:
+    if isinstance(model.predictor, Forecast) and model.predictor.horizon:
+        return [_outcomes(model, held.rows, held.scores[:, 1])]  # the seasonal naive forecast
     link, data, width = model.encoder.likelihood.link, plan.final.rows, len(model.encoder.outputs)
     output = held.rows.tasks[:, -1] % width
     sums = sum_by(output, _weighted(held.rows), width)

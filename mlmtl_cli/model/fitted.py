@@ -16,6 +16,8 @@ from mlmtl_cli.model.grid import possible_tasks, reading_order
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.blend import Outlet
 from mlmtl_cli.predictors.explanation import Explanation
+from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals
 from mlmtl_cli.predictors.intervals import Intervals
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
 from mlmtl_cli.tables.encoding.marks import Finding, Mark
@@ -114,7 +116,7 @@ class Model:
     encoder: Encoder
     predictor: Predictor
     seen: Ints  # (T, modes) the tasks that had training rows
-    intervals: Intervals | None
+    intervals: Intervals | ForecastIntervals | None
     record: Record
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explanation: Explanation | None = None
@@ -157,6 +159,8 @@ class Model:
     def predict(self, table: Table, interval: float | None = None) -> Predictions:
         encoded = self.encoder.encode(table, with_target=False)
         data, width = encoded.data, len(self.encoder.outputs)
+        if data.time is None and isinstance(self.predictor, Forecast):
+            self.encoder.times(table, required=True)  # raises, naming the column or the blank cell
         tasks, position = data.task_index
         status = task_status(self.seen, tasks)[position]
         with np.errstate(over="ignore", invalid="ignore"):

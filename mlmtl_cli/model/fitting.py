@@ -22,6 +22,9 @@ from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.model.rows import Rows, load_chunks, load_table
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
+from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals
+from mlmtl_cli.predictors.intervals import Intervals
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.encoding.marks import Notes
@@ -131,7 +134,9 @@ def _record(
     method: Method, trained: Trained, fixed: Params, encoder: Encoder, context: Context, rows: int
 ) -> Record:
     fit, roles = trained.fit, encoder.roles
-    held_out = f"held-out {'groups' if roles.group else 'rows'}"
+    held_out = "the latest rows" if roles.time else f"held-out {'groups' if roles.group else 'rows'}"
+    if isinstance(fit.predictor, Forecast) and fit.predictor.horizon:
+        held_out = f"backtests up to {fit.predictor.horizon} period(s) ahead"
     return Record(
         method=method.name,
         loss=context.likelihood.name,
@@ -145,7 +150,7 @@ def _record(
         converged=fit.converged,
         objective=as_json(fit.objective),
         gap=as_json(fit.gap),
-        validation_split="the latest rows" if roles.time else held_out,
+        validation_split=held_out,
     )
 
 
@@ -153,7 +158,8 @@ def _assessed(
     model: Model, method: Method, trained: Trained, prepared: _Prepared, context: Context, fully: bool
 ) -> Model:
     """`model` with its errors and, if `fully`, with intervals and importance, which take further fits."""
-    plan, sample, intervals = prepared.plan, prepared.sample, None
+    plan, sample = prepared.plan, prepared.sample
+    intervals: Intervals | ForecastIntervals | None = None
     found: dict[str, Any] = {
         "training_error": training_error(model, plan.final, method.takes_stats(context.likelihood))
     }
@@ -161,7 +167,9 @@ def _assessed(
         raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
     if fully:
         trained = method.assessed(trained, plan, context, sample)
-    if fully and trained.predictions is not None and not model.classifies:
+    if fully and trained.intervals:
+        intervals = trained.intervals
+    elif fully and trained.predictions is not None and not model.classifies:
         from mlmtl_cli.validation.intervals import calibrate  # loads numba
 
         intervals = calibrate(trained.predictions, plan.final, context)
@@ -171,7 +179,7 @@ def _assessed(
     folds = [
         (fit.predictor, holdout.valid.rows or prepared.data)
         for fit, holdout in zip(trained.held_out, holdouts, strict=False)
-    ]
+    ] + list(trained.folds)
     found["validation_error"] = validation_error(model, trained.validation, folds)
     if fully and trained.predictions is not None:
         found["accuracy"] = held_out_accuracy(model, trained.predictions, plan, sample)

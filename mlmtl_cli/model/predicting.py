@@ -38,7 +38,7 @@ def write_predictions(
 
     def predict(chunk: Table) -> tuple[Any, Predictions, tuple[str, ...]]:
         predictions = model.predict(chunk, interval)
-        added = _prediction_columns(model, predictions, clip, output.is_text)
+        added = prediction_columns(model, predictions, clip, output.is_text)
         # A table of the user's may well have a column of this name.
         caution = "prediction_caution" if "caution" in chunk.frame.columns else "caution"
         added = [*added, (caution, labels(*predictions.cautions()))]
@@ -57,7 +57,7 @@ def write_predictions(
     return Written(counts, notes, [*dict.fromkeys(warnings), *model.transfer_warnings(counts)])
 
 
-def _prediction_columns(
+def prediction_columns(
     model: Model, predictions: Predictions, clip: tuple[float, float] | None, rounds: bool
 ) -> Columns:
     targets = model.encoder.roles.targets

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Literal
 
 from mlmtl_cli.core.errors import InputError, nearest
@@ -121,11 +122,20 @@ ROLES = (
     Role("ignore", "columns", "Columns that are not features."),
     Role("categorical", "columns", "Columns whose numbers are labels."),
     Role("group", "columns", "Rows that agree in these stay on one side of every split.", True),
-    Role("time", "column", "Every split holds out the rows that are latest in COL."),
+    Role(
+        "time", "column", "When each row was observed. The model then forecasts, and is tested on later rows."
+    ),
     Role("weight", "column", "How much each row counts, such as the trials behind a proportion.", True),
     Role("exposure", "column", "What the target is proportional to, such as the days on sale.", True),
     Role("views", "views", "A view: ids, text or numbers. Repeat for each view.", True, alias="view"),
 )
+
+
+PERIOD_COUNTS = {
+    "horizon": "With --time: how many periods ahead to validate for.  [default: about one season]",
+    "season": "With --time: the periods in a cycle, 1 for none.  [default: from the calendar and the data]",
+}
+MOST_PERIODS = 100_000
 
 
 @dataclass(frozen=True)
@@ -143,8 +153,26 @@ class Roles:
     missing: tuple[
         str, ...
     ] = ()  # further codes for a missing value; "" says that suspected ones are numbers
+    horizon: int | None = None  # periods of the time column, as in a Schema
+    season: int | None = None
 
     def __post_init__(self) -> None:
+        for name in PERIOD_COUNTS:
+            if (count := getattr(self, name)) is None:
+                continue
+            if self.time is None:
+                raise InputError(
+                    f"the {name} counts periods, so it needs a time column. Name one with --time."
+                )
+            if (
+                isinstance(count, bool)
+                or not isinstance(count, Integral)
+                or not 1 <= int(count) <= MOST_PERIODS
+            ):
+                raise InputError(
+                    f"the {name} is a whole number of periods from 1 to {MOST_PERIODS:,}, not {count!r}."
+                )
+            object.__setattr__(self, name, int(count))
         object.__setattr__(self, "missing", missing_codes(self.missing, if_empty=()))
         for role in ROLES:
             object.__setattr__(self, role.name, role.mapped(getattr(self, role.name), tuple))

@@ -14,6 +14,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.predictors import LinearPredictor, Predictor
+from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals
 from mlmtl_cli.predictors.task_table import TaskTable
 from mlmtl_cli.predictors.tensors import DenseTensor, Tucker
 from mlmtl_cli.solvers.problem import Problem
@@ -38,6 +39,8 @@ class Trained:
     held_out: tuple[Fit, ...] = field(default=(), repr=False)  # the fits of `params`, one for each holdout
     predictions: HeldOut | None = field(default=None, repr=False)  # if the method made its own held-out ones
     wild: Ints | None = None  # the positions of training rows whose targets were too wild to take as they are
+    folds: tuple[tuple[Predictor, Dataset], ...] = ()  # with rows that each has not seen, if not the Plan's
+    intervals: ForecastIntervals | None = None  # if the method calibrated its own
 
 
 def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, typical
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.predictors.forecast import Forecast
 
 SHOWN_TARGETS, SHOWN_IMPORTANT = 12, 5
 WORTH_NAMING = 0.01  # the rise of the error without something
@@ -56,6 +57,9 @@ def accuracy_table(model: Model) -> list[list[str]]:
 def baseline_words(model: Model) -> str:
     if not any("baseline" in errors for own in model.record.accuracy.values() for errors in own.values()):
         return ""
+    if isinstance(forecast := model.predictor, Forecast) and forecast.horizon:
+        earlier = f"value {forecast.season} periods earlier" if forecast.season > 1 else "last value"
+        return f"The baseline is each task's {earlier}. A period is {forecast.calendar.describe()}."
     what = "share of each class" if model.classifies else "mean"
     return f"The baseline is each task's {what}, or for a task without rows the overall one."
 

@@ -139,6 +139,8 @@ class Encoder:
             time_mode,
             classes=len(self.outputs) * self.is_multiclass,
             weight_scale=self.weight.scale if self.weight else 1.0,
+            horizon=self.roles.horizon,
+            season=self.roles.season,
         )
 
     def encode(self, table: Table, *, with_target: bool) -> Encoded:
@@ -180,7 +182,7 @@ class Encoder:
             codes = tasks if categories is None else np.hstack([tasks, categories])
             own = y @ np.arange(width)[:, None] if self.is_multiclass else np.nan_to_num(y)
             groups = content_keys([x, own, *views.values()], codes)
-        time = self._times(table, with_target)
+        time = self.times(table, required=with_target)
         data = Dataset(
             x, y[:, 0], tasks, self.shape, weights, groups, time, views, categories, exposure, self.schema
         )
@@ -257,14 +259,14 @@ class Encoder:
             groups = scramble(groups ^ label_hashes(required(table.column(name), "a group")))
         return groups
 
-    def _times(self, table: Table, with_target: bool) -> Floats | None:
-        if self.time is None or not (with_target or self.time.name in table.header):
+    def times(self, table: Table, *, required: bool) -> Floats | None:
+        if self.time is None or not (required or self.time.name in table.header):
             return None
         column = table.column(self.time.name)
         times = self.time.read(column)[0]
         if not (missing := np.isnan(times)).any():
             return times
-        if with_target:
+        if required:
             raise column.error(
                 missing.argmax(), "but every row needs a time. Fill the cell or delete the row."
             )

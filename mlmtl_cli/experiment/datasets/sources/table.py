@@ -65,6 +65,7 @@ class TableSource(_WithRoles):
     split: SplitKind | None = None
     folds: int = Field(FOLDS, ge=2)
     horizon: int | None = Field(None, ge=1)
+    season: int | None = Field(None, ge=1)
 
     size_label: ClassVar[str] = "Training rows used"
 
@@ -84,7 +85,8 @@ class TableSource(_WithRoles):
 
     @property
     def roles(self) -> Roles:
-        return Roles(**{role.name: getattr(self, role.key) for role in ROLES}, missing=self.missing)
+        columns = {role.name: getattr(self, role.key) for role in ROLES}
+        return Roles(**columns, missing=self.missing, horizon=self.horizon, season=self.season)
 
     @property
     def modes(self) -> int:

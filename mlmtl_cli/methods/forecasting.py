@@ -1,0 +1,87 @@
+"""What `auto` does with a panel over time: backtests, and then the same fit on the whole history."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core import progress
+from mlmtl_cli.core.arrays import Floats, distinct_rows, find_rows
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.predictors.series import series_tasks
+from mlmtl_cli.solvers.forecast.cleaning import wild_rows
+from mlmtl_cli.solvers.forecast.effects import traits_of
+from mlmtl_cli.solvers.forecast.forecaster import Forecaster
+from mlmtl_cli.solvers.forecast.naive import SEASONAL, in_units
+from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
+from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, mean_weights
+from mlmtl_cli.solvers.result import Fit, Stop
+from mlmtl_cli.validation.backtests import Backtests
+from mlmtl_cli.validation.forecast_intervals import calibrate
+from mlmtl_cli.validation.held_out import HeldOut
+from mlmtl_cli.validation.origins import default_horizon
+from mlmtl_cli.validation.tuning import Trained
+
+FEWEST_PERIODS = 4
+
+
+def as_panel(rows: Dataset, context: Context) -> Panel | None:
+    """None for classes, and where too few periods, or too few in each series, leave nothing to smooth."""
+    if rows.time is None or context.likelihood.classifies:
+        return None
+    panel = Panel.of(rows, calendar_of(rows))
+    is_long = len(np.unique(panel.period)) >= FEWEST_PERIODS and len(panel.series) >= 2 * len(panel.tasks)
+    return panel if is_long else None
+
+
+def backtested(panel: Panel, context: Context) -> tuple[Forecaster, Backtests]:
+    schema = panel.data.schema
+    horizon, season = (schema.horizon, schema.season) if schema else (None, None)
+    forecaster = Forecaster(horizon or default_horizon(panel.calendar, season, panel.length), context)
+    return forecaster, Backtests.run(panel, forecaster.tamed(panel), forecaster.horizon, forecaster.fit)
+
+
+def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | None:
+    """None if no series has rows on both sides of any origin."""
+    progress.report("backtesting")
+    forecaster, tests = backtested(panel, context)
+    if not tests.each:
+        return None
+    progress.report("forecasting")
+
+    def completed(forecast: Forecast, now: int) -> Forecast:
+        shares = tests.shares(now)[find_rows(panel.tasks, forecast.history.tasks)]
+        new_levels = fit_new_levels(forecast, data.shape, context.seed)
+        return replace(
+            in_units(forecast, data, context.likelihood.name), shares=shares, new_levels=new_levels
+        )
+
+    forecast, spreads = forecaster.fit(panel, is_final=True)
+    forecast = replace(completed(forecast, panel.end), traits=traits_of(panel), errors=tests.error_ratios())
+    usual_weights = mean_weights(data, distinct_rows(series_tasks(data))[1])
+    held = _held_out(tests, forecast, usual_weights, context)
+    error = np.average(context.likelihood.errors(held.rows.y, held.scores[:, 0]), weights=held.rows.weights)
+    # Where a predictor is needed, the test that ends with the history stands for all.
+    latest = min(tests.each, key=lambda test: abs(test.origin + tests.horizon - panel.end))
+    rows = replace(latest.rows, y=latest.rows.y - forecast.shifts_for(latest.rows.tasks))
+    return Trained(
+        Fit(forecast, Stop.EXACT, explain=forecaster.explanation),
+        {},
+        float(error),
+        predictions=held,
+        wild=wild_rows(panel),
+        folds=((completed(latest.forecast, latest.origin), rows),),
+        intervals=calibrate(forecast, spreads, tests, usual_weights),
+    )
+
+
+def _held_out(tests: Backtests, forecast: Forecast, usual_weights: Floats, context: Context) -> HeldOut:
+    """The backtests' forecasts up to the horizon, and as a second score the seasonal naive ones."""
+    rows, series, naive = tests.rows, tests.joined("series"), list(forecast.members).index(SEASONAL)
+    shifts = forecast.shifts_for(rows.tasks)
+    rows = replace(rows, y=rows.y - shifts, weights=rows.row_weights * usual_weights[series])
+    scores = context.likelihood.link(np.array([tests.blended, tests.joined("forecasts")[naive]]) - shifts).T
+    return HeldOut(rows, rows.tasks, np.ones_like(rows.tasks), 0 * series, scores).take(
+        tests.joined("is_near")
+    )

@@ -1,0 +1,154 @@
+"""A forecast's own rows: the next periods of each current series, and the periods that it has seen."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.model.grid import reading_order
+from mlmtl_cli.model.predicting import prediction_columns
+from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Numbers
+from mlmtl_cli.tables.roles import listed
+from mlmtl_cli.tables.table import Table
+
+AHEAD_ROWS = 100_000  # that are predicted at once
+MOST_ROWS = 50_000_000
+
+
+def unknown_ahead(model: Model) -> list[str]:
+    """The columns that only the user can give for a future period."""
+    roles = model.encoder.roles
+    known = {*roles.tasks, roles.time, *_forecast_of(model).traits}
+    return [name for name in model.encoder.needed_columns if name not in known]
+
+
+def future_table(model: Model, ahead: int) -> Table:
+    """The next periods of each series that has not stopped, with the features that never change in it."""
+    forecast, encoder = _forecast_of(model), model.encoder
+    if isinstance(ahead, bool) or not isinstance(ahead, Integral) or ahead < 1:
+        raise InputError(f"the periods ahead are a whole number of at least 1, not {ahead!r}.")
+    if unknown := unknown_ahead(model):
+        raise InputError(
+            f"the model needs {listed(unknown)}, which it cannot know ahead. Give a table with the future "
+            "rows and those columns, or fit again without them (--ignore)."
+        )
+    series = _current_series(model)
+    if len(series) * ahead > MOST_ROWS:
+        raise InputError(
+            f"that would be {len(series) * ahead:,} rows; the limit is {MOST_ROWS:,}. Ask for fewer periods."
+        )
+    periods, series = np.tile(_next_periods(forecast, ahead), len(series)), np.repeat(series, ahead)
+    columns = _place_columns(model, series, periods)
+    for code in encoder.features:
+        if code.reading.name not in columns:
+            columns[code.reading.name] = _trait(code, forecast.traits[code.reading.name])[series]
+    return Table.from_frame(pd.DataFrame(columns), "the forecast")
+
+
+def forecast_frame(model: Model, ahead: int, level: float | None) -> pd.DataFrame:
+    table = future_table(model, ahead)
+    added = prediction_columns(model, model.predict(table, level), None, False)
+    return _with_dates(model, table.frame.assign(**{name: np.asarray(values) for name, values in added}))
+
+
+def history_frame(model: Model) -> pd.DataFrame:
+    """Each series' periods with rows, and their mean of each target; with an exposure, at the mean one."""
+    forecast, encoder = _forecast_of(model), model.encoder
+    history = forecast.history
+    series = np.repeat(np.arange(len(history.tasks)), np.diff(history.starts))
+    tasks, targets = history.tasks[series], encoder.roles.targets
+    values = encoder.restore(history.values - forecast.shifts_for(tasks), tasks)
+    places, row = distinct_rows(
+        np.column_stack([tasks[:, : len(encoder.roles.tasks)], history.periods - history.periods.min()])
+    )
+    wide, example = np.full((len(places), len(targets)), np.nan), np.empty(len(places), dtype=np.intp)
+    wide[row, tasks[:, -1] % len(targets)], example[row] = values, np.arange(len(row))
+    columns = _place_columns(model, series[example], history.periods[example])
+    return _with_dates(model, pd.DataFrame(columns | dict(zip(targets, wide.T, strict=True))))
+
+
+def _forecast_of(model: Model) -> Forecast:
+    if not isinstance(model.predictor, Forecast):
+        raise InputError(
+            "this model does not know its series' periods. That takes a numeric target, --time and the "
+            "method auto, with at least four periods. Give a table of the rows to predict."
+        )
+    return model.predictor
+
+
+def _current_series(model: Model) -> Ints:
+    """One for each row to write. A series has stopped once it is silent for longer than it ever was."""
+    history, modes = _forecast_of(model).history, len(model.encoder.roles.tasks)
+    gaps = np.diff(history.periods, prepend=0)
+    gaps[history.starts[:-1]] = 1
+    silent = history.last.max() - history.last
+    current = np.flatnonzero(silent <= np.maximum.reduceat(gaps, history.starts[:-1]))
+    tasks, position = distinct_rows(history.tasks[current, :modes])  # several targets share a row
+    series = np.empty(len(tasks), dtype=np.intp)
+    series[position] = current
+    return series[reading_order(tasks, list(model.encoder.levels[:modes]))]
+
+
+def _next_periods(forecast: Forecast, count: int) -> Ints:
+    """Without the days of the week and the hours that never had a row, such as a shop's Sundays."""
+    calendar, seen = forecast.calendar, np.unique(forecast.history.periods)
+    repeated = [
+        round(each) for each in calendar.cycles if not calendar.is_year(each) and 2 * each <= np.ptp(seen) + 3
+    ]
+    length = max(repeated, default=1) if calendar.unit == "day" else 1
+    steps = np.unique((seen - seen[-1] - 1) % length)
+    turn, place = np.divmod(np.arange(count), len(steps))
+    return seen[-1] + 1 + turn * length + steps[place]
+
+
+def _place_columns(model: Model, series: Ints, periods: Ints) -> dict[str, Any]:
+    forecast, encoder = _forecast_of(model), model.encoder
+    assert encoder.time is not None
+    named = zip(encoder.roles.tasks, encoder.levels, forecast.history.tasks.T, strict=False)
+    columns = {name: np.array(levels, dtype=object)[codes[series]] for name, levels, codes in named}
+    distinct, position = np.unique(periods, return_inverse=True)
+    times = forecast.calendar.times(distinct)
+    if encoder.time.kind == "date":
+        # A day of rows at any hour is dated by its noon, which the user need not see.
+        return columns | {
+            encoder.time.name: _dates(np.floor(times) if forecast.calendar.step >= 1 else times)[position]
+        }
+    return columns | {encoder.time.name: _numbers(times)[position]}
+
+
+def _with_dates(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+    time = model.encoder.time
+    return (
+        frame.assign(**{time.name: pd.to_datetime(frame[time.name])})
+        if time and time.kind == "date"
+        else frame
+    )
+
+
+def _dates(days: Floats) -> Any:
+    moments = np.round(days * 86400).astype("datetime64[s]")
+    return np.datetime_as_string(moments, "s" if (days % 1).any() else "D").astype(object)
+
+
+def _numbers(values: Floats) -> Any:
+    values = np.array([float(f"{value:.12g}") for value in values.tolist()])
+    return values if (values % 1).any() or np.abs(values).max() > 2**53 else values.astype(np.int64)
+
+
+def _trait(code: Numbers | Categories, encoded: Floats) -> Any:
+    """(S,) the cells that were encoded as (S, k)."""
+    if isinstance(code, CategoryCodes):
+        return np.array([*code.labels.names, ""], dtype=object)[encoded[:, 0].astype(np.intp)]
+    centres, scales = np.array(code.scaling).T
+    values = encoded * scales + centres
+    if isinstance(code, Categories):
+        marked = np.where(values.max(axis=1) > 0.5, values.argmax(axis=1) - values.shape[1], 0)
+        return np.array(code.labels.names, dtype=object)[marked]
+    numbers = values[:, 0] if code.varies else np.full(len(values), code.mean)
+    cells = _dates(numbers.round(6)) if code.reading.kind == "date" else _numbers(numbers.round(12))
+    return cells if code.missing_centre is None else np.where(values[:, -1] > 0.5, None, cells)

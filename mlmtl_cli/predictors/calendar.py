@@ -1,0 +1,84 @@
+"""Times as numbered periods, and each period's place in a cycle."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.predictors.base import Stored
+
+YEAR = 365.25  # days
+FARTHEST = 2**30  # periods; a series' number and a period then share one integer
+LAST_DAY = 30  # counted from 0: every month's last, however long it is
+_BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
+
+
+def months_and_days(days: Floats) -> tuple[Ints, Ints]:
+    """For days since 1970: the months since then, and the day of the month, counted from 0."""
+    dates = np.floor(days).astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    return months.astype(np.int64), (dates - months).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Calendar(Stored):
+    """Period p lies at `start + p·step`. Times are plain numbers, or else days since 1970."""
+
+    kind = "calendar"
+
+    unit: Literal["number", "day", "month"]  # of `start` and `step`
+    start: float
+    step: float
+    day: int = 0  # the day of the month that dates a period of months, counted from 0
+
+    def periods(self, times: Floats) -> Ints:
+        """The nearest period to each time."""
+        places = months_and_days(times)[0] if self.unit == "month" else times
+        return np.floor((places - self.start) / self.step + 0.5).clip(-FARTHEST, FARTHEST).astype(np.int64)
+
+    def times(self, periods: Ints) -> Floats:
+        places = self.start + periods * self.step
+        if self.unit != "month":
+            return places
+        months = places.astype(np.int64).astype("datetime64[M]")
+        first, following = ((months + ahead).astype("datetime64[D]").astype(float) for ahead in (0, 1))
+        return np.minimum(first + self.day, following - 1)
+
+    @property
+    def cycles(self) -> tuple[float, ...]:
+        """The periods in a day, a week and a year, as far as those hold several."""
+        if self.unit == "month":
+            return (12 / self.step,) if self.step < 12 and 12 % self.step == 0 else ()
+        if self.unit == "number":
+            return ()
+        short = [round(days / self.step) for days in (1, 7) if _is_whole(days / self.step)]
+        return tuple(length for length in (*short, YEAR / self.step) if length >= 2)
+
+    def phases(self, periods: Ints, cycle: float) -> Ints:
+        """Each period's place in a cycle of that many periods, from 0 to below `phase_count`."""
+        if not self.is_year(cycle):
+            return periods % round(cycle)
+        months, days = months_and_days(self.times(periods) + 1e-6)
+        return (_BEFORE_MONTH[months % 12] + days) * self.phase_count(cycle) // 366
+
+    def phase_count(self, cycle: float) -> int:
+        return 366 if self.is_year(cycle) and self.step <= 1 else round(cycle)
+
+    def is_year(self, cycle: float) -> bool:
+        return self.unit == "day" and math.isclose(cycle * self.step, YEAR)
+
+    def describe(self) -> str:
+        """The length of a period, in words."""
+        units = {"month": {"year": 12, "quarter": 3, "month": 1}, "number": {}}.get(
+            self.unit, {"week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
+        )
+        for name, size in units.items():
+            if _is_whole(self.step / size):
+                return f"{(count := round(self.step / size))} {name}{'s' * (count > 1)}"
+        return f"{self.step:.4g}{' days' * (self.unit == 'day')}"
+
+
+def _is_whole(value: float) -> bool:
+    return math.isclose(value, round(value), rel_tol=1e-9)

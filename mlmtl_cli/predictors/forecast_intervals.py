@@ -1,0 +1,113 @@
+"""Intervals for forecasts: a spread for each series and horizon, times quantiles from the backtests."""
+
+from dataclasses import dataclass, fields, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.predictors.calendar import Calendar
+from mlmtl_cli.predictors.forecast import NewLevels, target_of
+from mlmtl_cli.predictors.series import KNOTS, along, series_tasks
+
+
+@dataclass(frozen=True, eq=False)
+class Spreads(Stored):
+    """How much each series has varied."""
+
+    kind = "spreads"
+
+    plain: Floats  # (S, KNOTS) the mean squared error of its smoothing
+    relative: Floats  # (S, KNOTS) the same for log(value + offset); 0 where values may be negative
+    offsets: Floats  # (S,)
+    steps: Floats  # (S,) its mean squared change over a period and over a season
+    counts: Ints  # (S,) its periods with rows
+
+    def terms(self, series: Ints, horizons: Ints, values: Floats, weights: Floats) -> Floats:
+        """(n, k) guesses at the variance of a forecast's error, each right for some kind of noise.
+
+        The first two are the series' own. `weights` are the rows' over the usual one of their series.
+        """
+        horizons, size = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
+        plain = along(self.plain, series, horizons)
+        relative = along(self.relative, series, horizons) * (size + self.offsets[series]) ** 2
+        steady = np.column_stack([plain, relative, self.steps[series], size**2, size, np.ones(len(size))])
+        of_short = steady[:, [3, 5]] / self.counts[series, None] ** 2
+        return np.column_stack(
+            [steady, steady * horizons[:, None], of_short, plain / np.sqrt(weights), plain / weights]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ForecastIntervals(Stored):
+    """Values are the Dataset's y plus `shifts`, as in a Forecast."""
+
+    kind = "forecast_intervals"
+
+    calendar: Calendar
+    tasks: Ints  # (S, modes)
+    last: Ints  # (S,) periods
+    weights: Floats  # (S,) the mean weight of a series' rows
+    spreads: Spreads
+    mix: Floats  # of the spreads' terms, whose weighted sum is a variance
+    tails: Floats  # (Q,) −log(1 − level), rising from 0
+    quantiles: Floats  # (2, Q) the lower and the upper bound's distance, in standard deviations
+    new_levels: NewLevels
+    typical: float  # a row's variance in a series without history; relative, if `new_levels` are logs
+    shifts: Floats
+    limits: Floats
+
+    def bounds(self, data: Dataset, predictions: Floats, status: Ints, level: float) -> tuple[Floats, Floats]:
+        """`predictions` are means, in the units of y."""
+        assert data.time is not None
+        tasks, target = series_tasks(data), target_of(data.tasks, len(self.shifts))
+        series, values, tail = (
+            find_rows(self.tasks, tasks),
+            predictions + self.shifts[target],
+            -np.log1p(-level),
+        )
+        reach = np.array([[np.interp(tail, self.tails, side)] for side in self.quantiles])
+        reach *= max(tail / self.tails[-1], 1.0)
+        weights = np.ones(len(data)) if data.weights is None else data.weights / self.weights[series]
+        horizons = self.calendar.periods(data.time) - self.last[series]
+        halves = reach * np.sqrt(self.spreads.terms(series, horizons, values, weights) @ self.mix)
+        if (new := series < 0).any():
+            of_level = self.new_levels.half_widths(
+                tasks[new], values[new], NormalDist().inv_cdf(0.5 + level / 2)
+            )
+            of_rows = reach * np.sqrt(self.typical) * (values[new] if self.new_levels.logged else 1.0)
+            halves[:, new] = np.hypot(of_level, of_rows)
+        lower, upper = (values + halves * [[-1], [1]]).clip(*self.limits[target].T) - self.shifts[target]
+        return lower, upper
+
+    def extended(self, data: Dataset, earlier_rows: int) -> "ForecastIntervals":
+        """A new series' spread is that of its rows about their mean, and the panel's relative one."""
+        assert data.time is not None
+        data = data.take(find_rows(self.tasks, series_tasks(data)) < 0)
+        tasks, series = distinct_rows(series_tasks(data))
+        counts, last = np.bincount(series), np.full(len(tasks), np.iinfo(np.int64).min)
+        np.maximum.at(last, series, self.calendar.periods(data.time))  # type: ignore[arg-type]
+        variances = (
+            np.bincount(series, (data.y - (np.bincount(series, data.y) / counts)[series]) ** 2) / counts
+        )
+        typical = np.median(self.spreads.relative, axis=0)
+        added = Spreads(
+            np.outer(variances, np.ones(len(KNOTS))),
+            np.tile(typical, (len(tasks), 1)),
+            0.0 * counts,
+            2 * variances,
+            counts,
+        )
+        spreads = {
+            each.name: np.concatenate([getattr(self.spreads, each.name), getattr(added, each.name)])
+            for each in fields(added)
+        }
+        return replace(
+            self,
+            tasks=np.vstack([self.tasks, tasks]),
+            last=np.append(self.last, last),
+            weights=np.append(self.weights, np.bincount(series, data.row_weights) / counts),
+            spreads=Spreads(**spreads),
+        )

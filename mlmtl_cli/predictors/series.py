@@ -1,0 +1,157 @@
+"""One way to forecast a panel: a path and seasons for every series, and the effects of known features."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, sum_by
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.predictors.calendar import FARTHEST, Calendar
+
+# The horizons at which a path is held. It is straight between them, and flat beyond.
+KNOTS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256])
+MOST_LOG = 20.0  # of a factor
+LEAST_FACTOR = 0.01  # of a season
+
+# With level l and season s, a series is l + s, l·(1 + s) or exp(l + s).
+Scale = Literal["plain", "ratio", "log"]
+Link = Literal["identity", "log"]
+
+
+def cell_keys(series: Ints, periods: Ints) -> Ints:
+    """Integers that rise by series and then by period."""
+    return (series * 4 + 2) * FARTHEST + periods
+
+
+def series_tasks(data: Dataset) -> Ints:
+    """The rows' tasks, with one level for a mode that is the time column."""
+    if data.schema is None or data.schema.time_mode is None:
+        return data.tasks
+    return data.tasks * (np.arange(data.tasks.shape[1]) != data.schema.time_mode)
+
+
+def along(paths: Floats, series: Ints, horizons: Ints | Floats) -> Floats:
+    """Read paths (S, KNOTS) at any horizons."""
+    place = np.interp(horizons, KNOTS, np.arange(len(KNOTS), dtype=float))
+    left = np.minimum(place.astype(np.intp), len(KNOTS) - 2)
+    return paths[series, left] + (place - left) * (paths[series, left + 1] - paths[series, left])
+
+
+def of_relatives(values: Floats, known: Ints, tasks: Ints) -> Floats:
+    """For `tasks`: the mean of the `known` tasks' values (S, k), plus what each of its levels adds."""
+    values = values[: len(known)]
+    left = values - (mean := values.mean(axis=0))
+    guesses = np.repeat(mean[None], len(tasks), axis=0)
+    for codes, asked in zip(known.T, tasks.T, strict=True):
+        size = max(codes.max(), asked.max(initial=0)) + 2  # the last is for an unknown level
+        means = sum_by(codes, left, size) / (np.bincount(codes, minlength=size) + 0.5)[:, None]
+        guesses, left = guesses + means[asked], left - means[codes]
+    return guesses
+
+
+def with_logs(x: Floats, columns: Ints, logs: Floats) -> Floats:
+    """Each log is scaled to follow its column, so a slope is still per unit. Near zero it turns straight."""
+    x, (zero, least, slope, shift) = x.copy(), logs
+    ratios = (x[:, columns] - zero) / (least - zero)
+    x[:, columns] = slope * (np.log(np.maximum(ratios, 0.5)) + np.minimum(2 * ratios - 1, 0)) + shift
+    return x
+
+
+@dataclass(frozen=True, eq=False)
+class Effects(Stored):
+    """What the features add to a series, or under the log link multiply it by."""
+
+    kind = "feature_effects"
+
+    link: Link
+    additive: Additive
+    logged: Ints  # the columns of x that enter as logs, such as a price
+    logs: Floats  # (4, logged) each one's zero and least value in x, and the slope and shift of its log
+
+    def inputs(self, data: Dataset) -> Dataset:
+        """The rows as `additive` takes them."""
+        return replace(
+            data, x=with_logs(data.x, self.logged, self.logs), tasks=series_tasks(data), groups=None
+        )
+
+    def scores(self, data: Dataset) -> Floats:
+        """(n,) on the scale of the link, without the tasks' intercepts."""
+        data = self.inputs(data)
+        tasks, position = data.task_index
+        scores = self.additive.predict(data) - self.additive.task_weights(tasks)[position, 0]
+        return scores if self.link == "identity" else scores.clip(-MOST_LOG, MOST_LOG)
+
+
+def with_effects(values: Floats, link: Link | None, scores: dict[str, Floats], sign: int = 1) -> Floats:
+    """`values` with the features' effects put in, or for a sign of -1 taken out."""
+    if link is None:
+        return values
+    return values + sign * scores[link] if link == "identity" else values * np.exp(sign * scores[link])
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Rows to predict."""
+
+    series: Ints
+    period: Ints
+    horizon: Ints  # periods after the series' last; 0 or less within its history
+    scores: dict[str, Floats]  # of the features, by link
+
+    def take(self, rows: Mask) -> "Placed":
+        scores = {link: each[rows] for link, each in self.scores.items()}
+        return Placed(self.series[rows], self.period[rows], self.horizon[rows], scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Season(Stored):
+    kind = "season"
+
+    cycle: float  # periods
+    table: Floats  # (S, phases), or one row for all series
+
+    def at(self, calendar: Calendar, series: Ints, periods: Ints) -> Floats:
+        return self.table[series % len(self.table), calendar.phases(periods, self.cycle)]
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Stored):
+    kind = "forecast_member"
+
+    scale: Scale
+    paths: Floats  # (S, KNOTS) the level after each series' last period
+    seasons: tuple[Season, ...] = ()
+    link: Link | None = None  # of the features' effects, if it uses them
+    offsets: Floats | None = None  # (S,) added before taking logs
+
+    def means(self, calendar: Calendar, rows: Placed, levels: Floats | None = None) -> Floats:
+        """`levels` stand in for the paths."""
+        means = along(self.paths, rows.series, rows.horizon) if levels is None else levels
+        for season in self.seasons:
+            part = season.at(calendar, rows.series, rows.period)
+            means = means * (1 + part) if self.scale == "ratio" else means + part
+        if self.offsets is not None:
+            # A steep trend in logs must not explode: past a factor of e, growth goes on in a straight line.
+            excess = np.maximum(
+                along(self.paths, rows.series, rows.horizon) - self.paths[rows.series, 0] - 1, 0
+            )
+            means = np.exp(means - excess) * (1 + excess) - self.offsets[rows.series]
+        return with_effects(means, self.link, rows.scores)
+
+    def lent(self, known: Ints, tasks: Ints, levels: Floats) -> "Member":
+        """For `tasks` at those `levels`, with the trend and seasons of the known tasks of their levels."""
+        steps, least = self.paths - self.paths[:, :1], -np.inf
+        if self.scale == "ratio":
+            steps = (steps / np.maximum(self.paths[:, :1], 1e-300)).clip(-1, 2)
+            least = LEAST_FACTOR - 1
+        steps = of_relatives(steps, known, tasks) * (levels[:, None] if self.scale == "ratio" else 1.0)
+        seasons = tuple(
+            replace(each, table=of_relatives(each.table, known, tasks).clip(least))
+            if len(each.table) > 1
+            else each
+            for each in self.seasons
+        )
+        return Member(self.scale, levels[:, None] + steps, seasons, self.link)

@@ -1,0 +1,1 @@
+"""Forecasts for a panel of series."""

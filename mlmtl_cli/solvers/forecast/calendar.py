@@ -1,0 +1,77 @@
+"""Find the period of a time column from its values alone."""
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.predictors.calendar import LAST_DAY, Calendar, months_and_days
+
+ON_GRID = 0.95  # the share of rows that must lie at the periods; the rest join the nearest
+SLACK = 0.1  # of a period, for rounded decimals and late readings
+SPARSEST = 100  # the most periods from one row of a series to its next, for a typical gap
+CLOCK = np.array([1 / 1440, 1 / 288, 1 / 96, 1 / 48, 1 / 24, 1, 7, 30.4, 91.3, 365.25])  # days
+
+
+def read_calendar(times: Floats, series: Ints, dated: bool) -> Calendar:
+    """The grid that the times lie on. Visits at any time get the usual gap between a series' rows."""
+    distinct, counts = np.unique(times, return_counts=True)
+    unit = "day" if dated else "number"
+    if len(distinct) == 1:
+        return Calendar(unit, float(distinct[0]), 1.0)
+    visits = _usual_gap(times, series) or float(np.median(np.diff(distinct)))
+    if dated and _weighted_median(np.diff(distinct), np.minimum(counts[1:], counts[:-1])) >= 28:
+        if monthly := _months(distinct, counts, None):
+            return monthly
+    elif (grid := _grid(distinct, counts, dated)) and visits <= SPARSEST * grid[1]:
+        return Calendar(unit, *grid)
+    if not dated:
+        return Calendar(unit, float(distinct[-1]), float(f"{visits:.2g}"))
+    step = float(CLOCK[np.argmin(np.abs(np.log(CLOCK / visits)))])
+    if step > 7 and (monthly := _months(distinct, counts, round(step / 30.4))):
+        return monthly
+    # Each period is dated by its middle, so that a day's rows from midnight to midnight stay together.
+    whole = min(step, 1.0)
+    return Calendar(unit, float((np.floor(distinct[-1] / whole) + 0.5) * whole - (step - whole) / 2), step)
+
+
+def _months(distinct: Floats, counts: Ints, step: int | None) -> Calendar | None:
+    months, days = months_and_days(distinct)
+    if step is None:
+        if np.mean(np.diff(distinct) == 28) > 0.5 or np.diff(months).min() == 0:
+            grid = _grid(distinct, counts, True)
+            if grid and grid[1] >= 28:  # periods of four weeks, say
+                return Calendar("day", *grid)
+        step = max(int(_weighted_mode(np.diff(months), np.minimum(counts[1:], counts[:-1]))), 1)
+    at_end = np.mean(months_and_days(distinct + 1)[1] == 0) > 0.5
+    return Calendar("month", float(months[-1]), float(step), LAST_DAY if at_end else int(np.median(days)))
+
+
+def _grid(distinct: Floats, counts: Ints, dated: bool) -> tuple[float, float] | None:
+    """The start and the longest step of a grid that holds nearly all rows."""
+    gaps = np.diff(distinct)
+    usual = _weighted_median(gaps, np.minimum(counts[1:], counts[:-1]))
+    exact = np.round(usual * 86400) / 86400 if dated else float(f"{usual:.9g}")
+    # Months as decimal years are rounded, so their step is only known on average.
+    average = gaps[np.abs(gaps - usual) <= 2 * SLACK * usual].mean()
+    start = float(distinct[len(distinct) - 1 - np.argmax(counts[::-1])])
+    for step in exact, average, *(exact / part for part in range(2, 8)):
+        places = (distinct - start) / (step or 1.0)
+        near = np.abs(places - np.round(places)) <= (SLACK if step in (exact, average) else 1e-6)
+        if step > 0 and counts @ near >= ON_GRID * counts.sum():
+            return start, float(step)
+    return None
+
+
+def _usual_gap(times: Floats, series: Ints) -> float:
+    """Between a series' rows. Gaps count by their length, so that several readings at a visit are one."""
+    order = np.lexsort([times, series])
+    gaps = np.diff(times[order])[np.diff(series[order]) == 0]
+    gaps = gaps[gaps > 0]
+    return _weighted_median(gaps, np.minimum(gaps, np.quantile(gaps, 0.95))) if len(gaps) else 0.0
+
+
+def _weighted_median(values: Floats, weights: Floats | Ints) -> float:
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+def _weighted_mode(values: Ints, weights: Ints) -> int:
+    return int(np.bincount(values, weights).argmax())

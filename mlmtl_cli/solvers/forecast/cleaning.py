@@ -1,0 +1,44 @@
+"""Tame the rare target that is wildly unlike its neighbours, such as a mistyped one."""
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.solvers.forecast.panel import Panel
+
+WILD = 4.0  # times the series' next largest jump
+RARE = 50  # rows, for each further wild one that a series may have
+
+
+def tamed(panel: Panel, rare: int = RARE) -> Panel:
+    y, (usual, limit) = panel.data.y.copy(), _usual_and_limit(panel, rare)
+    wild = np.flatnonzero(np.abs(y - usual) > limit)
+    y[wild] = usual[wild] + limit[wild] ** 2 / (y - usual)[wild]  # the wilder, the less it pulls
+    return panel.with_targets(y)
+
+
+def wild_rows(panel: Panel) -> Ints:
+    """The positions of the rows that are so far out that the user should look at them."""
+    usual, limit = _usual_and_limit(panel, RARE)
+    return np.sort(panel.positions[np.abs(panel.data.y - usual) > WILD * limit])
+
+
+def _usual_and_limit(panel: Panel, rare: int) -> tuple[Floats, Floats]:
+    """(n,) the median of five neighbouring rows, and the largest jump from it that is believed.
+
+    A peak is believed if its own series repeats it, or if many series have one like it.
+    """
+    y, series = panel.data.y, panel.series[panel.cell]
+    starts = series.searchsorted(np.arange(len(panel.tasks) + 1))
+    first, last, counts = starts[:-1][series], starts[1:][series] - 1, np.diff(starts)
+    places = np.arange(len(y)) + np.arange(-2, 3)[:, None]
+    places = np.where((places < first) | (places > last), places[::-1], places)
+    usual = np.sort(y[places.clip(first, last)], axis=0)[2]
+    jumps = np.abs(y - usual)
+    ranked = jumps[np.lexsort([-jumps, series])]
+    # A jump is also measured against the steps between neighbours, as a steady climb has none.
+    steps = np.bincount(series, np.abs(np.diff(usual, prepend=0)) * (np.arange(len(y)) > first)) / counts
+    next_largest = np.maximum(ranked[starts[:-1] + np.minimum(1 + counts // rare, counts - 1)], steps)
+    next_largest[(next_largest == 0) | (counts < 5)] = np.inf
+    peaks = ranked[starts[:-1]] / next_largest
+    common = 2 * np.quantile(peaks, 0.75, method="lower") if len(peaks) > 3 else 0.0
+    return usual, max(WILD, common) * next_largest[series]

@@ -1,0 +1,192 @@
+"""The effects of known features: the additive model, fitted to what a moving level does not explain.
+
+The same filter takes the level and the season out of the target and of every column, so a
+feature's effect comes from how the two move together within a series.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, compress, sum_by
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.likelihoods import Squared
+from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.predictors.basis import Basis
+from mlmtl_cli.predictors.series import Effects, Link, with_logs
+from mlmtl_cli.solvers.additive.basis import choose_basis
+from mlmtl_cli.solvers.additive.explaining import explaining_models
+from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting, refit_additive
+from mlmtl_cli.solvers.additive.rows import Rows
+from mlmtl_cli.solvers.forecast.kernels import earlier_means
+from mlmtl_cli.solvers.forecast.panel import Panel
+
+ROUNDS = 12
+OWN_SEASON = 4  # cycles, from which each series' own season is taken out
+STEADY = 0.3  # a feature drifts if its correlation with time is larger
+CROWDED = 3  # rows a cell, from which features may also be read as categories
+
+
+def feature_columns(data: Dataset) -> Ints:
+    """The columns of x that vary, without those that hold the time."""
+    varies = np.ptp(data.x, axis=0) > 0
+    if data.schema and data.schema.time:
+        varies[list(data.schema.time.columns)] = False
+    return np.flatnonzero(varies)
+
+
+def has_features(data: Dataset) -> bool:
+    return bool(len(feature_columns(data)) or (data.categories is not None and data.categories.size))
+
+
+def traits_of(panel: Panel) -> dict[str, Floats]:
+    """For each feature that never changes within a series, its columns (S, k) of x or of the codes."""
+    data, series, traits, changing = panel.data, panel.series[panel.cell], {}, set()
+    first = series.searchsorted(np.arange(len(panel.tasks)))
+    for feature in data.schema.features if data.schema else ():
+        source = data.categories if feature.kind == "codes" and data.categories is not None else data.x
+        values = source[:, feature.columns]
+        traits[feature.name] = np.hstack([traits.get(feature.name, values[first, :0]), values[first]])
+        changing |= {feature.name} if (values != values[first][series]).any() else set()
+    return {name: values for name, values in traits.items() if name not in changing}
+
+
+class EffectsFit:
+    """The regression of one history under one link. A task's intercept is the recent level of its series."""
+
+    def __init__(
+        self, panel: Panel, link: Link, season: int, half_life: float, earlier: Effects | None
+    ) -> None:
+        """`earlier` lends its logs, terms and variances."""
+        self.panel, self.link, self.season, self.earlier = panel, link, season, earlier
+        data, series, used = panel.data, panel.series[panel.cell], feature_columns(panel.data)
+        z, log_slopes = (data.y, 0.0) if link == "identity" else _logs(panel)
+        self.logs = (earlier.logged, earlier.logs) if earlier else _feature_logs(panel, used, link)
+        x = with_logs(data.x, *self.logs) * np.isin(np.arange(data.x.shape[1]), used)
+
+        # A least-squares pilot on plain differences tells each series' noise, and how fast levels move.
+        left = _Filter(panel, season, 1.0).changes(np.column_stack([z, x[:, used]]))
+        root = np.sqrt(data.row_weights / _noise(panel, left[:, 0])[series])
+        slopes = np.linalg.lstsq(left[:, 1:] * root[:, None], left[:, 0] * root, 1e-6)[0]
+        rate = _smoothing_rate(panel, (left[:, 0] - left[:, 1:] @ slopes) * root)
+        self.within = _Filter(panel, season, rate)
+        noise = _noise(panel, self.within.changes((z - x[:, used] @ slopes)[:, None])[:, 0])[series]
+        # −2 log likelihood for each row, in the target's own units, so that links compare
+        self.deviance = float(np.mean(np.log(noise) - 2 * log_slopes))
+        self.precision = data.row_weights / noise
+        weights = self.precision * panel.recency(half_life)[panel.cell]
+        self.rows = replace(data, x=x, y=self.within(z[:, None])[:, 0], weights=weights / weights.mean())
+
+    def fit(self, seed: int) -> Effects:
+        if self.earlier:
+            return replace(
+                self.earlier,
+                additive=refit_additive(self.earlier.additive, self.rows, Squared(), self.within),
+            )
+        fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
+        if has_features(self.rows):
+            fitting.search_terms(ROUNDS)
+        else:
+            fitting.run(ROUNDS)
+        return Effects(self.link, fitting.model(ROUGH), *self.logs)
+
+    def explaining(self, effects: Effects, seed: int) -> tuple[Additive, ...]:
+        """For each target, a model with standard errors. All periods count alike, as those assume."""
+        panel, schema = self.panel, self.rows.schema
+        if schema is None or len(schema.targets) == 1:
+            rows = replace(self.rows, weights=self.precision / self.precision.mean())
+            return explaining_models(effects.additive, rows, Squared(), seed, self.within)
+        models: tuple[Additive, ...] = ()
+        for target in range(len(schema.targets)):
+            own = panel.take(panel.tasks[panel.series, -1] == target)
+            own = replace(own, data=replace(own.data, schema=replace(schema, targets=schema.targets[:1])))
+            fit = EffectsFit(own, self.link, self.season, np.inf, None)
+            models += fit.explaining(fit.fit(seed), seed)
+        return models
+
+    def _basis(self) -> Basis:
+        """A feature that drifts will soon leave the range in which a curve is known, so it gets a line."""
+        panel, basis = self.panel, choose_basis(self.rows, curved=True)
+        both = np.column_stack([panel.period[panel.cell], self.rows.x])
+        both -= _means(both, self.within.series, self.rows.row_weights)[self.within.series]
+        sizes = np.linalg.norm(both, axis=0) + 1e-300
+        drifts = np.abs(both[:, 0] @ both[:, 1:]) / sizes[0] / sizes[1:] > STEADY
+        curves = tuple(each for each in basis.curves if not drifts[each.signal.columns].any())
+        factors = tuple(each for each in basis.factors if not drifts[each.signal.columns].any())
+        # A category's code cannot be filtered, which matters little where a cell has many rows.
+        return replace(
+            basis, curves=curves, factors=factors * (len(panel.cell) >= CROWDED * len(panel.series))
+        )
+
+
+def _feature_logs(panel: Panel, used: Ints, link: Link) -> tuple[Ints, Floats]:
+    """Under the log link, a positive number has a constant elasticity unless the rows ask for a curve."""
+    data, series, found = panel.data, panel.series[panel.cell], {}
+    for feature in data.schema.features if data.schema and link == "log" else ():
+        if feature.kind != "number" or (column := feature.columns[0]) not in used:
+            continue
+        x, zero = data.x[:, column], -feature.centre / feature.scale
+        if x.min() - zero > 1e-6 * np.ptp(x):
+            both = np.column_stack([x, logs := np.log((x - zero) / (x.min() - zero))])
+            both -= _means(both, series, data.row_weights)[series]
+            moments = both[:, 1] @ both
+            slope = (
+                moments[0] / moments[1] if moments[1] > 1e-9 * len(x) * logs.var() else x.std() / logs.std()
+            )
+            found[column] = zero, x.min(), slope, x.mean() - slope * logs.mean()
+    return np.array(list(found), dtype=np.int64), np.array(list(found.values())).reshape(-1, 4).T
+
+
+def _logs(panel: Panel) -> tuple[Floats, Floats]:
+    """Log targets, and the log of their slope. A series with zeros takes the tangent at its moving mean."""
+    y, series = panel.data.y, panel.series[panel.cell]
+    means = panel.cell_means(y)
+    size = panel.series_means(means, panel.weights)
+    floor = np.where(size > 0, size, size.mean() or 1.0) / 10
+    level = np.maximum(panel.moving_mean(means, panel.weights, 25), floor[panel.series])[panel.cell]
+    has_zeros = np.bincount(series, y <= 0) > 0.02 * np.bincount(series)
+    touch = np.where(has_zeros[series] | (y <= 0), level, y)
+    return np.log(touch) + y / touch - 1, -np.log(touch)
+
+
+def _noise(panel: Panel, residuals: Floats) -> Floats:
+    return panel.variances(panel.cell_means(residuals**2), panel.weights)
+
+
+def _smoothing_rate(panel: Panel, differences: Floats) -> float:
+    """That of exponential smoothing, from how much each difference undoes the one before (Muth, 1960)."""
+    means, same = panel.cell_means(differences), np.diff(panel.series) == 0
+    means -= panel.series_means(means, np.append(0.0, same))[panel.series] * np.append(0, same)
+    undone = np.clip(-(means[1:] * means[:-1]) @ same / (means @ means + 1e-300), 1e-6, 0.495)
+    return float(1 - (1 - np.sqrt(1 - 4 * undone**2)) / (2 * undone))
+
+
+class _Filter:
+    """Maps (n, k) columns to their changes, plus each series' recent mean."""
+
+    def __init__(self, panel: Panel, season: int, rate: float) -> None:
+        self.panel, self.rate, self.series = panel, rate, panel.series[panel.cell]
+        self.later = panel.data.row_weights * (panel.cell > panel.starts[self.series])
+        # A slow level lags far behind a trend. Under a quick one, a feature's own trend is evidence too.
+        self.units = [self.series] * (rate < 0.5)
+        if 1 < season <= panel.length / 2:
+            is_long = (panel.last - panel.first)[self.series] >= OWN_SEASON * season
+            codes = (self.series + 1) * is_long * season + panel.period[panel.cell] % season
+            self.units.append(compress(codes, (len(panel.tasks) + 1) * season)[1])
+
+    def __call__(self, columns: Floats) -> Floats:
+        recent = self.panel.data.row_weights * self.panel.recency(max(1 / self.rate, 2))[self.panel.cell]
+        return self.changes(columns) + _means(columns, self.series, recent)[self.series]
+
+    def changes(self, columns: Floats) -> Floats:
+        panel = self.panel
+        means = _means(columns, panel.cell, panel.data.row_weights)
+        left = columns - earlier_means(panel.starts, means, 1 - self.rate)[panel.cell]
+        for units in self.units:
+            left -= _means(left, units, self.later)[units] * (self.later > 0)[:, None]
+        return left
+
+
+def _means(columns: Floats, units: Ints, weights: Floats) -> Floats:
+    totals = np.bincount(units, weights)
+    return sum_by(units, columns * weights[:, None], len(totals)) / np.where(totals > 0, totals, 1)[:, None]

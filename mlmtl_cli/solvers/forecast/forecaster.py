@@ -1,0 +1,66 @@
+"""Fits ever longer histories of one panel. A fit may take something over from a shorter one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.likelihoods import Huber, LogLink
+from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.predictors.explanation import Explanation
+from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.predictors.forecast_intervals import Spreads
+from mlmtl_cli.predictors.series import Effects, Link
+from mlmtl_cli.solvers.forecast.cleaning import RARE, tamed
+from mlmtl_cli.solvers.forecast.effects import EffectsFit, has_features
+from mlmtl_cli.solvers.forecast.members import fit_members
+from mlmtl_cli.solvers.forecast.panel import Panel, target_shifts
+from mlmtl_cli.solvers.forecast.seasons import cycles_of, season_of
+
+GROWTH = 1.15  # of the history, after which a backtest fits the features' effects again
+HUBER_RARE = 8  # rows, for each wild target that the Huber loss expects
+
+
+class Forecaster:
+    def __init__(self, horizon: int, context: Context) -> None:
+        self.horizon, self.context = horizon, context
+        self._effects: dict[str, Effects] = {}
+        self._leader: EffectsFit | None = None  # under the link that suits the target
+
+    def tamed(self, panel: Panel) -> Panel:
+        return tamed(panel, HUBER_RARE if isinstance(self.context.likelihood, Huber) else RARE)
+
+    def fit(self, history: Panel, is_final: bool = False) -> tuple[Forecast, Spreads]:
+        """The members, with equal shares."""
+        history = self.tamed(history)
+        cycles, uses_features = cycles_of(history), has_features(history.data)
+        links: list[Link] = ["identity", "log"] if history.data.y.min() >= 0 else ["identity"]
+        has_grown = self._leader is None or len(history.cell) > GROWTH * len(self._leader.rows)
+        if is_final or (uses_features and has_grown):
+            earlier, half_life = {} if is_final else self._effects, max(4 * self.horizon, 24)
+            fits = [
+                EffectsFit(history, link, season_of(cycles), half_life, earlier.get(link)) for link in links
+            ]
+            self._leader = self._suited(fits)
+            fits = fits if uses_features else [self._leader]
+            self._effects = {each.link: each.fit(self.context.seed) for each in fits}
+        effects = {link: each for link, each in self._effects.items() if uses_features and link in links}
+        multiplies = "log" in links and (self._leader is None or self._leader.link == "log")
+        forecast, spreads = fit_members(history, cycles, self.horizon, effects, multiplies)
+        explained = self._effects[self._leader.link] if is_final and self._leader else None
+        return replace(forecast, explained=explained, horizon=self.horizon), spreads
+
+    def _suited(self, fits: list[EffectsFit]) -> EffectsFit:
+        """The user's loss fixes the link. Otherwise effects multiply only if that is clearly likelier."""
+        if not self.context.open_likelihood:
+            return fits[-1] if isinstance(self.context.likelihood, LogLink) else fits[0]
+        return min(fits, key=lambda each: each.deviance * len(each.rows) + 4 * (each.link == "log"))
+
+    def explanation(self) -> Explanation:
+        """Of the last fit."""
+        leader, likelihood = self._leader, self.context.likelihood
+        assert leader is not None
+        models = leader.explaining(self._effects[leader.link], self.context.seed)
+        loss = "gamma" if leader.link == "log" and likelihood.link_name != "log" else likelihood.name
+        shifts = target_shifts(leader.rows)
+        return Explanation(models, Outlet(loss, len(leader.rows.shape) - 1, -shifts, np.ones(len(shifts))))

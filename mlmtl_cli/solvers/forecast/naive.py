@@ -1,0 +1,59 @@
+"""Forecasts that repeat the past, and what every forecast holds beside its members."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.predictors.forecast import Forecast, History, target_of
+from mlmtl_cli.predictors.series import KNOTS, Member, Season
+from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, target_shifts
+from mlmtl_cli.solvers.forecast.seasons import cycles_of, season_of
+
+SEASONAL = "seasonal naive"
+
+
+def repeating(panel: Panel, season: int) -> Member:
+    """The latest value at each phase of the season, or the last of all where there is none."""
+    values, last = panel.cell_means(panel.data.y), panel.starts[1:, None] - 1
+    paths = np.repeat(values[last], len(KNOTS), axis=1)
+    if not 1 < season <= panel.length or not panel.is_dense(season):
+        return Member("plain", paths)
+    latest = np.full((len(last), season), -1)
+    np.maximum.at(latest, (panel.series, panel.period % season), np.arange(len(values)))
+    return Member(
+        "plain", paths, (Season(float(season), values[np.where(latest < 0, last, latest)] - values[last]),)
+    )
+
+
+def fit_seasonal_naive(data: Dataset, loss: str) -> Forecast:
+    panel = Panel.of(data, calendar_of(data))
+    member = repeating(panel, season := season_of(cycles_of(panel)))
+    seasonal = sum(each.at(panel.calendar, panel.series, panel.period) for each in member.seasons)
+    levels = panel.cell_means(panel.data.y) - seasonal
+    return in_units(equal_blend(panel, season, {SEASONAL: member}, SEASONAL, levels), data, loss)
+
+
+def equal_blend(panel: Panel, season: int, members: dict[str, Member], main: str, levels: Floats) -> Forecast:
+    history = History(panel.tasks, panel.starts, panel.period, panel.cell_means(panel.data.y), levels)
+    shares = np.full((len(panel.tasks), len(members)), 1 / len(members))
+    return Forecast(panel.calendar, season, history, members, shares, main, _limits(panel.data))
+
+
+def in_units(forecast: Forecast, data: Dataset, loss: str) -> Forecast:
+    """One whose scores are those of the Dataset that its panel was made from."""
+    time_mode = data.schema.time_mode if data.schema else None
+    return replace(forecast, shifts=target_shifts(data), loss=loss, time_mode=time_mode)
+
+
+def _limits(data: Dataset) -> Floats:
+    """(targets, 2). A target that was never negative stays so, and one that was never past 1 is a share."""
+    scales = np.array([scale for _, scale in data.schema.targets] if data.schema else [1.0])
+    target = target_of(data.tasks, len(scales))
+    below, above = (
+        np.bincount(target, past, len(scales)) > 0
+        for past in (data.y < 0, data.y * scales[target] > 1 + 1e-9)
+    )
+    is_share = ~below & ~above & (data.exposure is None)
+    return np.column_stack([np.where(below, -np.inf, 0.0), np.where(is_share, 1 / scales, np.inf)])

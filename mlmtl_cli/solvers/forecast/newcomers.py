@@ -1,0 +1,86 @@
+"""Series that the panel did not have: the level to expect of one, and adding those that bring rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, find_rows
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import Squared
+from mlmtl_cli.predictors.forecast import Forecast, History, NewLevels
+from mlmtl_cli.predictors.series import Member, series_tasks, with_effects
+from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, Fitting, prepared_rows
+from mlmtl_cli.solvers.forecast.cleaning import tamed
+from mlmtl_cli.solvers.forecast.effects import traits_of
+from mlmtl_cli.solvers.forecast.panel import Panel
+from mlmtl_cli.solvers.forecast.seasons import without_season
+from mlmtl_cli.solvers.forecast.smoothing import Adjusted
+
+
+def fit_new_levels(forecast: Forecast, shape: tuple[int, ...], seed: int) -> NewLevels:
+    main, tasks = forecast.members[forecast.main], forecast.history.tasks
+    levels, logged = main.paths[:, 0], main.scale == "ratio"
+    if logged:  # a series that has died out counts as a small one
+        alive = levels[levels > 0]
+        levels = np.log(np.maximum(levels, np.quantile(alive, 0.25) / 10 if len(alive) else 1e-12))
+    rows = prepared_rows(Dataset(np.empty((len(tasks), 0)), levels, tasks, shape), curved=False)
+    (fitting := Fitting.started(rows, Squared(), seed)).run(MAX_ROUNDS)
+    additive = fitting.model()
+    # A few series say little of how far others may lie.
+    noise = additive.noise * (1 + 3 / len(tasks)) + 1 / len(tasks) ** 2
+    return NewLevels(replace(additive, noise=noise), logged)
+
+
+def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
+    """They take their level from their rows, and their trend, seasons and effects from their relatives."""
+    data = data.take(find_rows(forecast.history.tasks, series_tasks(data)) < 0)
+    if not len(data):
+        raise InputError("the rows only add periods to known series. Fit again on all the rows.")
+    panel, old = tamed(Panel.of(data, forecast.calendar)), forecast.history
+    lent, count = forecast.lent(panel.tasks), len(panel.tasks)
+    scores = {link: each.scores(panel.data) for link, each in forecast.effects.items()}
+    values, weights = panel.cell_means(with_effects(panel.data.y, lent.link, scores, -1)), panel.weights
+    for season in lent.seasons:
+        part = season.at(panel.calendar, panel.series, panel.period)
+        values, weights = without_season(values, weights, part, lent.scale)
+    adjusted = Adjusted(panel, values, weights, np.ones(count), forecast.horizon)
+    lent = forecast.lent(panel.tasks, adjusted.smoothed(0, 0, trends=False)[0][:, 0])
+
+    def appended(known: Floats, own: Floats | None) -> Floats:
+        return np.concatenate([known, np.zeros((count, *known.shape[1:])) if own is None else own])
+
+    def grown(member: Member, is_main: bool) -> Member:
+        seasons = tuple(
+            replace(each, table=appended(each.table, lent.seasons[at].table if is_main else None))
+            if len(each.table) > 1
+            else each
+            for at, each in enumerate(member.seasons)
+        )
+        offsets = None if member.offsets is None else appended(member.offsets, None)
+        return replace(
+            member,
+            paths=appended(member.paths, lent.paths if is_main else None),
+            seasons=seasons,
+            offsets=offsets,
+        )
+
+    history = History(
+        np.vstack([old.tasks, panel.tasks]),
+        np.append(old.starts, old.starts[-1] + panel.starts[1:]),
+        np.append(old.periods, panel.period),
+        np.append(old.values, panel.cell_means(panel.data.y)),
+        np.append(old.levels, adjusted.fitted_levels()),
+    )
+    members = {name: grown(member, name == forecast.main) for name, member in forecast.members.items()}
+    shares = appended(forecast.shares, np.tile([name == forecast.main for name in members], (count, 1)))
+    own = traits_of(panel)
+    traits = {name: appended(each, own[name]) for name, each in forecast.traits.items() if name in own}
+    return replace(
+        forecast,
+        traits=traits,
+        history=history,
+        members=members,
+        shares=shares,
+        lenders=forecast.lenders or len(old.tasks),
+    )

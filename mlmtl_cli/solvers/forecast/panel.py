@@ -1,0 +1,159 @@
+"""Rows as series over periods. A *cell* is one period of one series; only cells with rows are held."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.predictors.calendar import Calendar
+from mlmtl_cli.predictors.forecast import target_of
+from mlmtl_cli.predictors.series import cell_keys, series_tasks
+from mlmtl_cli.solvers.forecast.calendar import read_calendar
+
+
+def calendar_of(data: Dataset) -> Calendar:
+    assert data.time is not None
+    dated = bool(data.schema and data.schema.time and data.schema.time.kind == "date")
+    return read_calendar(data.time, distinct_rows(series_tasks(data))[1], dated)
+
+
+def target_shifts(data: Dataset) -> Floats:
+    """(targets,) what undoes the centring of y."""
+    return np.array([centre / scale for centre, scale in data.schema.targets] if data.schema else [0.0])
+
+
+def mean_weights(data: Dataset, series: Ints) -> Floats:
+    return np.bincount(series, data.row_weights) / np.bincount(series)
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    data: Dataset  # sorted by series and period; y is 0 where the user's target is
+    positions: Ints  # (n,) of the rows in the Dataset that they came from
+    calendar: Calendar
+    tasks: Ints  # (S, modes) of each series
+    cell: Ints  # (n,) of each row
+    series: Ints  # (C,) of each cell
+    period: Ints  # (C,)
+
+    @classmethod
+    def of(cls, data: Dataset, calendar: Calendar) -> "Panel":
+        assert data.time is not None
+        tasks, series = distinct_rows(series_tasks(data))
+        periods, shifts = calendar.periods(data.time), target_shifts(data)
+        shifts = shifts[target_of(data.tasks, len(shifts))]
+        y = np.where(np.abs(data.y + shifts) <= 1e-12 * np.abs(shifts), 0.0, data.y + shifts)
+        keys = cell_keys(series, periods)
+        order = np.argsort(keys, kind="stable")
+        is_first = np.diff(keys[order], prepend=-1) > 0
+        # Each series' noise is measured, so weights only compare the rows within one.
+        weights = data.row_weights / mean_weights(data, series)[series]
+        data = replace(data, y=y, tasks=tasks[series], weights=weights, groups=None).take(order)
+        return cls(
+            data,
+            order,
+            calendar,
+            tasks,
+            is_first.cumsum() - 1,
+            series[order][is_first],
+            periods[order][is_first],
+        )
+
+    def take(self, cells: Mask) -> "Panel":
+        present, rows = np.bincount(self.series[cells], minlength=len(self.tasks)) > 0, cells[self.cell]
+        cell, series = (cells.cumsum() - 1)[self.cell[rows]], (present.cumsum() - 1)[self.series[cells]]
+        return Panel(
+            self.data.take(rows),
+            self.positions[rows],
+            self.calendar,
+            self.tasks[present],
+            cell,
+            series,
+            self.period[cells],
+        )
+
+    def with_targets(self, y: Floats) -> "Panel":
+        return replace(self, data=replace(self.data, y=y))
+
+    @cached_property
+    def keys(self) -> Ints:
+        return cell_keys(self.series, self.period)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """(S + 1,) each series' first cell."""
+        return self.series.searchsorted(np.arange(len(self.tasks) + 1))
+
+    @cached_property
+    def first(self) -> Ints:
+        return self.period[self.starts[:-1]]
+
+    @cached_property
+    def last(self) -> Ints:
+        return self.period[self.starts[1:] - 1]
+
+    @cached_property
+    def end(self) -> int:
+        return int(self.last.max())
+
+    @cached_property
+    def length(self) -> int:
+        return self.end - int(self.first.min()) + 1
+
+    @cached_property
+    def weights(self) -> Floats:
+        """(C,) the rows' total weight."""
+        return np.bincount(self.cell, self.data.row_weights)
+
+    def cell_means(self, values: Floats) -> Floats:
+        return np.bincount(self.cell, self.data.row_weights * values) / self.weights
+
+    def series_means(self, values: Floats, weights: Floats) -> Floats:
+        """(S,) of values (C,); 0 for a series without weight."""
+        totals = np.add.reduceat(weights, self.starts[:-1])
+        return np.add.reduceat(weights * values, self.starts[:-1]) / np.where(totals > 0, totals, 1.0)
+
+    def recency(self, half_life: float) -> Floats:
+        """(C,) 1 for a series' last cell, and half as much every `half_life` periods before it."""
+        return np.exp2(np.maximum((self.period - self.last[self.series]) / half_life, -60))
+
+    def moving_mean(self, values: Floats, weights: Floats, length: int) -> Floats:
+        """(C,) over `length` periods that are centred on the cell, or as nearly so as the series allows."""
+        lowest, highest = self.first[self.series], (self.last - length + 1)[self.series]
+        centre = self.series_means(values, weights)[self.series]  # or a large series would swamp the sums
+        unit = np.sqrt(self.series_means((values - centre) ** 2, weights))[self.series] + 1e-300
+        sums, totals = (
+            np.append(0.0, each.cumsum()) for each in (weights * (values - centre) / unit, weights)
+        )
+        means = []
+        for back in {length // 2, (length - 1) // 2}:
+            begin = cell_keys(self.series, np.maximum(np.minimum(self.period - back, highest), lowest))
+            low, high = self.keys.searchsorted(begin), self.keys.searchsorted(begin + length)
+            means.append((sums[high] - sums[low]) / np.maximum(totals[high] - totals[low], 1e-300))
+        return centre + unit * np.mean(means, axis=0)
+
+    def pairs(self, lag: int, among: Ints | None = None) -> tuple[Ints, Ints]:
+        """Cells of one series that lie `lag` periods apart, the later one `among` those given."""
+        later = np.arange(len(self.keys)) if among is None else among
+        earlier, wanted = np.maximum(later - lag, 0), self.keys[later] - lag
+        missed = np.flatnonzero(self.keys[earlier] != wanted)  # at a series' start, or after a gap
+        earlier[missed] = self.keys.searchsorted(wanted[missed])
+        found = self.keys[earlier] == wanted
+        return earlier[found], later[found]
+
+    def variances(self, squares: Floats, weights: Floats) -> Floats:
+        """(S,) the means of `squares` (C,), kept above zero; short series lean on the typical one."""
+        own = self.series_means(squares, weights)
+        if not (varies := own > 1e-18 * own.max()).any():
+            return np.ones(len(own))
+        logs, count = np.log(own[varies]), np.diff(self.starts)[varies] - 0.99
+        trust = 1 / (1 + 2 / count / max(logs.var() - np.mean(2 / np.maximum(count, 1)), 0.05))
+        variances = np.full(len(own), np.exp(np.median(logs)))
+        variances[varies] = np.exp(trust * logs + (1 - trust) * np.median(logs))
+        return variances
+
+    def is_dense(self, phases: int) -> bool:
+        """Whether a table of that many phases for each series is not much larger than the panel."""
+        return len(self.tasks) * phases <= 20 * len(self.series)
