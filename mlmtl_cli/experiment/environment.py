@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from mlmtl_cli import __version__
 from mlmtl_cli.methods.foreign import Plugin
 
-LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba")
+LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "lightgbm")
 ONE_THREAD = dict.fromkeys(
     (
         "OMP_NUM_THREADS",

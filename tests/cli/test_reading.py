@@ -85,3 +85,13 @@ def test_an_output_never_replaces_standard_input_or_joins_a_folder(frame, mlmtl_
     frame.to_parquet(tmp_path / "folder", partition_cols=["shop"])
     assert "lies in folder" in mlmtl("fit", "folder", *ROLES, "-o", "folder/m").stderr
     assert mlmtl("fit", "folder", *ROLES, *RIDGE, "--missing", "-999", "-o", "m").exit_code == 0
+
+
+def test_targets_near_the_limit_are_compared_as_small_ones_are(frame, mlmtl):
+    summaries = []
+    for unit in 1, 1e97:
+        frame.assign(x=range(60), y=(np.arange(60) + np.arange(60) % 7) * unit).to_csv("t.csv", index=False)
+        options = "--methods", "rr,pooled", "--trials", 3, "--jobs", 1, "--out", unit
+        assert mlmtl("compare", "t.csv", *ROLES, *options).exit_code == 0
+        summaries.append(pd.read_csv(f"{unit}/summary.csv").query("metric == 'mse'")["sem"] / unit**2)
+    np.testing.assert_allclose(*summaries, rtol=1e-6)

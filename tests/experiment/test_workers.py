@@ -12,7 +12,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.experiment.remote import run_job
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -177,3 +178,8 @@ def test_scores_on_dask_equal_local_ones_though_a_worker_is_killed(run, gated, h
         outcome, rows = running.result(timeout=120)
     assert (outcome.computed, outcome.failures) == (16, [])
     assert scores(rows) == scores(run("local", trials=4, **gated)[1])
+
+
+def test_a_worker_with_other_libraries_says_so_before_it_unpickles_anything():
+    with pytest.raises(FitError, match=r"installation differs.*numpy \S+ for 0\.1"):
+        run_job(b"no pickle", b"no pickle", {"numpy": "0.1"}, {})

@@ -19,7 +19,7 @@ def summarise(results: Results) -> pd.DataFrame:
     parts = [
         grouped.agg(
             mean=(metric, "mean"),
-            sem=(metric, "std"),
+            sem=(metric, _deviation),
             trials=(metric, "count"),
             failed=("error", lambda errors: int((errors != "").sum())),
             unconverged=("unconverged", "sum"),
@@ -30,6 +30,11 @@ def summarise(results: Results) -> pd.DataFrame:
     return summary.assign(
         sem=summary["sem"] / summary["trials"].clip(upper=results.independent_trials) ** 0.5
     )
+
+
+def _deviation(scores: pd.Series) -> float:
+    unit = scores.abs().max() or 1.0  # the square of a large target's MSE would overflow
+    return (scores / unit).std() * unit
 
 
 def rows_at(summary: pd.DataFrame, condition: Condition, metric: str) -> pd.DataFrame:
@@ -51,10 +56,10 @@ def paired_t(
     evidence = np.minimum(count, independent or count)
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = np.nansum(differences, axis=0) / count
-        variance = np.nansum((differences - mean) ** 2, axis=0) / (count - 1)
+        variance = np.nansum((differences / mean - 1) ** 2, axis=0) / (count - 1)
         # Methods that agree but for rounding do not differ, however steadily they round.
         equal = np.abs(mean) * count <= 1e-12 * np.nansum(np.abs(first), axis=0)
-        t = np.where(count < 2, np.nan, np.where(equal, 0.0, mean / np.sqrt(variance / evidence)))
+        t = np.where(count < 2, np.nan, np.where(equal, 0.0, np.sign(mean) / np.sqrt(variance / evidence)))
     return mean, t, 2 * stdtr(evidence - 1, -np.abs(t)), count
 
 

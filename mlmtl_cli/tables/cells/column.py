@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -189,7 +189,12 @@ def matches(text: pa.Array, pattern: str) -> Mask:
 
 
 def among(text: pa.Array, words: tuple[str, ...]) -> Mask:
-    return mask(pc.is_in(text, pa.array(words, text.type)))
+    return mask(pc.is_in(text, options=_word_set(words, text.type)))
+
+
+@lru_cache(maxsize=64)
+def _word_set(words: tuple[str, ...], kind: pa.DataType) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(words, kind))
 
 
 def is_missing(plain: pa.Array) -> Mask:

@@ -141,8 +141,8 @@ def _bare_numbers(column: Column, may_be_comma: bool) -> Parsed | None:
         if column.decimal == ",":
             cells, mark = pc.replace_substring(cells, ",", "."), ","
     try:
-        head = cells[:64]  # a failing conversion is slow, so text is found out on a few cells
-        floats(head, ~among(head, _USUAL_BLANKS))
+        if len(cells) > 1000:  # a failing conversion is slow, so text is found out on a few cells
+            floats(cells[:64], ~among(cells[:64], _USUAL_BLANKS))
         blank = among(cells, _USUAL_BLANKS)
         return Parsed(floats(cells, ~blank if blank.any() else None), style=mark)
     except pa.ArrowInvalid:
