@@ -90,3 +90,30 @@ def test_a_model_of_format_1_gives_what_it_holds(mlmtl, name):
     else:
         assert "need a new fit" in result.stdout
         assert pd.read_csv("e.csv").std_error.isna().all()
+
+
+def test_standard_errors_are_those_of_the_dense_equations():
+    X, others, rng = table(each=30)
+    X = X.drop(columns="size").assign(day=rng.integers(8, size=len(X)))
+    y = others + rng.normal(size=8)[X.day] + X.price * rng.normal(size=12)[X.shop] + rng.normal(size=len(X))
+    model = MultilinearRegressor(["shop", "day"], "effects", intervals=False).fit(X, y).model_
+    (additive,) = model.explanation.models
+    columns = np.c_[np.ones(len(X)), (X.price - X.price.mean()) / (2 * X.price.std(ddof=0))]
+    tasks = np.column_stack(
+        [
+            [names.index(str(each)) for each in X[name]]
+            for name, names in zip(["shop", "day"], model.encoder.levels, strict=True)
+        ]
+    )
+    blocks, priors = [], []
+    for term in additive.terms:
+        member = (tasks[:, None, term.index] == term.units).all(axis=2)
+        blocks.append((member[:, :, None] * columns[:, None, term.columns]).reshape(len(X), -1))
+        priors.append(np.tile(1 / term.variances, len(term.units)))
+    design = np.hstack(blocks)
+    expected = np.sqrt(
+        additive.noise * np.diag(np.linalg.inv(design.T @ design + np.diag(np.concatenate(priors))))
+    )
+    np.testing.assert_allclose(
+        np.concatenate([term.errors.ravel() for term in additive.terms]), expected, rtol=0.08
+    )

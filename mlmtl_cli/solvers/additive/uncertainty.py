@@ -8,43 +8,49 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.additive.equations import Equations
 
-DRAWS = 6, 150  # the fewest and the most
-EFFORT = 5000  # draws × √rows
+DRAWS = 6, 48  # the fewest and the most
+EFFORT = 1200  # draws × √rows
 LANE_CELLS = 2e7  # bounds the arrays of one solve
 PRECISION = 1e-3  # of a variance
 MAX_STEPS = 40
 
 
 def with_errors(model: Additive, equations: Equations, seed: int) -> Additive:
-    """`equations` are those that gave the terms of `model`. Its interaction is taken as known."""
+    """`equations` are those that gave the terms of `model`."""
     equations.refresh()
     lines = int(equations.terms[0].columns.searchsorted(1 + len(model.basis.lines)))
     draws = int(np.clip(EFFORT / len(equations.rows) ** 0.5, *DRAWS))
-    rng, step = (
-        np.random.default_rng(seed),
-        max(int(LANE_CELLS // (len(equations.rows) + equations.starts[-1])), 1),
-    )
+    rng, size, width = np.random.default_rng(seed), equations.starts[-1], equations.starts[1]
+    step = max(int(LANE_CELLS // (len(equations.rows) + size)), 1)
 
-    # A draw from the posterior solves the equations for a random pull. Only the part of it that other units
-    # cause is estimated from the draws; a unit's own part is known exactly.
-    caused = []
+    # The shared lines are what is quoted, so their covariances with all else are solved for. Those that
+    # levels also have, the constant among them, cause most of the uncertainty of a level with many rows.
+    varying = np.concatenate([[0], *(term.columns for term in equations.terms[1:])])
+    anchors = np.flatnonzero(np.isin(equations.terms[0].columns[:lines], varying))[:step]
+    exact, anchored = np.empty((lines, width)), np.empty((len(anchors), size))
+    for first in range(0, lines, step):
+        chosen = np.arange(first, min(first + step, lines))
+        solved = _solved(equations, _unit_pulls(equations, chosen, size), 0.0)
+        exact[chosen] = solved[:, :width]
+        anchored[np.isin(anchors, chosen)] = solved[np.isin(chosen, anchors)]
+    regression = np.linalg.lstsq(anchored[:, anchors], anchored, rcond=1e-8)[0]
+
+    # A draw from the posterior solves the equations for a random pull. A unit's own part of it is known
+    # exactly, and so is the anchors' part. Only the rest is estimated from the draws.
+    others, shared = np.einsum("ap,ap->p", anchored, regression), []
     for count in np.diff([*range(0, draws, step), draws]):
         pull = equations.moments(
             rng.standard_normal((count, len(equations.rows))) * np.sqrt(equations.weights)
         )
         pull += rng.standard_normal(pull.shape) / np.sqrt(equations.variances)[equations.slot]
-        caused.append(_solved(equations, pull, PRECISION * 100) - equations.block_inverse(pull))
-    shared = np.vstack([each[:, : equations.starts[1]] for each in caused])
-    others = sum(np.square(each).sum(axis=0) for each in caused) / draws
+        draw = _solved(equations, pull, PRECISION * 100)
+        caused = draw - equations.block_inverse(pull)
+        shared.append(caused[:, :width].copy())
+        others += np.square(caused - draw[:, anchors] @ regression).sum(axis=0) / draws
 
-    covariance = equations.block_inverse(_unit_pulls(equations, np.arange(shared.shape[1]), shared.shape[1]))
-    covariance += shared.T @ shared / draws
-    for first in range(0, lines, step):  # the lines' own errors are what is quoted, so they are exact
-        chosen = np.arange(first, min(first + step, lines))
-        exact = _solved(equations, _unit_pulls(equations, chosen, equations.starts[-1]), 0.0)[
-            :, : shared.shape[1]
-        ]
-        covariance[chosen], covariance[:, chosen] = exact, exact.T
+    covariance = equations.block_inverse(_unit_pulls(equations, np.arange(width), width))
+    covariance += sum(each.T @ each for each in shared) / draws
+    covariance[:lines], covariance[:, :lines] = exact, exact.T
     variances = [np.diag(covariance)[None]]
     variances += [
         equations.block_variances(at) + equations.of_term(others, at) for at in range(1, len(model.terms))
