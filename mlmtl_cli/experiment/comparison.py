@@ -126,7 +126,7 @@ def describe_split(loaded: LoadedTable, trials: int) -> str:
         text = f"Split by {kind}: {folds}-fold cross-validation of {rows}, holding out {unit}."
         text += f" Only {trials} of the folds {'is' if trials == 1 else 'are'} scored." * (trials < folds)
         text += f" The folds are dealt afresh after every {folds} trials." * (trials > folds)
-    text += " Each method is fitted as `mlmtl fit` would fit it."
+    text += " Each method is fitted just as by mlmtl fit."
     if len(roles.targets) > 1:
         text += " A row's targets stay together."
     if roles.group and kind not in ("group", "time"):

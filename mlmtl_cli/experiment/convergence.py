@@ -17,7 +17,6 @@ from mlmtl_cli.experiment.progress import progress
 from mlmtl_cli.experiment.spec import MethodEntry, Spec
 from mlmtl_cli.experiment.trial import trial_seeds
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.validation.splits import Plan
 from mlmtl_cli.validation.tuning import Params
 
 RESOLUTION = 1e-9  # of the objective; every run stops this close to the best
@@ -30,6 +29,7 @@ Path = list[tuple[float, float]]  # seconds and objective, for each iteration
 @dataclass(frozen=True)
 class _Algorithm:
     needs: set[str]  # of the method's parameters
+    tolerance: float  # at which our solver ends within RESOLUTION
     settings: Sequence[float]  # for the one that the paper leaves open
     iterates: Callable[[Dataset, Params, Any, np.random.Generator], Iterator[Any]]
     objective: Callable[[Dataset, Any, float], float]
@@ -43,11 +43,14 @@ def _alternating(data: Dataset, params: Params, steps: int, rng: np.random.Gener
 ALGORITHMS = {
     "mlmtl-c": _Algorithm(
         {"penalty"},
-        [2.0**power for power in range(-3, 7)],
+        1e-7,
+        [2.0**power for power in range(-2, 9)],
         lambda data, params, beta, _: published.admm(data, params["penalty"], beta),
         published.convex_objective,
     ),
-    "mlmtl-nc": _Algorithm({"penalty", "ranks"}, [1, 3, 10, 30], _alternating, published.tucker_objective),
+    "mlmtl-nc": _Algorithm(
+        {"penalty", "ranks"}, 1e-10, [1, 3, 10, 30], _alternating, published.tucker_objective
+    ),
 }
 
 
@@ -92,13 +95,13 @@ def trace_methods(spec: Spec) -> list[dict[str, Any]]:
 
 def _ours(entry: MethodEntry, data: Dataset, seed: int, warm_up: bool) -> Path:
     method = get_method(entry.name)
-    fixed = dict(entry.settings(method)[0]) | {"tol": RESOLUTION / 100}
+    params = dict(entry.settings(method)[0]) | {"tol": ALGORITHMS[entry.name].tolerance}
     for _ in range(1 + warm_up):
         start = time.perf_counter()
-        history = method.train(Plan(replace(data), list), fixed, {}, Context(seed=seed)).fit.history
-        # All the time that the solver did not record, such as reducing the rows, is charged at the start.
-        unrecorded = time.perf_counter() - start - history[-1].seconds
-    return [(seconds + unrecorded, objective) for seconds, objective in history]
+        stats = replace(data).stats  # of a copy, which has none yet
+        reducing = time.perf_counter() - start
+        history = method.fit(stats, params, Context(seed=seed, traces=True)).history
+    return [(reducing + seconds, objective) for seconds, objective in history]
 
 
 def _published(

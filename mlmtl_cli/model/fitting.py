@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,9 +66,9 @@ def fit_model(
     `unlabelled` holds the rows that a transductive method will be asked to predict.
     """
     method = choose_method(settings, roles)
-    counted = Counted(chunks)
+    counted, in_full = Counted(chunks), not settings.only_predicts
     loss = None if settings.loss == "auto" else settings.loss
-    with using_cores(settings.jobs), progress.shown():
+    with using_cores(settings.jobs), progress.shown() if in_full else nullcontext():
         progress.report("reading the table")
         encoder = fit_encoder(
             counted if isinstance(chunks, list) else read_ahead(counted),
@@ -81,7 +82,12 @@ def fit_model(
         fixed, grids = parse_params(method, settings.params, len(encoder.shape))
         likelihood, is_open = encoder.likelihood, loss is None and not encoder.classes
         context = Context(
-            likelihood, settings.seed, intercept=settings.preprocess, open_likelihood=is_open, traces=True
+            likelihood,
+            settings.seed,
+            intercept=settings.preprocess,
+            open_likelihood=is_open,
+            assesses=in_full,
+            traces=in_full,
         )
         if asked := [encoder.encode(table, with_target=False).data for table in unlabelled]:
             context = replace(context, unlabelled=concatenate(asked))

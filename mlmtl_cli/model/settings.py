@@ -19,6 +19,9 @@ class Settings:
     preprocess: bool = True
     seed: int = 0
     intervals: bool = True
+    only_predicts: bool = (
+        False  # the model is scored and dropped, so it needs no effects, history or progress
+    )
     jobs: int | None = None  # the most cores to use
 
 

@@ -101,7 +101,7 @@ def test_wrong_usage_exits_2(mlmtl, sales, options, message):
     ("method", "options"),
     [
         ("effects", ["--ignore", "visit,days"]),
-        ("effects", ["--group", "visit", "--ignore", "days"]),
+        ("auto", ["--group", "visit", "--ignore", "days"]),
         ("mlmtl-nc", ["--group", "visit", "--weight", "days", "--ranks", "2"]),
         ("pooled", ["--ignore", "visit", "--exposure", "days", "--loss", "poisson"]),
     ],
@@ -163,6 +163,16 @@ def test_three_classes_from_two_files_with_an_estimator(mlmtl, sales, tmp_path):
     accuracy = pd.read_csv(tmp_path / "results/compare/a/trials.csv").groupby("label")["acc"].mean()
     assert accuracy["rr"] == pytest.approx((saved["rr"] == saved["actual"]).mean())
     assert accuracy["mean"] < 0.5 < accuracy["rr"]
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_the_transductive_method_is_compared(mlmtl, sales, tmp_path):
+    frame = sales.assign(word=np.where(sales.price > 0, "up", "down"), units=sales.price > 0)
+    frame.drop(columns="price").to_csv(tmp_path / "sales.csv", index=False)
+    options = "--view", "w=word", "--methods", "item2"
+    result = mlmtl("compare", "sales.csv", *COLUMNS, *options)
+    assert result.exit_code == 0, result.stderr
+    assert pd.read_csv(tmp_path / "results/compare/sales/trials.csv")["auc"].min() > 0.75
 
 
 SPARE = """

@@ -1,6 +1,7 @@
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mlmtl_cli.core.context import Context
@@ -21,3 +22,12 @@ def test_the_published_algorithms_reach_our_solvers_objectives():
     values = [published.tucker_objective(data, parts, 1.0) for parts in islice(path, 150)]
     assert (np.diff(values) < 1e-12).all()
     assert values[-1] == pytest.approx(ours("mlmtl-nc", penalty=1.0, ranks=2), rel=1e-4)
+
+
+def test_the_convergence_spec_follows_both_algorithms_of_each_method(mlmtl, tmp_path):
+    result = mlmtl("run", "convergence", "--quick")
+    assert result.exit_code == 0 and "mlmtl-c as published" in result.stdout
+    paths = pd.read_csv(tmp_path / "results/convergence-quick/convergence.csv").groupby(["label", "trial"])
+    assert len(paths) == 4 and paths["seconds"].is_monotonic_increasing.all()
+    assert (paths["gap"].last() < paths["gap"].first()).all()
+    assert mlmtl("report", "results/convergence-quick").exit_code == 0

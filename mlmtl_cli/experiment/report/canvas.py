@@ -38,6 +38,7 @@ class Canvas:
         )
         self.is_narrow = (self.options.width or NARROW) < NARROW
         self.figure = Figure(layout="constrained")
+        self._strip = 0.0  # inches below the axes
 
     def grid(self, rows: int, columns: int, height: float = 3.3, width: float | None = None) -> Any:
         """Axes (rows, columns) that share each row's scale. `height` is that of a row, in inches."""
@@ -100,37 +101,38 @@ class Canvas:
                         self.text(label) + " (off scale)" * (label in off_scale),
                     )
                 )
-        width, height = self.figure.get_size_inches()
+        place: dict[str, Any] = {"loc": "outside right center"}
         if self.is_narrow:
             longest = max(len(name) for _, name in entries)
-            columns = max(1, int(width / (0.45 + 0.06 * longest)))
-            self.figure.set_size_inches(width, height + LINE_HEIGHT * -(-len(entries) // columns))
-            place: dict[str, Any] = {
-                "loc": "outside lower center",
-                "ncols": columns,
-                "columnspacing": 1,
-                "handlelength": 2.2,
-            }
+            columns = max(1, int(self.figure.get_figwidth() / (0.45 + 0.06 * longest)))
+            self._add_strip(LINE_HEIGHT * -(-len(entries) // columns) + 0.1)
+            place = {"loc": "lower center", "ncols": columns, "columnspacing": 1, "handlelength": 2.2}
         else:
-            self.figure.set_size_inches(width, max(height, LINE_HEIGHT * (len(entries) + 3)))
-            place = {"loc": "outside right center"}
+            self.figure.set_figheight(max(self.figure.get_figheight(), LINE_HEIGHT * (len(entries) + 3)))
         legend = self.figure.legend(*zip(*entries, strict=True), **place)
         for (line, _), text in zip(entries, legend.get_texts(), strict=True):
             text.set_color("black" if line.get_visible() else "#666666")
 
     def annotate(self, notes: Sequence[str]) -> None:
-        width, height = self.figure.get_size_inches()
-        lines = textwrap.wrap(printable(" ".join(notes)), int(16 * width), max_lines=12)
-        self.figure.set_size_inches(width, height + 0.3 + 0.14 * len(lines))
+        width = self.figure.get_figwidth()
+        lines = textwrap.wrap(printable(" ".join(notes)), int(17 * width), max_lines=12)
+        self.figure.set_figheight(self.figure.get_figheight() + 0.3)
+        self._add_strip(footer := 0.125 * len(lines) + 0.08)
+        for legend in self.figure.legends if self.is_narrow else ():
+            legend.set_bbox_to_anchor((0, footer, width, 1), self.figure.dpi_scale_trans)
         self.figure.suptitle(self.text(self.results.title, int(11.5 * width)), x=0.01, ha="left", size=10.5)
-        footer = "\n".join(map(escaping.plot_label, lines))
-        if self.is_narrow and self.figure.legends:  # the layout keeps room for only one thing below the axes
-            share = 0.14 * len(lines) / self.figure.get_figheight()
-            self.figure.get_layout_engine().set(rect=(0, share, 1, 1 - share))  # type: ignore[call-arg,union-attr]
-            self.figure.legends[0].set_bbox_to_anchor((0, share, 1, 1 - share))
-            self.figure.text(0.01, 0.005, footer, va="bottom", size=7.5, color="#444444")
-        else:
-            self.figure.supxlabel(footer, x=0.01, ha="left", size=7.5, color="#444444")
+        text = "\n".join(map(escaping.plot_label, lines))
+        self.figure.supxlabel(text, x=0.01, y=0.005, ha="left", size=7.5, color="#444444").set_in_layout(
+            False
+        )
+
+    def _add_strip(self, inches: float) -> None:
+        """Lengthen the figure at the bottom. The layout would keep room there for only one thing."""
+        self._strip += inches
+        self.figure.set_figheight(height := self.figure.get_figheight() + inches)
+        self.figure.set_layout_engine(
+            "constrained", rect=(0, self._strip / height, 1, 1 - self._strip / height)
+        )
 
 
 def plain_log_ticks(axis: Axis, limits: Sequence[float]) -> None:

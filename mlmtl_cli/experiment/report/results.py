@@ -115,6 +115,8 @@ class Results:
 
     @property
     def families(self) -> dict[str, str]:
+        if self.kind == "convergence":  # each of the paper's methods has two labels
+            return dict.fromkeys(self.rows["label"], "paper")
         return self.manifest.get("families", {})
 
     @cached_property

@@ -10,7 +10,7 @@ from mlmtl_cli.experiment.report.results import Condition, Results, metric_name,
 from mlmtl_cli.experiment.report.statistics import rows_at
 
 SIZES_ACROSS = 5  # what fits a page or a terminal
-NEVER = "A dash means that most fits never came that close."
+NEVER = "A dash means that most fits had not come that close when they were stopped."
 OTHER_HARDWARE = "The paper's seconds (Romera-Paredes et al., 2013) were measured on other hardware."
 
 
