@@ -1,5 +1,6 @@
 """Jobs on a dask.distributed cluster."""
 
+import logging
 import pickle
 import sys
 import uuid
@@ -33,6 +34,7 @@ def run_on_cluster(workload: Workload, jobs: Sequence[Job], address: str) -> Fin
             f"--scheduler {address}: no dask scheduler answers there. Give the address that it printed, "
             "such as tcp://HOST:8786."
         ) from error
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # we report a lost scheduler ourselves
     with client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         threads = sum(client.nthreads().values())

@@ -30,7 +30,7 @@ def _check_libraries(expected: tuple[tuple[str, str], ...]) -> None:
     if differing := [
         f"{name} {version(name)} for {ours}" for name, ours in expected if version(name) != ours
     ]:
-        raise other_installation(f"it has {', '.join(others)}")
+        raise other_installation(f"it has {', '.join(differing)}")
 
 
 @lru_cache(maxsize=1)
