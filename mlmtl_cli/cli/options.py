@@ -138,7 +138,7 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(f"--{name}", type=click.IntRange(min=1), metavar="N", help=summary)
         for name, summary in PERIOD_COUNTS.items()
     )
-    options = [*map(_role_option, ROLES), *counts, reading_options]
+    options: list[Callable[..., Any]] = [*map(_role_option, ROLES), *counts, reading_options]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 

@@ -76,7 +76,7 @@ def command(
         raise click.UsageError(
             "Give either a TABLE to predict or, for a model fitted with --time, --ahead N."
         )
-    check_outputs([output], filter(None, [model_path, table]))
+    check_outputs([output], [model_path, *filter(None, [table])])
 
     from mlmtl_cli.core.dataset import Status
     from mlmtl_cli.model.ahead import AHEAD_ROWS, future_table

@@ -107,7 +107,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             settings,
             on_read=lambda _, notes: told.extend(notes.lines(but=Finding.WEIGHTLESS)),
         )
-        for warning in *told, *model.encoder.warnings:
+        for warning in *told, *model.encoder.warnings, *filter(None, [model.record.wild]):
             warnings.warn(warning, stacklevel=2)
         for warning in model.fit_warnings:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
@@ -183,7 +183,9 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         intervals = "penalty" not in params if self.intervals is None else self.intervals
         loss = self._losses[0] if self.loss in (None, "auto") else self.loss
-        return Settings(self.method, params, loss, bool(self.preprocess), int(seed), intervals, self.n_jobs)
+        return Settings(
+            self.method, params, loss, bool(self.preprocess), int(seed), intervals, jobs=self.n_jobs
+        )
 
     def _roles(self, frame: pd.DataFrame, names: list[str], targets: tuple[str, ...]) -> Roles:
         def columns(references: Any) -> tuple[str, ...]:
@@ -200,7 +202,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
                 raise InputError(f"{role.name} is one column, not {len(named)}.")
             else:
                 found[role.name] = named[0] if named else None
-        return Roles(**found | {"tasks": found.get("tasks") or (inputs.ONLY_TASK,)})
+        found["tasks"] = found.get("tasks") or (inputs.ONLY_TASK,)
+        return Roles(**found)
 
     def _with_task(self, frame: pd.DataFrame) -> pd.DataFrame:
         if self.tasks is None or np.size(self.tasks) == 0:

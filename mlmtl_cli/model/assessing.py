@@ -15,6 +15,7 @@ from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.validation.held_out import HeldOut
 from mlmtl_cli.validation.splits import Plan, held_out_rows
+from mlmtl_cli.validation.tuning import Trained
 
 MOST_ROWS = 500_000  # of a longer table, the training error is that of an even sample
 
@@ -68,18 +69,21 @@ def validation_error(
         scores, scale = predictor.predict(rows), encoder.target_scale(rows.tasks)
         if model.classifies:
             outcomes = _outcomes(model, rows, scores)
-            total, weight = total + outcomes.weights @ outcomes.losses, weight + outcomes.weights.sum()
+            total, weight = total + float(outcomes.weights @ outcomes.losses), weight + outcomes.weights.sum()
         else:
-            total += rows.row_weights @ likelihood.errors(rows.y * scale, scores * scale)
+            total += float(rows.row_weights @ likelihood.errors(rows.y * scale, scores * scale))
             weight += encoder.row_weights(rows).sum()
     return float(total / weight) if weight else None
 
 
-def held_out_accuracy(model: Model, held: HeldOut, plan: Plan, sample: Dataset | None) -> dict[str, Any]:
+def held_out_accuracy(model: Model, trained: Trained, plan: Plan, sample: Dataset | None) -> dict[str, Any]:
     """The errors for each target and status. `sample` holds the validation rows of a stream.
 
     `baseline` is the typical error of each task's mean or, for a task without rows, of the overall mean.
+    A method may bring a better baseline as a second held-out score.
     """
+    held = trained.predictions
+    assert held is not None
     targets, accuracy = model.encoder.roles.targets, dict[str, dict[str, Errors]]()
     for target, outcomes in (
         _outcomes(model, held.rows, held.scores[:, 0], held.status).by_target(targets).items()
@@ -87,16 +91,20 @@ def held_out_accuracy(model: Model, held: HeldOut, plan: Plan, sample: Dataset |
         accuracy[target] = {status: part.errors() for status, part in outcomes.by_status().items()}
         for errors in accuracy[target].values():
             errors.pop("coverage", None)
-    for outcomes in _baselines(model, held, plan, sample):
+    for outcomes in _baselines(model, held, plan, sample, trained.wild):
         for target, own in outcomes.by_target(targets).items():
             for status, part in own.by_status().items():
                 accuracy.get(target, {}).get(status, {})["baseline"] = typical(part.errors())
     return accuracy
 
 
-def _baselines(model: Model, held: HeldOut, plan: Plan, sample: Dataset | None) -> list[Outcomes]:
+def _baselines(
+    model: Model, held: HeldOut, plan: Plan, sample: Dataset | None, wild: Ints | None
+) -> list[Outcomes]:
     if isinstance(model.predictor, Forecast) and model.predictor.horizon:
         return [_outcomes(model, held.rows, held.scores[:, 1])]  # the seasonal naive forecast
+    if held.scores.shape[1] > 1:
+        return [_outcomes(model, held.rows, held.scores[:, 1], held.status)]
     link, data, width = model.encoder.likelihood.link, plan.final.rows, len(model.encoder.outputs)
     output = held.rows.tasks[:, -1] % width
     sums = sum_by(output, _weighted(held.rows), width)
@@ -105,7 +113,10 @@ def _baselines(model: Model, held: HeldOut, plan: Plan, sample: Dataset | None) 
     baselines = [guesses.take(guesses.status != Status.SEEN)]
     if data is not None:
         (tasks, task), weighted = data.task_index, _weighted(data)
-        masks = held_out_rows(data, model.record.seed)
+        is_tame = np.ones(len(data), dtype=bool)
+        is_tame[[] if wild is None else wild] = False  # the model's own errors do not count them either
+        masks = [mask & is_tame for mask in held_out_rows(data, model.record.seed)]
+        weighted *= is_tame[:, None]
         rows = np.concatenate([np.flatnonzero(mask) for mask in masks] or [np.arange(0)])
         sums = np.concatenate(
             [sum_by(task, weighted * ~mask[:, None], len(tasks))[task[mask]] for mask in masks] or [sums[:0]]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import overlapped, using_cores
 from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, Errors, Outcomes, typical
@@ -128,7 +129,8 @@ def _score(model: Model, table: Table) -> tuple[Outcomes, pd.DataFrame, Marks, s
     encoder, table = model.encoder, table.under(model.encoder.roles)
     actual = model.actual(table)
     predictions = model.predict(table, LEVEL if model.intervals else None)
-    marks, weights = Marks(predictions.marks), np.ones(len(table))
+    marks = Marks(predictions.marks)
+    weights: Floats = np.ones(len(table))
     for name, values in zip(encoder.roles.targets, actual.T, strict=True):
         marks.add(Finding.SKIPPED, table.column(name), np.isnan(values))
     if encoder.weight and encoder.weight.reading.name in table.header:

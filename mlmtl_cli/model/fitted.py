@@ -26,7 +26,7 @@ from mlmtl_cli.tables.table import Table
 # Named here because asking the table of methods would import every solver into `predict`.
 SOME_THAT_TRANSFER = ("auto", "mlmtl-nc", "mlmtl-c")
 MAX_WEIGHT_CELLS = 20_000_000  # a larger grid lists the weights of its seen tasks only
-UNSEEN_WIDENING = 1.5  # of the interval, for each cell with a category or an id that training did not have
+LEAST_WIDENING = 0.2  # of the interval, for a category or an id that training did not have
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ class Model:
         factors = np.ones(encoded.rows.max(initial=0) + 1)
         for mark in encoded.marks:
             if mark.caution and self.record.widens:
-                factors[mark.rows] += mark.beyond if mark.finding is Finding.FAR else UNSEEN_WIDENING - 1
+                factors[mark.rows] += mark.beyond if mark.finding is Finding.FAR else self._worth(mark.column)
         if not len(rows := np.flatnonzero(factors[encoded.rows] > 1)):
             return
         edge, factors = encoded.data.take(rows), factors[encoded.rows[rows]]
@@ -218,6 +218,13 @@ class Model:
         low, high = self.support
         lower[rows] = np.minimum(lower[rows], np.maximum(below, low * exposure))
         upper[rows] = np.maximum(upper[rows], np.minimum(above, high * exposure))
+
+    def _worth(self, column: str) -> float:
+        """The share by which the error rises without a column, or without its view."""
+        names = {column, *(view for view, columns in self.encoder.roles.views.items() if column in columns)}
+        return max(
+            [LEAST_WIDENING, *(each["rise"] for each in self.record.importance if each["name"] in names)]
+        )
 
     def transfer_warnings(self, status_counts: Ints) -> list[str]:
         """What to say about predictions, counted by Status, that the method can only guess."""
@@ -238,7 +245,7 @@ class Model:
 
     @property
     def outlet(self) -> Outlet | None:
-        return self.explanation and self.explanation.outlet
+        return self.explanation.outlet if self.explanation else None
 
     @property
     def likelihood(self) -> Likelihood:

@@ -188,7 +188,7 @@ def _assessed(
     ] + list(trained.folds)
     found["validation_error"] = validation_error(model, trained.validation, folds)
     if fully and trained.predictions is not None:
-        found["accuracy"] = held_out_accuracy(model, trained.predictions, plan, sample)
+        found["accuracy"] = held_out_accuracy(model, trained, plan, sample)
         found["importance"] = measure_importance(model, folds)
     return replace(model, intervals=intervals, record=replace(model.record, **found))
 

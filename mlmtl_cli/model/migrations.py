@@ -95,7 +95,7 @@ def _hierarchical_as_terms(old: dict[str, Any], _: Content) -> Node:
         constant = values[..., lines:] if scaling["intercept"] else np.full((*values.shape[:-1], 1), absent)
         return np.concatenate([constant, values[..., :lines]], axis=-1)
 
-    tables = [((), np.empty((1, 0), dtype=int), np.vstack([old["shared"], 0 * old["shared"]]))]
+    tables: list[Any] = [((), np.empty((1, 0), dtype=int), np.vstack([old["shared"], 0 * old["shared"]]))]
     tables += [((mode,), np.arange(len(each) - 1)[:, None], each) for mode, each in enumerate(old["levels"])]
     tables += [(tuple(range(modes)), old["tasks"], old["own"])] * (modes > 1)
     terms = [

@@ -1,6 +1,6 @@
 """A table's chunks as one Dataset, and the place in the table of each of its rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from mlmtl_cli.tables.table import Places, Table
 class Rows:
     data: Dataset
     notes: Notes
-    origins: list[tuple[Places, Ints]]  # for each chunk, its places and its row behind each row of `data`
+    origins: Sequence[tuple[Places, Ints]]  # for each chunk, its places and its row behind each row of `data`
 
     def place(self, position: int) -> str:
         for places, rows in self.origins:

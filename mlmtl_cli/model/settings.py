@@ -1,7 +1,7 @@
 """From what a user asked of a fit to a method and its checked parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from mlmtl_cli.core.errors import InputError, nearest
@@ -19,9 +19,8 @@ class Settings:
     preprocess: bool = True
     seed: int = 0
     intervals: bool = True
-    only_predicts: bool = (
-        False  # the model is scored and dropped, so it needs no effects, history or progress
-    )
+    _: KW_ONLY
+    only_predicts: bool = False  # the model is scored and dropped, so it needs no effects or progress
     jobs: int | None = None  # the most cores to use
 
 

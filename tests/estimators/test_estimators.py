@@ -17,6 +17,8 @@ from sklearn.utils.estimator_checks import (
 )
 
 from mlmtl_cli import InputError, MultilinearClassifier, MultilinearRegressor, load
+from mlmtl_cli.core.threads import using_cores
+from mlmtl_cli.model import fitting
 from mlmtl_cli.validation import splits
 
 DATA = Path(__file__).parents[2] / "data"
@@ -213,3 +215,12 @@ def test_a_large_frame_is_predicted_in_pieces_to_the_same_result(sales, monkeypa
     np.testing.assert_allclose((model.predict(X), *model.predict_interval(X)), whole)
     with pytest.raises(InputError, match="row 251"):
         model.predict(X.assign(price=X.price.astype(object).mask(X.index == 250, "cheap")))
+
+
+def test_n_jobs_limits_the_cores_and_changes_no_result(sales, monkeypatch):
+    asked = []
+    monkeypatch.setattr(fitting, "using_cores", lambda jobs: asked.append(jobs) or using_cores(jobs))
+    one, two = (MultilinearRegressor(TASKS, "effects", n_jobs=jobs).fit(*sales) for jobs in (1, 2))
+    assert asked == [1, 2]
+    pd.testing.assert_frame_equal(one.effects_, two.effects_, check_exact=True)
+    assert two.effects_.std_error.notna().all()

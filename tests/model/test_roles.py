@@ -122,7 +122,7 @@ def test_chunks_fill_the_same_rows_and_keep_their_places(claims):
 
 def test_doubtful_rows_are_marked_and_get_wider_intervals(claims):
     X = claims[["area", "age"]].assign(kind=np.where(claims.w > 1, "old", "new"))
-    model = MultilinearRegressor("area", "rr").fit(X, 50 - 5 * X.age + claims.w)
+    model = MultilinearRegressor("area", "rr").fit(X, 50 - 5 * X.age + 2 * (claims.w > 1) + claims.days / 300)
     rows = pd.DataFrame({"area": "a", "age": [1, 100, 1], "kind": ["old", "old", "other"]})
     with warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always")
@@ -153,3 +153,11 @@ def test_scorers_read_the_probabilities_of_several_targets(claims):
     assert [each.shape for each in model.predict_proba(X)] == [(N, 2)] * 2
     assert get_scorer("roc_auc_ovr")(model, X, Y) > 0.99
     assert get_scorer("roc_auc")(model, X, Y) > 0.99
+
+
+def test_a_wild_target_is_named_and_does_not_flatter_the_model(claims):
+    X, y = claims[["area", "age"]], claims.age + claims.w - 9
+    clean = MultilinearRegressor("area").fit(X, y).model_.record.accuracy["y"]["seen"]
+    with pytest.warns(UserWarning, match="X, row 41: 'y' is 9999"):
+        model = MultilinearRegressor("area").fit(X, y.mask(X.index == 40, 9999))
+    assert model.model_.record.accuracy["y"]["seen"]["baseline"] == pytest.approx(clean["baseline"], rel=0.05)

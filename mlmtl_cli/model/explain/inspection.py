@@ -29,7 +29,7 @@ def fit_lines(model: Model, *, with_solver: bool = False) -> list[str]:
     for name, value in record.params.items():
         lines.append((name, f"{_text(value)} ({'given' if name in record.given else 'chosen'})"))
     if with_solver:
-        lines += _detail_lines(model.predictor.describe(), encoder.mode_names)
+        lines += _detail_lines(_details(model), encoder.mode_names)
         lines.append(("convergence", _convergence(model)))
     validation = "not measured: no rows were held out"
     if record.validation_error is not None:
@@ -78,7 +78,7 @@ def extension_lines(before: Model, after: Model) -> Iterator[str]:
 
 
 def facts(model: Model) -> dict[str, Any]:
-    encoder, details = model.encoder, model.predictor.describe()
+    encoder, details = model.encoder, _details(model)
     return {
         **asdict(model.record),
         "validation_metric": encoder.likelihood.error_name,
@@ -130,6 +130,18 @@ def _weight_summary(model: Model) -> dict[str, dict[str, float]]:
         )
         for name, values in _coefficient_columns(model, model.seen)
     }
+
+
+def _details(model: Model) -> dict[str, Any]:
+    """What the predictor says of itself. The variances are the explanation's: an interaction drains them."""
+    details = model.predictor.describe()
+    if model.explanation is None:
+        return details
+    for member in details.get("members", {}).values():
+        member.pop("variance_shares", None)
+    shares = [each.describe()["variance_shares"] for each in model.explanation.models]
+    by_output = dict(zip(model.encoder.outputs, shares, strict=True))
+    return details | {"variance_shares": by_output if len(shares) > 1 else shares[0]}
 
 
 def _detail_lines(details: Mapping[str, Any], mode_names: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -86,7 +86,7 @@ def level_maps(model: Model) -> list[Chart]:
     interacts = any(each["kind"] == "interaction" for each in most_important(model))
     if not (interacts or model.predictor.describe().get("ranks")) or model.predictor.level_factors() is None:
         return []
-    charts = []
+    charts: list[Chart] = []
     for name, levels, coordinates in zip(
         model.encoder.mode_names, model.encoder.levels, level_map.level_coordinates(model), strict=True
     ):

@@ -60,6 +60,8 @@ def baseline_words(model: Model) -> str:
     if isinstance(forecast := model.predictor, Forecast) and forecast.horizon:
         earlier = f"value {forecast.season} periods earlier" if forecast.season > 1 else "last value"
         return f"The baseline is each task's {earlier}. A period is {forecast.calendar.describe()}."
+    if isinstance(model.predictor, Forecast):
+        return f"The baseline repeats the last {'season' if model.predictor.season > 1 else 'value'} of each series."
     what = "share of each class" if model.classifies else "mean"
     return f"The baseline is each task's {what}, or for a task without rows the overall one."
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Likelihood
@@ -74,7 +74,11 @@ def _within_a_level(terms: tuple[Term, ...], mode: int) -> list[Term]:
     for index, parts in merged.items():
         columns, position = np.unique(np.concatenate([part.columns for part in parts]), return_inverse=True)
         joined.append(
-            Term(index, columns, np.bincount(position, np.concatenate([part.variances for part in parts])))
+            Term(
+                index,
+                columns,
+                sum_by(position, np.concatenate([part.variances for part in parts]), len(columns)),
+            )
         )
     return joined
 

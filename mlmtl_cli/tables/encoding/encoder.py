@@ -397,7 +397,7 @@ def required(column: Column, what: str) -> Column:
     return column
 
 
-def read_amounts(column: Column, reading: Reading, needed: Mask | bool) -> Floats:
+def read_amounts(column: Column, reading: Reading, needed: Mask | np.bool | bool) -> Floats:
     """Weights or exposures. They may be blank, and are then NaN, where they are not `needed`."""
     values = reading.read(column, "Correct the cell.")[0]
     if (wrong := (values < 0) | (np.isnan(values) & needed)).any():

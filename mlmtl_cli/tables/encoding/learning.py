@@ -162,7 +162,7 @@ class _Learner:
                 f"{self.table}: classes have no exposure. Leave out --exposure, or use --weight."
             )
         self.amounts = {
-            role: _Amounts(name, like and getattr(like, role), is_exposure=role == "exposure")
+            role: _Amounts(name, getattr(like, role, None), is_exposure=role == "exposure")
             for role in ("weight", "exposure")
             if (name := getattr(roles, role))
         }
