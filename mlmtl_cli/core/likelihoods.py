@@ -52,6 +52,11 @@ class Likelihood:
         """A curvature under which a step is safe."""
         return self.curvature(y, f)
 
+    def parabola(self, y: Floats, f: Floats, caution: float) -> tuple[Floats, Floats]:
+        """`descent`, and a curvature that lies the share `caution` of the way from `curvature` to `bound`."""
+        curvature = self.curvature(y, f)
+        return self.descent(y, f), curvature + caution * (self.bound(y, f) - curvature)
+
     def information(self, y: Floats, f: Floats) -> Floats:
         """The curvature that is expected at f, from which a mixed model learns its variances."""
         return self.curvature(y, f)
@@ -162,12 +167,23 @@ class Logistic(Likelihood):
         return (np.abs(f) - y * f) / 2 + np.log1p(np.exp(-np.abs(f)))  # several times quicker than logaddexp
 
     def descent(self, y: Floats, f: Floats) -> Floats:
-        side = np.where(f > 0, 1.0, -1.0)  # measured from the likelier class, so that nothing cancels
-        return (y - side) / 2 + side / (1 + np.exp(np.minimum(np.abs(f), 700.0)))
+        return self._descent(y, f)[0]
+
+    def _descent(self, y: Floats, f: Floats) -> tuple[Floats, Floats]:
+        """With the chance of the less likely class, from which it is measured so that nothing cancels."""
+        side, rarer = np.copysign(1.0, f), 1 / (1 + np.exp(np.minimum(np.abs(f), 700.0)))
+        return (y - side) / 2 + side * rarer, rarer
 
     def curvature(self, y: Floats, f: Floats) -> Floats:
+        return self.parabola(y, f, 0.0)[1]
+
+    def parabola(self, y: Floats, f: Floats, caution: float) -> tuple[Floats, Floats]:
+        descent, rarer = self._descent(y, f)  # one exponential serves all three
         # The second term caps the step of a bad miss.
-        return np.maximum(self.information(y, f), 0.2 * np.abs(self.descent(y, f)))
+        curvature = np.maximum(rarer * (1 - rarer), np.maximum(0.2 * np.abs(descent), 1e-12))
+        if caution:
+            curvature += caution * ((0.5 - rarer + 2.5e-7) / (np.abs(f) + 1e-6) - curvature)
+        return descent, curvature
 
     def information(self, y: Floats, f: Floats) -> Floats:
         odds = np.exp(-np.abs(f))

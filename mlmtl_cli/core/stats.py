@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, stable_order
-from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock
+from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock, times
 
 BUCKET_RATIO = 1.3  # tasks this close in size share a batch, which bounds the padding
 GATHER_CELLS = 2**18  # rows are gathered in pieces that stay in the processor's cache
@@ -118,13 +118,31 @@ def _join(parts: Sequence[Floats]) -> Floats:
 def reduce_rows(
     x: Floats, y: Floats, tasks: Ints, shape: tuple[int, ...], weights: Floats | None = None
 ) -> TaskStats:
-    observed, task_of_row = distinct_rows(tasks)
-    counts = np.bincount(task_of_row)
-    roots = None if weights is None else np.sqrt(weights)
-    y = y if roots is None else y * roots
-    order, blocks = _build_blocks(x, y, task_of_row, counts, _prefers_gram(counts, x.shape[1]), roots)
-    energy = np.bincount(task_of_row, y * y).astype(float, copy=False)
-    return TaskStats(observed[order], shape, counts[order], energy[order], blocks)
+    return RowsByTask(x, tasks, shape).reduce(y, weights)
+
+
+class RowsByTask:
+    """Rows in batches of tasks, to be reduced for any targets and weights. `keep` holds a sorted copy."""
+
+    def __init__(self, x: Floats, tasks: Ints, shape: tuple[int, ...], keep: bool = False) -> None:
+        observed, self.task_of_row = distinct_rows(tasks)
+        counts = np.bincount(self.task_of_row)
+        self.batches = _Batches(x, self.task_of_row, counts, _prefers_gram(counts, x.shape[1]), keep)
+        self.tasks, self.counts, self.shape = observed[self.batches.order], counts[self.batches.order], shape
+
+    def reduce(self, y: Floats, weights: Floats | None = None) -> TaskStats:
+        roots = None if weights is None else np.sqrt(weights)
+        y = y if roots is None else y * roots
+        energy = np.bincount(self.task_of_row, y * y).astype(float, copy=False)[self.batches.order]
+        return TaskStats(self.tasks, self.shape, self.counts, energy, self.batches.blocks(y, roots))
+
+    def scores(self, weights: Floats) -> Floats:
+        """(n,) x·w, for the weights (T, d) of `tasks`."""
+        by_task, scores = np.empty_like(weights), np.empty(len(self.task_of_row) + 1)
+        by_task[self.batches.order] = weights
+        for members, picked, x in self.batches:
+            scores[picked] = times(x, by_task[members])
+        return scores[:-1]
 
 
 def _prefers_gram(counts: Ints, n_features: int) -> Mask:
@@ -134,44 +152,60 @@ def _prefers_gram(counts: Ints, n_features: int) -> Mask:
     return counts >= n_features
 
 
-def _build_blocks(
-    x: Floats, y: Floats, task_of_row: Ints, counts: Ints, as_gram: Mask, roots: Floats | None = None
-) -> tuple[Ints, tuple[Block, ...]]:
-    """The order of the tasks, and their blocks: buckets of rows, then one block of Gram matrices.
+class _Batches:
+    """Buckets of the tasks that stay rows, then cache-sized pieces of those that become Gram matrices."""
 
-    Rows of `x` are multiplied by `roots` as they are gathered, which saves a copy of all of them.
-    """
-    in_order = bool((task_of_row[1:] >= task_of_row[:-1]).all())
-    rows = np.arange(len(y)) if in_order else stable_order(task_of_row, len(counts))
-    starts = np.cumsum(counts) - counts
+    def __init__(self, x: Floats, task_of_row: Ints, counts: Ints, as_gram: Mask, keep: bool = False) -> None:
+        self.x, self.counts, self.starts, self.large = (
+            x,
+            counts,
+            np.cumsum(counts) - counts,
+            np.flatnonzero(as_gram),
+        )
+        self.in_order = bool((task_of_row[1:] >= task_of_row[:-1]).all())
+        self.rows = np.arange(len(x)) if self.in_order else stable_order(task_of_row, len(counts))
+        self.members = _buckets(counts, np.flatnonzero(~as_gram))
+        self.order, self.row_batches = np.concatenate([*self.members, self.large]), len(self.members)
+        for bucket in _buckets(counts, self.large):
+            pieces = min(len(bucket), 1 + counts[bucket].sum() * x.shape[1] // GATHER_CELLS)
+            self.members += np.array_split(bucket, pieces)
+        self.kept = list(map(self._gather, self.members)) if keep else None
 
-    def gather(members: Ints) -> RowBlock:
-        steps = np.arange(counts[members].max())
-        padding = steps >= counts[members, None]
-        first, size = starts[members[0]], padding.size
-        if in_order and roots is None and not padding.any() and members[-1] - members[0] == len(members) - 1:
-            picked_x, picked_y = np.ascontiguousarray(x[first : first + size]), y[first : first + size]
-            return RowBlock(picked_x.reshape(*padding.shape, x.shape[1]), picked_y.reshape(padding.shape))
-        picked = rows.take(starts[members, None] + steps, mode="clip")
-        block = RowBlock(x.take(picked, axis=0), y.take(picked))
-        if roots is not None:
-            np.multiply(block.x, roots.take(picked)[:, :, None], out=block.x)
-        block.x[padding], block.y[padding] = 0.0, 0.0
-        return block
+    def __iter__(self) -> Iterator[tuple[Ints, Ints, Floats]]:
+        return map(self._gather, self.members) if self.kept is None else iter(self.kept)
 
-    order = _buckets(counts, np.flatnonzero(~as_gram))
-    blocks: list[Block] = [gather(members) for members in order]
-    if (large := np.flatnonzero(as_gram)).size:
-        d = x.shape[1]
-        gram, xy = np.empty((len(large), d, d)), np.empty((len(large), d))
-        for bucket in _buckets(counts, large):
-            pieces = min(len(bucket), 1 + counts[bucket].sum() * d // GATHER_CELLS)
-            for members in np.array_split(bucket, pieces):
-                block, position = gather(members), np.searchsorted(large, members)
+    def _gather(self, members: Ints) -> tuple[Ints, Ints, Floats]:
+        """The tasks (T,), their rows' positions (T, r), and those rows. Padding is zero, at position −1."""
+        steps = np.arange(self.counts[members].max())
+        padding = steps >= self.counts[members, None]
+        picked = self.rows.take(self.starts[members, None] + steps, mode="clip")
+        if (
+            self.in_order
+            and picked.size
+            and not padding.any()
+            and members[-1] - members[0] == len(members) - 1
+        ):
+            x = np.ascontiguousarray(self.x[picked[0, 0] : picked[-1, -1] + 1])
+            return members, picked, x.reshape(*picked.shape, x.shape[1])
+        x = self.x.take(picked, axis=0)
+        x[padding], picked[padding] = 0.0, -1
+        return members, picked, x
+
+    def blocks(self, y: Floats, roots: Floats | None = None) -> tuple[Block, ...]:
+        """Rows are multiplied by `roots` a batch at a time, which saves a copy of all of them."""
+        blocks: list[Block] = []
+        d, y = self.x.shape[1], np.append(y, 0.0)
+        gram, xy = np.empty((len(self.large), d, d)), np.empty((len(self.large), d))
+        for members, picked, x in self:
+            block = RowBlock(
+                x if roots is None else np.einsum("trd,tr->trd", x, roots.take(picked)), y.take(picked)
+            )
+            if len(blocks) < self.row_batches:
+                blocks.append(block)
+            else:
+                position = np.searchsorted(self.large, members)
                 gram[position], xy[position] = block.grams(), block.moment()
-        order.append(large)
-        blocks.append(GramBlock(gram, xy))
-    return np.concatenate(order) if order else large, tuple(blocks)
+        return (*blocks, GramBlock(gram, xy)) if len(self.large) else tuple(blocks)
 
 
 def _buckets(counts: Ints, members: Ints) -> list[Ints]:
@@ -206,7 +240,8 @@ def merge(parts: Sequence[TaskStats]) -> TaskStats:
             owners.append(np.repeat(positions, rows))
     owner = np.concatenate(owners)
     kept_rows = np.bincount(owner, minlength=len(observed))
-    order, blocks = _build_blocks(np.concatenate(xs), np.concatenate(ys), owner, kept_rows, as_gram)
+    batches = _Batches(np.concatenate(xs), owner, kept_rows, as_gram)
+    order, blocks = batches.order, batches.blocks(np.concatenate(ys))
 
     slot = np.cumsum(as_gram) - 1
     for block, positions, _ in located:

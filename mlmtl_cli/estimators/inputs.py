@@ -119,6 +119,10 @@ def join_targets(frame: pd.DataFrame, targets: pd.DataFrame, *, find_unnamed: bo
 
 def _same_values(left: pd.Series, right: pd.Series) -> bool:
     """Whatever types hold them. A few rows settle it for most columns."""
+    if len(left) and all(isinstance(each.iat[0], np.floating | np.integer) for each in (left, right)):
+        first, second = float(left.iat[0]), float(right.iat[0])
+        if abs(first - second) > 1e-6 * abs(second):
+            return False
     for rows in slice(16), slice(None):
         first, second = left.iloc[rows], right.iloc[rows]
         known = first.notna().to_numpy()

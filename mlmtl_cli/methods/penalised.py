@@ -14,7 +14,7 @@ from mlmtl_cli.core.dataset import Sample, Status, observed_share, task_status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood
 from mlmtl_cli.core.memory import available_memory
-from mlmtl_cli.core.stats import TaskStats, reduce_rows
+from mlmtl_cli.core.stats import RowsByTask, TaskStats
 from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.parameters import (
     EACH_MODE,
@@ -23,6 +23,7 @@ from mlmtl_cli.methods.parameters import (
     Parameters,
     Positive,
 )
+from mlmtl_cli.predictors import LinearPredictor
 from mlmtl_cli.predictors.task_table import TaskTable
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, WarmState, warm_state
@@ -37,6 +38,7 @@ from mlmtl_cli.validation.tuning import (
 )
 
 MOSTLY_OBSERVED = 0.7  # of the grid of tasks
+KEPT_CELLS = 2**24  # up to so many, reweighting keeps a copy of the features that is sorted by task
 MEMORY_SHARE = 0.7  # of the available memory, the most that one fit may plan to use
 HIDE_ONE_IN = 8  # tasks; hiding more would make the rest look harder than it is
 
@@ -109,10 +111,14 @@ class Penalised(Method):
         else:
             rows, likelihood = problem.rows, likelihood_of(params, context)
 
+            by_task, untraced = problem.once(_rows_by_task), replace(context, traces=False)
+
             def solve(targets: Floats, weights: Floats, last: Fit | None, tol: float) -> tuple[Fit, Floats]:
-                working = Problem(reduce_rows(rows.x, targets, rows.tasks, rows.shape, weights))
-                fit = self.least_squares(working, params, replace(context, traces=False), last, tol)
-                return fit, fit.predictor.predict(rows)
+                fit = self.least_squares(
+                    Problem(by_task.reduce(targets, weights)), params, untraced, last, tol
+                )
+                assert isinstance(fit.predictor, LinearPredictor)
+                return fit, by_task.scores(fit.predictor.coefficients(by_task.tasks)[0])
 
             offset = likelihood.best_constant(rows.y, rows.row_weights) if context.intercept else 0.0
             fit = fit_reweighted(rows, likelihood, solve, offset=offset, tol=tol, warm=warm)
@@ -137,6 +143,11 @@ class Penalised(Method):
                 f"{self.name} would need about {8 * cells / 1e9:,.1f} GB for {what}, and can have "
                 f"{allowed / 1e9:,.1f} GB here. {remedy}"
             )
+
+
+def _rows_by_task(problem: Problem) -> RowsByTask:
+    rows = problem.rows
+    return RowsByTask(rows.x, rows.tasks, rows.shape, keep=rows.x.size <= KEPT_CELLS)
 
 
 def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:

@@ -36,12 +36,11 @@ def fit_reweighted(
     y, row_weights, history = data.y, data.row_weights, History()
     last, scores = _start(data, likelihood, offset, warm)
     best, objective, progress, caution = None, math.inf, 1.0, 1.0 if last is None else 0.25
-    strictness, most_caution = 1.0, 1.0 if likelihood.bounded else MAX_CAUTION
+    centre, strictness, most_caution = scores, 1.0, 1.0 if likelihood.bounded else MAX_CAUTION
     for _ in range(MAX_ROUNDS):
-        descent, curvature = likelihood.descent(y, scores), likelihood.curvature(y, scores)
-        curvature += min(caution, 1.0) * (likelihood.bound(y, scores) - curvature)
+        descent, curvature = likelihood.parabola(y, centre, min(caution, 1.0))
         curvature *= max(caution, 1.0)
-        working = scores + descent / curvature
+        working = centre + descent / curvature
         # The parabolas' sum differs from the loss by a constant, which must not loosen the tolerance.
         surrogate = float(row_weights @ (descent**2 / curvature)) / 2 + (best.penalty_term if best else 0.0)
         share = min(1.0, objective / surrogate) if surrogate else 1.0
@@ -49,7 +48,7 @@ def fit_reweighted(
         fit, change = solve(working - offset, row_weights * curvature / 2, last, inner_tol)
         value = _loss(data, likelihood, offset + change) + fit.penalty_term
         if value > objective * (1 + tol) and caution < most_caution:
-            caution = min(most_caution, 4 * caution + 0.1)
+            centre, caution = scores, min(most_caution, 4 * caution + 0.1)
             history.record(objective)
             continue
         if fit.dual_scale is None:
@@ -64,9 +63,12 @@ def fit_reweighted(
             progress = gap
         history.record(value)
         last = best = replace(fit, objective=value, gap=gap)
-        scores, objective, caution = offset + change, value, caution / 4
+        centre = scores = offset + change
+        objective, caution = value, caution / 4
         if progress <= tol:
             break
+        if warm is None and len(history) == 1:  # a safe first step points the right way, but is short
+            centre, caution = offset + _stretched(data, likelihood, offset, change, fit.penalty_term), 0.0
     assert best is not None
     stop = Stop.MAX_ITER if progress > tol else Stop.STATIONARY if best.gap is None else Stop.DUALITY_GAP
     return replace(best, stop=stop, iterations=len(history), history=tuple(history))
@@ -83,6 +85,29 @@ def _start(
         return warm, scores
     # From one wild score, as for a row that `warm` never saw, the way back would be long.
     return warm, np.clip(scores, offset - 1, offset + 1)
+
+
+def _stretched(
+    data: Dataset, likelihood: Likelihood, offset: float, change: Floats, penalty: float
+) -> Floats:
+    """`change`, with each task's part lengthened by Newton steps, as if the `penalty` grew in proportion."""
+    task = data.task_index[1]
+    for _ in range(2):
+        descent, curvature = likelihood.parabola(data.y, offset + change, 0.0)
+        weighted = data.row_weights * change
+        slopes, bends = (
+            np.bincount(task, weighted * descent),
+            np.bincount(task, weighted * change * curvature),
+        )
+        if not bends.any():
+            break
+        slopes -= penalty * bends / bends.sum()
+        prior = bends.mean() / 10  # a task with less to go by follows the others
+        change = (
+            change
+            * np.clip(1 + (slopes + prior * slopes.sum() / bends.sum()) / (bends + prior), 0.5, 2.0)[task]
+        )
+    return change
 
 
 def _loss(data: Dataset, likelihood: Likelihood, scores: Floats) -> float:
