@@ -112,8 +112,12 @@ class Descent(Method):
     def _first_penalties(self, problem: Problem, params: Params, context: Context) -> dict[str, float]:
         """Where the search sets out: λ on the high side, and the others worth some tens of rows."""
         from mlmtl_cli.solvers.machines.design import design_of
+        from mlmtl_cli.solvers.machines.start import Objective
 
-        form, design = params.get("objective", self.form), self._marked(problem).once(design_of)
+        form = params.get("objective", self.form)
+        design = self._marked(problem).once(
+            design_of, Objective(form, logistic=context.likelihood.classifies).condenses
+        )
         size = 1.0 if _unit_rows(form, context) else max((block.size for block in design.views), default=1.0)
         if context.likelihood.classifies:
             row, spread = 0.03, 2.0

@@ -22,7 +22,7 @@ def fit_adagrad(
     problem: Problem, objective: Objective, *, seed: int = 0, tol: float = 1e-6, max_iter: int = 200
 ) -> Fit:
     """Stop when a pass changes the objective by less than the share `tol`. A pass may raise it."""
-    design, rng = problem.once(design_of), np.random.default_rng(seed)
+    design, rng = problem.once(design_of, objective.condenses), np.random.default_rng(seed)
     machine = start(design, objective, rng)
     if objective.form != "anchored":
         _published_start(machine, rng)

@@ -23,7 +23,7 @@ def fit_descent(
 ) -> Fit:
     """Minimise `objective` until passes lower it by less than the share `tol` each."""
     history = History()
-    machine = start(problem.once(design_of), objective, np.random.default_rng(seed))
+    machine = start(problem.once(design_of, objective.condenses), objective, np.random.default_rng(seed))
     descent, warm_up = Descent(machine, objective), 0
     if objective.form in ("published", "highest"):
         warm_up = min(WARM_UP, max_iter - 1)

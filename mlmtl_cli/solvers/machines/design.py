@@ -11,6 +11,7 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.predictors.views import is_dense, varying_columns, views_of
 from mlmtl_cli.solvers.machines import kernels
+from mlmtl_cli.solvers.machines.condensing import condensed
 from mlmtl_cli.solvers.multiview.distinct_rows import DistinctRows, number_rows, one_hot, split_by_task
 from mlmtl_cli.solvers.problem import Problem
 
@@ -81,15 +82,20 @@ class Design:
     views: tuple[Block, ...]
     modes: tuple[Block, ...]  # one-hot levels
     by_task: tuple[Block, ...]  # the views, with a column for each pair of feature and task that occurs
+    is_condensed: bool  # the rows only match the moments of the real ones
 
     @property
     def blocks(self) -> tuple[Block, ...]:
         return self.views + self.modes
 
 
-def design_of(problem: Problem) -> Design:
+def design_of(problem: Problem, condenses: bool = False) -> Design:
+    """`condenses` suits squared loss, and a machine that multiplies no two features of one view."""
     weighted = problem.rows.row_weights > 0
     data = problem.rows if weighted.all() else problem.rows.take(weighted)
+    real_rows = len(data)
+    if condenses and not data.views:
+        data = condensed(data)
     tasks, task = data.task_index
     columns = varying_columns(data)
     views = views_of(data, columns)
@@ -108,8 +114,11 @@ def design_of(problem: Problem) -> Design:
         _block(one_hot(levels, size), DistinctRows(*np.unique(levels, True, True)[1:]), order)
         for levels, size in zip(data.tasks.T, data.shape, strict=True)
     ]
+    is_condensed = len(data) < real_rows
     y, weights = data.y[order], data.row_weights[order].astype(float)
-    return Design(y, weights, task[order], tasks, columns, tuple(whole), tuple(modes), tuple(by_task))
+    return Design(
+        y, weights, task[order], tasks, columns, tuple(whole), tuple(modes), tuple(by_task), is_condensed
+    )
 
 
 @np.errstate(over="ignore")

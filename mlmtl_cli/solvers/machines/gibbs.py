@@ -35,7 +35,7 @@ def fit_gibbs(
     seed: int = 0,
     max_bytes: int = MAX_STORED_BYTES,
 ) -> Fit:
-    design, rng = problem.once(design_of), np.random.default_rng(seed)
+    design, rng = problem.once(design_of, not logistic), np.random.default_rng(seed)
     machine = _start(design, rank, logistic, rng)
     y, unit, mean = design.y, 1.0, float(machine.offset.values[0, 0])
     if not logistic:  # the priors suit a target of unit variance
@@ -85,7 +85,8 @@ class Noise:
 
     def __init__(self, design: Design, rng: np.random.Generator) -> None:
         self.weights, self.rng = design.weights, rng
-        recurring = [block for block in design.blocks if self.weights.sum() >= NOISE_FREEDOM * block.height]
+        blocks = design.modes if design.is_condensed else design.blocks
+        recurring = [block for block in blocks if self.weights.sum() >= NOISE_FREEDOM * block.height]
         self.indices = [block.index.astype(np.intp) for block in recurring]
         self.counts = [np.bincount(index, self.weights) for index in self.indices]
         self.factors = [np.ones_like(count) for count in self.counts]

@@ -37,6 +37,10 @@ class Objective:
     unit_rows: bool = False  # penalties act as if each view's rows had a mean squared length of 1
     intercept: bool = False  # add a free constant, and an offset for each level
 
+    @property
+    def condenses(self) -> bool:
+        return not self.logistic and self.form != "pairwise"
+
     def row_weights(self, design: Design) -> Floats:
         if self.form in ("anchored", "pairwise"):
             return design.weights
