@@ -3,16 +3,23 @@
 from benchmarks.commands import COLUMNS, EXPERIMENT_SHAPES, Costs, print_growth, write_tables
 from benchmarks.processes import Workspace, workspace
 from benchmarks.shapes import Shape
-from mlmtl_cli.methods import NAMES
+from mlmtl_cli.methods import NAMES, get_method
 
-FITTED = [name for name in NAMES if name != "item2"]  # it is transductive, so `fit` has no use for it
+FITTED = [name for name in NAMES if not get_method(name).transductive]
 
 
 def costs(shape: Shape, work: Workspace, names: list[str]) -> Costs:
     write_tables(shape, work.folder)
     return {
         f"`{name}`": work.mlmtl(
-            "fit", "table.csv", *COLUMNS, "--method", name, "-o", "m", *["--time", "x000"] * (name == "last")
+            "fit",
+            "table.csv",
+            *COLUMNS,
+            "--method",
+            name,
+            "-o",
+            "m",
+            *["--time", "x000"] * get_method(name).needs_time,
         )
         for name in names
     }

@@ -70,6 +70,7 @@ class Dataset:
 
     @property
     def observed(self) -> Ints:
+        """The tasks (T, modes) that have rows."""
         return self.task_index[0]
 
     def level_rows(self) -> tuple[Ints, ...]:
@@ -139,11 +140,6 @@ def _stack(blocks: Sequence[Any]) -> Any:
     from scipy import sparse
 
     return sparse.vstack(blocks, format="csr")
-
-
-def observed_tasks(sample: Sample) -> Ints:
-    """The tasks (T, modes) that have rows."""
-    return sample.observed
 
 
 def observed_share(tasks: Ints) -> float:

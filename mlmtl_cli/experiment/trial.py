@@ -10,7 +10,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Mask
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.dataset import Dataset, Status, concatenate, observed_tasks, task_status
+from mlmtl_cli.core.dataset import Dataset, Status, concatenate, task_status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.experiment.datasets.sources.base import Split
@@ -108,7 +108,7 @@ class Trial:
         return {"scores": outcomes.scores(rules.metrics, rules.average, parts)} | record
 
     def _parts(self) -> Iterator[tuple[str, Mask]]:
-        status = task_status(observed_tasks(self.final), self.split.test.tasks)
+        status = task_status(self.final.observed, self.split.test.tasks)
         return ((kind.label, status == kind) for kind in Status)
 
 

@@ -14,7 +14,7 @@ from mlmtl_cli.methods.parameters import (
 )
 from mlmtl_cli.methods.pooled import START, search_penalties, tolerance
 from mlmtl_cli.predictors.pooled import Offsets
-from mlmtl_cli.solvers.additive.pooled import constant, fit_pooled
+from mlmtl_cli.solvers.pooled import constant, fit_pooled
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.tuning import (

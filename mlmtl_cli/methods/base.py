@@ -41,7 +41,6 @@ class Method:
     parameter_model: type[Parameters] = Parameters
     likelihoods: tuple[type[Likelihood], ...] = (Squared,)  # with their subclasses
     needs_rows: bool = True  # if not, under a quadratic loss `solve` reads only the statistics
-    streams: bool = False  # statistics and a sample of rows will do, unless groups or times relate the rows
     needs_time: bool = False
     transductive: bool = False  # needs the rows to predict while it fits, so it leaves no model
     takes_views: bool = False
@@ -76,7 +75,7 @@ class Method:
     def assessed(
         self, trained: Trained, plan: Plan, context: Context, sample: Dataset | None = None
     ) -> Trained:
-        """With held-out fits, and scores for every status. For a stream, `sample` holds some validation rows."""
+        """With held-out fits, and scores for every status. A stream's `sample` has validation rows."""
         if trained.predictions is not None or not plan.holdouts:
             return trained
         holdouts = [each if sample is None else replace(each, valid=sample) for each in plan.holdouts]

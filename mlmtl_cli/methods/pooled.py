@@ -1,5 +1,7 @@
 """The baseline in which all tasks share their weights."""
 
+from functools import partial
+
 from pydantic import Field
 
 from mlmtl_cli.core.context import Context
@@ -9,8 +11,9 @@ from mlmtl_cli.methods.parameters import (
     Number,
     Parameters,
 )
+from mlmtl_cli.predictors.pooled import ByClass, of_class
 from mlmtl_cli.solvers.problem import Problem
-from mlmtl_cli.solvers.result import Fit
+from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.tuning import (
     Params,
     Search,
@@ -51,10 +54,22 @@ class Pooled(Method):
             search_penalties(search, "level_penalty", "penalty")
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
-        from mlmtl_cli.solvers.additive.pooled import fit_pooled
+        from mlmtl_cli.solvers.pooled import fit_pooled
 
         penalties = {"features": params["penalty"], "levels": params["level_penalty"]}
-        return fit_pooled(problem, context.likelihood, penalties, tol=tolerance(context), warm=warm)
+        solve = partial(
+            fit_pooled, likelihood=context.likelihood, penalties=penalties, tol=tolerance(context)
+        )
+        if not (problem.rows.schema and problem.rows.schema.classes):
+            return solve(problem, warm=warm)
+        # Weights that the classes shared could not tell them apart.
+        fits = [solve(problem.once(_one_class, level)) for level in range(problem.data.shape[-1])]
+        stop = Stop.STATIONARY if all(fit.converged for fit in fits) else Stop.MAX_ITER
+        return Fit(ByClass(tuple(fit.predictor for fit in fits)), stop, max(fit.iterations for fit in fits))
+
+
+def _one_class(problem: Problem, level: int) -> Problem:
+    return Problem(of_class(problem.rows, level))
 
 
 METHODS = (Pooled(),)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows
-from mlmtl_cli.core.dataset import Dataset, concatenate, observed_tasks
+from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, using_cores
@@ -32,7 +32,7 @@ from mlmtl_cli.tables.encoding.marks import Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
 from mlmtl_cli.tables.roles import Roles
 from mlmtl_cli.tables.table import Table
-from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
+from mlmtl_cli.validation.splits import Plan, cross_validation
 
 # Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
@@ -115,7 +115,7 @@ def fit_model(
 def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _Prepared:
     """The table as rows, or as statistics if it is long and they will do."""
     chunks = counted.source
-    streams = encoder.likelihood.quadratic and _streams(method, encoder)
+    streams = method.takes_stats(encoder.likelihood) and not encoder.roles.views
     if counted.chunks == len(counted.files) > 1:  # several short files are fitted as one would be
         streams &= counted.rows > chunk_rows(len(encoder.feature_names))
     if streams and counted.chunks == 1:
@@ -123,11 +123,7 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _
         streams = len(chunks) > 1
     if streams:
         reduced = reduce_chunks(chunks, encoder, seed, counted.rows)
-        plan = reduced.plan
-        if method.needs_rows:
-            holdouts = [Holdout(holdout.train, reduced.sample) for holdout in plan.holdouts]
-            plan = Plan(plan.final, lambda: holdouts)
-        return _Prepared(plan, reduced.sample, reduced.notes, None)
+        return _Prepared(reduced.plan, reduced.sample, reduced.notes, None)
     if counted.chunks == 1:
         rows = load_table(next(iter(chunks)), encoder)
     else:
@@ -230,7 +226,7 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
         predictor = method.extend(model.predictor, data, params, context).storable()
         if not np.isfinite(predictor.predict(data)).all():
             raise FitError(f"{method.name} diverged on the new rows, so there is no model.")
-    seen = distinct_rows(np.concatenate([model.seen, observed_tasks(data)]))[0]
+    seen = distinct_rows(np.concatenate([model.seen, data.observed]))[0]
     intervals = model.intervals and model.intervals.extended(data, record.rows + record.extension_rows)
     record = replace(record, extension_rows=record.extension_rows + len(data))
     return replace(
@@ -241,12 +237,6 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
 def as_json(value: Any) -> Any:
     """`value` with tuples and NumPy values as plain lists and numbers."""
     return json.loads(json.dumps(value, default=lambda each: each.tolist()))
-
-
-def _streams(method: Method, encoder: Encoder) -> bool:
-    roles = encoder.roles
-    related_rows = roles.group or roles.time or encoder.is_wide
-    return not roles.views and (not related_rows if method.streams else not method.needs_rows)
 
 
 def _pieces(table: Table, encoder: Encoder) -> list[Table]:

@@ -55,7 +55,7 @@ def tucker_factors(model: Model) -> tuple[Floats, list[Floats]]:
     features = encoder.raw_coefficients(tucker.features.T, np.zeros(rank))[0].T
     *levels, last = (factor[rows] for factor, rows in zip(tucker.levels, codes, strict=True))
     if tucker.core is None:
-        core = np.zeros((rank,) * (modes + 1))
+        core: Floats = np.zeros((rank,) * (modes + 1))
         np.fill_diagonal(core, 1.0)
     else:
         core = np.moveaxis(tucker.core, -1, 0).copy()

@@ -36,6 +36,25 @@ class Offsets(LinearPredictor):
 
 
 @dataclass(frozen=True, eq=False)
+class ByClass(Predictor):
+    """A predictor for each level of the last mode, which sees only the other modes."""
+
+    kind = "by_class"
+
+    parts: tuple[Predictor, ...]
+
+    def predict(self, data: Dataset) -> Floats:
+        scores = np.zeros(len(data))
+        for level, part in enumerate(self.parts):
+            scores[data.tasks[:, -1] == level] = part.predict(of_class(data, level))
+        return scores
+
+
+def of_class(data: Dataset, level: int) -> Dataset:
+    return data.take(data.tasks[:, -1] == level).pooled(len(data.shape) - 1)
+
+
+@dataclass(frozen=True, eq=False)
 class ViewOffsets(Predictor):
     """Adds a linear term in each view: for one-hot views, a bias for each user, film and so on."""
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mlmtl_cli.core.arrays import Ints, Mask, distinct_rows, find_rows, scramble
-from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_tasks, task_status
+from mlmtl_cli.core.dataset import Dataset, Sample, Status, task_status
 from mlmtl_cli.validation.splits import Holdout, Plan
 
 COMBINATION_FOLDS = 8  # hiding more tasks at once would make the rest look harder than it is
@@ -60,7 +60,7 @@ class StatusSplits:
 
     @cached_property
     def _tasks(self) -> Ints:
-        return distinct_rows(observed_tasks(self.source))[0]
+        return distinct_rows(self.source.observed)[0]
 
     @cached_property
     def _is_wide(self) -> bool:

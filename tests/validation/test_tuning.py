@@ -5,7 +5,7 @@ import pytest
 
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.likelihoods import Squared
-from mlmtl_cli.solvers.additive.pooled import constant
+from mlmtl_cli.solvers.pooled import constant
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.tuning import Search
 from tests.problems import ragged, validated

@@ -21,7 +21,9 @@ from mlmtl_cli.solvers.tensor.factors import Factors
 from mlmtl_cli.solvers.tensor.shared_matrix import Quadratics, improve_shared
 from mlmtl_cli.solvers.tensor.trace_norm import fit_trace_norm, vanishing_penalty
 
-FULL_GRID = 0.85  # with a smaller share of the tasks observed, a direct start ends in poor local minima
+# With a smaller share of the tasks observed, a direct start ends in poor local minima. A rough fit takes more
+# risk, so that holding out a fifth of a full grid does not slow it.
+FULL_GRID, ROUGHLY_FULL_GRID = 0.85, 0.75
 CONVEX_CELLS = 2**18  # the largest tensor that is formed for a convex start
 SPARE_RANK, SPARE_CORE = 3, 1300  # more in each mode, while the core stays this small
 ANNEAL_RATIO, ANNEAL_STEPS, ANNEAL_SWEEPS = 3.0, 7, 50
@@ -60,14 +62,16 @@ def fit_tucker(
     sweep gains at most `tol` of the objective. If many tasks are empty, a `thorough` fit tries two starts.
     """
     history = History()
-    if (warm is None or not warm.factors.matrices[-1].any()) and has_gaps(problem.data):
+    if (warm is None or not warm.factors.matrices[-1].any()) and has_gaps(
+        problem.data, FULL_GRID if thorough else ROUGHLY_FULL_GRID
+    ):
         warm = _best_start(problem, penalty, ranks, free, thorough)
     return _descend(problem, penalty, ranks, free, tol, max_iter, warm, history)
 
 
-def has_gaps(data: Sample) -> bool:
+def has_gaps(data: Sample, full: float = FULL_GRID) -> bool:
     """Whether so many tasks are empty that a fit can suit the others well, and them very badly."""
-    return len(data.shape) > 1 and observed_share(data.observed) < FULL_GRID
+    return len(data.shape) > 1 and observed_share(data.observed) < full
 
 
 def _best_start(
