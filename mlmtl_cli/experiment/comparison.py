@@ -113,9 +113,10 @@ def describe_split(loaded: LoadedTable, trials: int) -> str:
     if isinstance(splitter, Backtests):
         text = (
             f"Split by time: {trials} backtest(s) on {rows}. Each trains on the rows up to an origin in "
-            f"{roles.time}, and tests on the next {splitter.horizon} period(s)."
+            f"{roles.time}, and tests on the next {splitter.horizon} period(s), each of length "
+            f"{splitter.calendar.describe()}."
         )
-        text += f" The history holds {folds} such window(s) without overlap." * (trials > folds)
+        text += f" The tests overlap, so they count as {folds} in errors and p-values." * (trials > folds)
     else:
         unit = {
             "rows": "random rows",

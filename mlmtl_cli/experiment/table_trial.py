@@ -44,8 +44,15 @@ class TableTrial:
         params = {
             name: [value] if isinstance(value, tuple) else value for name, value in fixed.items()
         } | dict(grids)
-        settings = source.settings(
-            Settings(method, params, rules.loss, seed=rules.seed, intervals=False, only_predicts=True, jobs=1)
+        settings = Settings(
+            method,
+            params,
+            rules.loss,
+            source.preprocess,
+            rules.seed,
+            intervals=False,
+            only_predicts=True,
+            jobs=1,
         )
         start = time.perf_counter()
         unlabelled = split.asked if method.transductive else ()

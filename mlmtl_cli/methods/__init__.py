@@ -23,7 +23,7 @@ MODULES = {
 NAMES = {name: module for module, names in MODULES.items() for name in names}
 
 # What `mlmtl compare` runs unless it is told which, without views and with them.
-BASELINES = "mean", "task-mean", "last", "pooled"
+BASELINES = "mean", "task-mean", "last", "seasonal-naive", "pooled"
 COMPARED = *BASELINES, "boosting", "rr", "mtl-c", "mlmtl-c", "mlmtl-nc", "effects", "bayes", "auto"
 COMPARED_ON_VIEWS = *BASELINES, "fm", "tf", "rmtfl", "mfm-t", "mfm-f", "mfm-f-s", "mfm-bayes"
 

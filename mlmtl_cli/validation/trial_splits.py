@@ -9,6 +9,9 @@ from mlmtl_cli.core.arrays import Ints, scramble
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.keys import assign_folds, row_keys
+from mlmtl_cli.predictors.calendar import Calendar
+from mlmtl_cli.solvers.forecast.panel import calendar_of
+from mlmtl_cli.validation.origins import default_horizon
 
 SplitKind = Literal["rows", "group", "task", "level", "time"]
 
@@ -45,6 +48,7 @@ class Folds:
 class Backtests:
     """A trial trains on the rows up to its origin, and tests on the `horizon` periods after it."""
 
+    calendar: Calendar
     periods: Ints  # of each row
     ends: Ints  # the last period of each row's group, so that a group stays on one side
     horizon: int
@@ -52,10 +56,11 @@ class Backtests:
     independent: int  # how many the first are
 
     @classmethod
-    def of(cls, rows: Dataset, horizon: int | None) -> "Backtests":
-        assert rows.time is not None
-        ends = periods = np.unique(rows.time, return_inverse=True)[1]
-        horizon = horizon or max(1, int(periods.max() + 1) // 10)
+    def of(cls, rows: Dataset) -> "Backtests":
+        assert rows.time is not None and rows.schema is not None
+        calendar = calendar_of(rows)
+        ends = periods = calendar.periods(rows.time)
+        horizon = rows.schema.horizon or default_horizon(calendar, rows.schema.season, np.ptp(periods) + 1)
         if rows.groups is not None:
             group = np.unique(rows.groups, return_inverse=True)[1]
             last = np.full(group.max() + 1, periods.min())
@@ -74,7 +79,7 @@ class Backtests:
             apart.append(origin)
         between = np.setdiff1d(observed[observed - horizon >= earliest] - horizon, apart)
         origins = np.concatenate([apart, between[np.argsort(scramble(observed[-1] - between))]])
-        return cls(periods, ends, horizon, origins, len(apart))
+        return cls(calendar, periods, ends, horizon, origins, len(apart))
 
     def origin(self, trial: int) -> int:
         return int(self.origins[trial % len(self.origins)])

@@ -205,3 +205,25 @@ def test_a_plugin_meets_a_new_level_as_one_without_rows(mlmtl, sales, tmp_path):
     )
     saved = pd.read_csv(tmp_path / "results/compare/sales/predictions.csv")
     np.testing.assert_allclose(saved["ByShop"], saved["mean"])
+
+
+@pytest.mark.usefixtures("_no_figure")
+def test_backtests_rank_by_a_scaled_error_and_give_it_by_horizon(mlmtl, tmp_path):
+    rng = np.random.default_rng(0)
+    month, shop = np.tile(np.arange(72), 4), np.repeat(np.arange(4), 72)
+    units = (20 + 5 * np.sin(month * np.pi / 6) + rng.normal(0, 0.3, 288)) * np.array([1, 2, 3, 1000])[shop]
+    dates = (np.datetime64("2015-01") + month).astype(str)
+    pd.DataFrame({"shop": shop, "month": dates, "units": units}).to_csv(tmp_path / "t.csv", index=False)
+    options = "--target", "units", "--tasks", "shop", "--time", "month", "--horizon", 3, "--jobs", 1
+    result = mlmtl("compare", "t.csv", *options, "--methods", "last,seasonal-naive")
+
+    assert result.exit_code == 0, result.stderr
+    assert (
+        "seasonal-naive" in result.stdout.splitlines()[1] and "scaled error for each horizon" in result.stdout
+    )
+    series = units.reshape(4, 72)
+    errors = series[:, 69:] - series[:, 57:60]
+    expected = np.sqrt(np.mean(errors**2, axis=1) / np.mean(np.diff(series[:, :69]) ** 2, axis=1)).mean()
+    trials = pd.read_csv(tmp_path / "results/compare/t/trials.csv").set_index(["label", "trial"])
+    assert trials.loc[("seasonal-naive", 0), "rmsse"] == pytest.approx(expected)
+    assert trials.loc["last", "rmsse:horizon=1"].mean() < trials.loc["last", "rmsse:horizon=3"].mean()

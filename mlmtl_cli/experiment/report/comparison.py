@@ -51,12 +51,12 @@ def _breakdowns(results: Results, labels: list[str]) -> list[Grid]:
         subjects.setdefault(subject if equals else "task status", []).append(column)
     grids = []
     for subject, columns in subjects.items():
-        caption = f"{metric_name(metric)} for each {subject}"
+        caption = f"Test {metric_name(metric)} for each {subject}"
         for start in range(0, len(columns), COLUMNS_ACROSS):
             shown = columns[start : start + COLUMNS_ACROSS]
             header = [column.removeprefix(f"{metric}:").removeprefix(f"{subject}=") for column in shown]
             rows = zip(labels, *(_mean_cells(means[column], metric) for column in shown), strict=True)
-            grids.append(Grid(caption, ["method", *header], list(rows)))
+            grids.append(Grid(caption * (not start), ["method", *header], list(rows)))
     return grids
 
 
@@ -89,11 +89,14 @@ def conclusion(results: Results, scores: pd.DataFrame, against_first: pd.Series)
     kind = "the best baseline" if baselines and contenders else "the runner-up"
     lead = f"{score}, {share:.1%} better than {kind}, {rival}"
     if np.isnan(p):
-        return f"{winner} came first with {lead}, but one trial cannot tell that from chance."
+        return f"{winner} came first with {lead}, but one test cannot tell that from chance."
     if p < LEVEL:
         return f"{winner} won with {lead} ({evidence})."
     opening = "Nothing clearly beat the baseline" if baselines and contenders else "No method clearly won"
-    return f"{opening}: {winner} came first with {lead}, which could be chance ({evidence})."
+    ahead = (
+        f"was ahead in {(sign(metric) * (scores[rival] - scores[winner]) > 0).sum()} of {len(scores)} trials"
+    )
+    return f"{opening}: {winner} came first with {lead}, and {ahead}, which could be chance ({evidence})."
 
 
 def _is_baseline(results: Results, label: str) -> bool:

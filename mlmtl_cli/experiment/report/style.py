@@ -39,6 +39,7 @@ LOOKS = {
     "mean": (GREY, "o"),
     "task-mean": (OLIVE, "s"),
     "last": (WINE, "<"),
+    "seasonal-naive": (GREEN, "v"),
     "pooled": (SKY, "D"),
     "boosting": (TEAL, "^"),
     "effects": (PURPLE, "P"),

@@ -17,7 +17,7 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.keys import FOLDS
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.sections import SpecPath
-from mlmtl_cli.model.settings import Settings
+from mlmtl_cli.predictors.series import series_tasks
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
@@ -96,10 +96,6 @@ class TableSource(_WithRoles):
     def split_kind(self) -> SplitKind:
         return self.split or ("time" if self.time else "group" if self.group else "rows")
 
-    def settings(self, settings: Settings) -> Settings:
-        """`settings`, with what this table's keys say about a fit."""
-        return replace(settings, preprocess=self.preprocess)
-
     def check_size(self, size: float) -> None:
         if size > 1 and size != int(size):
             raise ValueError(f"{size} is neither a share of the training rows (up to 1) nor a number of rows")
@@ -129,7 +125,7 @@ class TableSource(_WithRoles):
         encoder = with_leak_warnings(encoder, concatenate([part.data for part in encoded]))
         try:
             if self.split_kind == "time":
-                splitter: Folds | Backtests = Backtests.of(rows, self.horizon)
+                splitter: Folds | Backtests = Backtests.of(rows)
             else:
                 splitter = Folds.of(rows, self.split_kind, self.folds)
         except InputError as error:
@@ -190,10 +186,7 @@ class LoadedTable:
     @cached_property
     def series(self) -> Ints:
         """Numbers each row's task. A task column that is also the time does not count."""
-        modes = [at for at in range(len(self.rows.shape)) if at != self.encoder.schema.time_mode]
-        return (
-            distinct_rows(self.rows.tasks[:, modes])[1] if modes else np.zeros(len(self.rows), dtype=np.int64)
-        )
+        return distinct_rows(series_tasks(self.rows))[1]
 
     def encoded(self, takes_codes: bool, loss: str) -> Dataset:
         """All rows, much as a fit would encode them, for a method to refuse before any work."""
