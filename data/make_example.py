@@ -22,6 +22,30 @@ PRODUCTS = {  # how much of a treat, and the usual price
 }  # fmt: skip
 NEW_SHOP = "Riverside"
 WEEKS = pd.date_range("2025-01-06", periods=13, freq="7D").strftime("%Y-%m-%d")
+MONTHS = pd.period_range("2020-01", periods=66, freq="M").strftime("%Y-%m")
+GROWTH = {"Airport": 0.14, "Central": 0.05, "Lakeside": 0.08, "Village": -0.02, NEW_SHOP: 0.1}  # a year
+PEAKS = {"chocolate": 1, "crisps": 6, "juice": 7, "tea": 12}  # the best month
+
+
+def monthly_tables(seed: int) -> dict[str, pd.DataFrame]:
+    """Five years in which each product has its season, shops grow or shrink, and one opens late."""
+    rng = np.random.default_rng(seed)
+    rows = pd.MultiIndex.from_product([GROWTH, PEAKS, MONTHS], names=["shop", "product", "month"])
+    table = rows.to_frame(index=False)
+    month = np.tile(np.arange(len(MONTHS)), len(GROWTH) * len(PEAKS))
+    treat, usual_price = np.array(table["product"].map(PRODUCTS).tolist()).T
+    table["price"] = (usual_price * 1.03 ** (month / 12) * rng.uniform(0.9, 1.1, len(table))).round(2)
+    season = 0.3 * np.cos(2 * np.pi * (month + 1 - table["product"].map(PEAKS)) / 12)
+    season += 0.35 * treat * (month % 12 == 11)
+    wandering = rng.normal(0, 0.015, (len(GROWTH) * len(PEAKS), len(MONTHS))).cumsum(axis=1).ravel()
+    level = np.log(250 + 500 * table["shop"].map(SHOPS)) + table["shop"].map(GROWTH) * month / 12 + wandering
+    logs = level + season - 1.2 * np.log(table["price"] / 2.7) + rng.normal(0, 0.04, len(table))
+    table["units"] = rng.poisson(np.exp(logs))
+    is_open, is_planned = (table["shop"] != NEW_SHOP) | (month >= 52), month >= 60
+    return {
+        "monthly_sales.csv": table[is_open & ~is_planned],
+        "price_plan.csv": table[is_planned].drop(columns="units"),
+    }
 
 
 def generate(seed: int = 0) -> dict[str, pd.DataFrame]:
@@ -48,7 +72,7 @@ def generate(seed: int = 0) -> dict[str, pd.DataFrame]:
         "sales.csv": table[recorded & ~is_new & ~is_next],
         "next_week.csv": table[is_next].drop(columns="units"),
         "new_shop.csv": table[recorded & is_new & table["date"].isin(WEEKS[-3:-1])],
-    }
+    } | monthly_tables(seed)
 
 
 if __name__ == "__main__":

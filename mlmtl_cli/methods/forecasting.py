@@ -11,7 +11,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.series import series_tasks
 from mlmtl_cli.solvers.forecast.cleaning import wild_rows
-from mlmtl_cli.solvers.forecast.effects import traits_of
+from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.forecaster import Forecaster
 from mlmtl_cli.solvers.forecast.naive import SEASONAL, in_units
 from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
@@ -58,7 +58,10 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
         )
 
     forecast, spreads = forecaster.fit(panel, is_final=True)
-    forecast = replace(completed(forecast, panel.end), traits=traits_of(panel), errors=tests.error_ratios())
+    usual, traits = usual_features(panel)
+    forecast = replace(
+        completed(forecast, panel.end), usual=usual, traits=traits, errors=tests.error_ratios()
+    )
     usual_weights = mean_weights(data, distinct_rows(series_tasks(data))[1])
     held = _held_out(tests, forecast, usual_weights, context)
     error = np.average(context.likelihood.errors(held.rows.y, held.scores[:, 0]), weights=held.rows.weights)

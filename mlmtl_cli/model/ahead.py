@@ -27,12 +27,15 @@ def unknown_ahead(model: Model) -> list[str]:
     return [name for name in model.encoder.needed_columns if name not in known]
 
 
-def future_table(model: Model, ahead: int) -> Table:
-    """The next periods of each series that has not stopped, with the features that never change in it."""
+def future_table(model: Model, ahead: int, as_usual: bool = False) -> Table:
+    """The next periods of each series that has not stopped, with the features that never change in it.
+
+    With `as_usual`, each other feature has its series' recent mean, or its latest category.
+    """
     forecast, encoder = _forecast_of(model), model.encoder
     if isinstance(ahead, bool) or not isinstance(ahead, Integral) or ahead < 1:
         raise InputError(f"the periods ahead are a whole number of at least 1, not {ahead!r}.")
-    if unknown := unknown_ahead(model):
+    if (unknown := unknown_ahead(model)) and not as_usual:
         raise InputError(
             f"the model needs {listed(unknown)}, which it cannot know ahead. Give a table with the future "
             "rows and those columns, or fit again without them (--ignore)."
@@ -46,12 +49,14 @@ def future_table(model: Model, ahead: int) -> Table:
     columns = _place_columns(model, series, periods)
     for code in encoder.features:
         if code.reading.name not in columns:
-            columns[code.reading.name] = _trait(code, forecast.traits[code.reading.name])[series]
+            columns[code.reading.name] = _cells(code, forecast.usual[code.reading.name])[series]
+    if encoder.exposure:
+        columns.setdefault(encoder.exposure.reading.name, np.full(len(series), encoder.exposure.scale))
     return Table.from_frame(pd.DataFrame(columns), "the forecast")
 
 
-def forecast_frame(model: Model, ahead: int, level: float | None) -> pd.DataFrame:
-    table = future_table(model, ahead)
+def forecast_frame(model: Model, ahead: int, level: float | None, as_usual: bool = False) -> pd.DataFrame:
+    table = future_table(model, ahead, as_usual)
     added = prediction_columns(model, model.predict(table, level), None, False)
     return _with_dates(model, table.frame.assign(**{name: np.asarray(values) for name, values in added}))
 
@@ -140,7 +145,7 @@ def _numbers(values: Floats) -> Any:
     return values if (values % 1).any() or np.abs(values).max() > 2**53 else values.astype(np.int64)
 
 
-def _trait(code: Numbers | Categories, encoded: Floats) -> Any:
+def _cells(code: Numbers | Categories, encoded: Floats) -> Any:
     """(S,) the cells that were encoded as (S, k)."""
     if isinstance(code, CategoryCodes):
         return np.array([*code.labels.names, ""], dtype=object)[encoded[:, 0].astype(np.intp)]

@@ -7,7 +7,6 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import LinearPredictor, Stored
@@ -99,9 +98,11 @@ class Forecast(LinearPredictor):
     loss: str = "squared"  # whose link the scores are on
     new_levels: NewLevels | None = None
     lenders: int | None = None  # how many series `fit` saw, if `extend` has added others
+    n_features: int = 0
     time_mode: int | None = None
     explained: Effects | None = None
-    traits: dict[str, Floats] = field(default_factory=dict)  # (S, k) features that never change in a series
+    usual: dict[str, Floats] = field(default_factory=dict)  # (S, k) each feature's recent columns
+    traits: tuple[str, ...] = ()  # the features that never change within a series
     horizon: int = 0  # that the backtests looked ahead
     errors: dict[str, float] = field(default_factory=dict)  # each member's in the backtests, over the blend's
 
@@ -154,10 +155,14 @@ class Forecast(LinearPredictor):
         return main.lent(self.history.tasks[: self.lenders], tasks, levels)
 
     def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
-        """On the scale of its link."""
-        if self.explained is None:
-            raise InputError("this forecast ignores the features, so it has no weights. Fit one with auto.")
+        """On the scale of its link. A forecast that explains nothing has only its series' levels."""
         tasks = tasks * (np.arange(tasks.shape[1]) != self.time_mode)
+        if self.explained is None:
+            levels = self.members[self.main].paths[:, 0]
+            levels = np.append(levels, levels.mean())[find_rows(self.history.tasks, tasks)]
+            return np.zeros((len(tasks), self.n_features)), get_likelihood(self.loss).link(
+                levels - self.shifts_for(tasks)
+            )
         slopes, intercepts = self.explained.additive.coefficients(tasks)
         return slopes, intercepts - self.shifts_for(tasks) * (self.explained.link == "identity")
 

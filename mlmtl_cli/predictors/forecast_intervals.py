@@ -23,6 +23,7 @@ class Spreads(Stored):
     relative: Floats  # (S, KNOTS) the same for log(value + offset); 0 where values may be negative
     offsets: Floats  # (S,)
     steps: Floats  # (S,) its mean squared change over a period and over a season
+    lately: Floats  # (S,) its squared departures from a straight line, over the last few periods
     counts: Ints  # (S,) its periods with rows
 
     def terms(self, series: Ints, horizons: Ints, values: Floats, weights: Floats) -> Floats:
@@ -33,8 +34,8 @@ class Spreads(Stored):
         horizons, size = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
         plain = along(self.plain, series, horizons)
         relative = along(self.relative, series, horizons) * (size + self.offsets[series]) ** 2
-        steady = np.column_stack([plain, relative, self.steps[series], size**2, size, np.ones(len(size))])
-        of_short = steady[:, [3, 5]] / self.counts[series, None] ** 2
+        steady = np.column_stack([plain, relative, self.steps[series], self.lately[series], size**2, size, np.ones(len(size))])
+        of_short = steady[:, [-3, -1]] / self.counts[series, None] ** 2
         return np.column_stack(
             [steady, steady * horizons[:, None], of_short, plain / np.sqrt(weights), plain / weights]
         )
@@ -97,7 +98,7 @@ class ForecastIntervals(Stored):
             np.outer(variances, np.ones(len(KNOTS))),
             np.tile(typical, (len(tasks), 1)),
             0.0 * counts,
-            2 * variances,
+            2 * variances, variances,
             counts,
         )
         spreads = {

@@ -44,12 +44,14 @@ def of_relatives(values: Floats, known: Ints, tasks: Ints) -> Floats:
     """For `tasks`: the mean of the `known` tasks' values (S, k), plus what each of its levels adds."""
     values = values[: len(known)]
     left = values - (mean := values.mean(axis=0))
-    guesses = np.repeat(mean[None], len(tasks), axis=0)
-    for codes, asked in zip(known.T, tasks.T, strict=True):
-        size = max(codes.max(), asked.max(initial=0)) + 2  # the last is for an unknown level
-        means = sum_by(codes, left, size) / (np.bincount(codes, minlength=size) + 0.5)[:, None]
-        guesses, left = guesses + means[asked], left - means[codes]
-    return guesses
+    sizes = np.maximum(known.max(axis=0), tasks.max(axis=0, initial=0)) + 2  # the last is for an unknown level
+    added = [np.zeros((size, values.shape[1])) for size in sizes]
+    for _ in range(3):  # backfitting, since the known tasks are seldom balanced
+        for codes, own in zip(known.T, added, strict=True):
+            left = left + own[codes]
+            own[:] = sum_by(codes, left, len(own)) / (np.bincount(codes, minlength=len(own)) + 0.3)[:, None]
+            left -= own[codes]
+    return mean + sum(own[codes] for codes, own in zip(tasks.T, added, strict=True))
 
 
 def with_logs(x: Floats, columns: Ints, logs: Floats) -> Floats:

@@ -39,16 +39,22 @@ def has_features(data: Dataset) -> bool:
     return bool(len(feature_columns(data)) or (data.categories is not None and data.categories.size))
 
 
-def traits_of(panel: Panel) -> dict[str, Floats]:
-    """For each feature that never changes within a series, its columns (S, k) of x or of the codes."""
-    data, series, traits, changing = panel.data, panel.series[panel.cell], {}, set()
-    first = series.searchsorted(np.arange(len(panel.tasks)))
+def usual_features(panel: Panel) -> tuple[dict[str, Floats], tuple[str, ...]]:
+    """Each feature's columns (S, k) in each series, and the features that never change within one.
+
+    A number has its recent mean, and any other feature its last value.
+    """
+    data, series, usual, changing = panel.data, panel.series[panel.cell], dict[str, Floats](), set()
+    last = series.searchsorted(np.arange(len(panel.tasks)), "right") - 1
     for feature in data.schema.features if data.schema else ():
         source = data.categories if feature.kind == "codes" and data.categories is not None else data.x
         values = source[:, feature.columns]
-        traits[feature.name] = np.hstack([traits.get(feature.name, values[first, :0]), values[first]])
-        changing |= {feature.name} if (values != values[first][series]).any() else set()
-    return {name: values for name, values in traits.items() if name not in changing}
+        own = values[last].astype(float)
+        if (values != own[series]).any():
+            changing.add(feature.name)
+            own = _means(values, series, panel.recency(3)[panel.cell]) if feature.kind == "number" else own
+        usual[feature.name] = np.hstack([usual.get(feature.name, own[:, :0]), own])
+    return usual, tuple(name for name in usual if name not in changing)
 
 
 class EffectsFit:
@@ -75,27 +81,37 @@ class EffectsFit:
         self.deviance = float(np.mean(np.log(noise) - 2 * log_slopes))
         self.precision = data.row_weights / noise
         weights = self.precision * panel.recency(half_life)[panel.cell]
-        self.rows = replace(data, x=x, y=self.within(z[:, None])[:, 0], weights=weights / weights.mean())
+        # The intercepts get each series' recent level. The target's unit must leave no trace in the fit.
+        levels = self.within.recent((z - x[:, used] @ slopes)[:, None])[:, 0]
+        self.centre, self.unit = float(levels.mean()), float(np.mean(1 / noise) ** -0.5)
+        y = (self.within.changes(z[:, None])[:, 0] + levels - self.centre) / self.unit
+        self.rows = replace(data, x=x, y=y, weights=weights / weights.mean())
 
     def fit(self, seed: int) -> Effects:
         if self.earlier:
-            return replace(
-                self.earlier,
-                additive=refit_additive(self.earlier.additive, self.rows, Squared(), self.within),
-            )
-        fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
-        if has_features(self.rows):
-            fitting.search_terms(ROUNDS)
+            additive = refit_additive(self.earlier.additive, self.rows, Squared(), self.within)
         else:
-            fitting.run(ROUNDS)
-        return Effects(self.link, fitting.model(ROUGH), *self.logs)
+            fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
+            (fitting.search_terms if has_features(self.rows) else fitting.run)(ROUNDS)
+            additive = fitting.model(ROUGH)
+        return Effects(self.link, self._in_units(additive), *self.logs)
+
+    def _in_units(self, model: Additive) -> Additive:
+        unit, covariance = self.unit, model.covariance
+        terms = [
+            replace(each, effects=each.effects * unit, errors=None if each.errors is None else each.errors * unit)
+            for each in model.terms
+        ]
+        terms[0].effects[0, 0] += self.centre
+        covariance = None if covariance is None else covariance * unit**2
+        return replace(model, terms=tuple(terms), noise=model.noise * unit**2, covariance=covariance)
 
     def explaining(self, effects: Effects, seed: int) -> tuple[Additive, ...]:
         """For each target, a model with standard errors. All periods count alike, as those assume."""
         panel, schema = self.panel, self.rows.schema
         if schema is None or len(schema.targets) == 1:
             rows = replace(self.rows, weights=self.precision / self.precision.mean())
-            return explaining_models(effects.additive, rows, Squared(), seed, self.within)
+            return tuple(map(self._in_units, explaining_models(replace(effects.additive, noise=effects.additive.noise / self.unit**2), rows, Squared(), seed, self.within)))
         models: tuple[Additive, ...] = ()
         for target in range(len(schema.targets)):
             own = panel.take(panel.tasks[panel.series, -1] == target)
@@ -162,7 +178,7 @@ def _smoothing_rate(panel: Panel, differences: Floats) -> float:
 
 
 class _Filter:
-    """Maps (n, k) columns to their changes, plus each series' recent mean."""
+    """Maps (n, k) columns to their changes. A column that only differs between series stays as it is."""
 
     def __init__(self, panel: Panel, season: int, rate: float) -> None:
         self.panel, self.rate, self.series = panel, rate, panel.series[panel.cell]
@@ -175,8 +191,12 @@ class _Filter:
             self.units.append(compress(codes, (len(panel.tasks) + 1) * season)[1])
 
     def __call__(self, columns: Floats) -> Floats:
-        recent = self.panel.data.row_weights * self.panel.recency(max(1 / self.rate, 2))[self.panel.cell]
-        return self.changes(columns) + _means(columns, self.series, recent)[self.series]
+        first = self.panel.cell.searchsorted(self.panel.starts[:-1])
+        return np.where((columns == columns[first][self.series]).all(axis=0), columns, self.changes(columns))
+
+    def recent(self, columns: Floats) -> Floats:
+        weights = self.panel.data.row_weights * self.panel.recency(max(1 / self.rate, 2))[self.panel.cell]
+        return _means(columns, self.series, weights)[self.series]
 
     def changes(self, columns: Floats) -> Floats:
         panel = self.panel

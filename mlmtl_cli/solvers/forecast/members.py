@@ -85,6 +85,7 @@ def fit_members(
         relative=variances["log"] * positive,
         offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
         steps=_steps(panel, season),
+        lately=plain.adjusted.unrest(),
         counts=np.diff(panel.starts),
     )
     return replace(forecast, effects=effects), spreads

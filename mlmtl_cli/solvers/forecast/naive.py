@@ -44,7 +44,9 @@ def equal_blend(panel: Panel, season: int, members: dict[str, Member], main: str
 def in_units(forecast: Forecast, data: Dataset, loss: str) -> Forecast:
     """One whose scores are those of the Dataset that its panel was made from."""
     time_mode = data.schema.time_mode if data.schema else None
-    return replace(forecast, shifts=target_shifts(data), loss=loss, time_mode=time_mode)
+    return replace(
+        forecast, shifts=target_shifts(data), loss=loss, time_mode=time_mode, n_features=data.x.shape[1]
+    )
 
 
 def _limits(data: Dataset) -> Floats:

@@ -12,7 +12,7 @@ from mlmtl_cli.predictors.forecast import Forecast, History, NewLevels
 from mlmtl_cli.predictors.series import Member, series_tasks, with_effects
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, Fitting, prepared_rows
 from mlmtl_cli.solvers.forecast.cleaning import tamed
-from mlmtl_cli.solvers.forecast.effects import traits_of
+from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.seasons import without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted
@@ -74,13 +74,13 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
     )
     members = {name: grown(member, name == forecast.main) for name, member in forecast.members.items()}
     shares = appended(forecast.shares, np.tile([name == forecast.main for name in members], (count, 1)))
-    own = traits_of(panel)
-    traits = {name: appended(each, own[name]) for name, each in forecast.traits.items() if name in own}
+    own, traits = usual_features(panel)
     return replace(
         forecast,
-        traits=traits,
         history=history,
         members=members,
         shares=shares,
+        usual={name: appended(each, own[name]) for name, each in forecast.usual.items()},
+        traits=tuple(name for name in forecast.traits if name in traits),
         lenders=forecast.lenders or len(old.tasks),
     )

@@ -74,6 +74,12 @@ class Adjusted:
         levels = panel.series_means(self.values - shrunk[panel.series] * self.ago, weights)
         return levels[:, None] + np.outer(shrunk, KNOTS)
 
+    def unrest(self) -> Floats:
+        """(S,) the recent mean of the squared second differences."""
+        panel, bends = self.panel, np.diff(self.values, 2, prepend=[0, 0])
+        has_two_before = np.arange(len(bends)) >= panel.starts[panel.series] + 2
+        return panel.series_means(bends**2, panel.recency(3) * has_two_before)
+
     def fitted_levels(self) -> Floats:
         line = self.drifts[0][self.panel.series] * self.ago
         return self.panel.moving_mean(self.values - line, self.weights, 5) + line
