@@ -23,7 +23,7 @@ from mlmtl_cli.validation.held_out import HeldOut
 from mlmtl_cli.validation.origins import default_horizon
 from mlmtl_cli.validation.tuning import Trained
 
-FEWEST_PERIODS = 4
+FEWEST_PERIODS = 3
 
 
 def as_panel(rows: Dataset, context: Context) -> Panel | None:

@@ -81,7 +81,7 @@ def _forecast_of(model: Model) -> Forecast:
     if not isinstance(model.predictor, Forecast):
         raise InputError(
             "this model does not know its series' periods. That takes a numeric target, --time and the "
-            "method auto, with at least four periods. Give a table of the rows to predict."
+            "method auto, with at least three periods. Give a table of the rows to predict."
         )
     return model.predictor
 

@@ -34,7 +34,9 @@ class Spreads(Stored):
         horizons, size = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
         plain = along(self.plain, series, horizons)
         relative = along(self.relative, series, horizons) * (size + self.offsets[series]) ** 2
-        steady = np.column_stack([plain, relative, self.steps[series], self.lately[series], size**2, size, np.ones(len(size))])
+        steady = np.column_stack(
+            [plain, relative, self.steps[series], self.lately[series], size**2, size, np.ones(len(size))]
+        )
         of_short = steady[:, [-3, -1]] / self.counts[series, None] ** 2
         return np.column_stack(
             [steady, steady * horizons[:, None], of_short, plain / np.sqrt(weights), plain / weights]
@@ -98,7 +100,8 @@ class ForecastIntervals(Stored):
             np.outer(variances, np.ones(len(KNOTS))),
             np.tile(typical, (len(tasks), 1)),
             0.0 * counts,
-            2 * variances, variances,
+            2 * variances,
+            variances,
             counts,
         )
         spreads = {

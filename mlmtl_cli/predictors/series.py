@@ -44,7 +44,9 @@ def of_relatives(values: Floats, known: Ints, tasks: Ints) -> Floats:
     """For `tasks`: the mean of the `known` tasks' values (S, k), plus what each of its levels adds."""
     values = values[: len(known)]
     left = values - (mean := values.mean(axis=0))
-    sizes = np.maximum(known.max(axis=0), tasks.max(axis=0, initial=0)) + 2  # the last is for an unknown level
+    sizes = (
+        np.maximum(known.max(axis=0), tasks.max(axis=0, initial=0)) + 2
+    )  # the last is for an unknown level
     added = [np.zeros((size, values.shape[1])) for size in sizes]
     for _ in range(3):  # backfitting, since the known tasks are seldom balanced
         for codes, own in zip(known.T, added, strict=True):

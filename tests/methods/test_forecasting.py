@@ -176,13 +176,13 @@ def test_exposure_weights_and_groups():
     )
 
 
-def test_classes_and_three_periods_get_the_general_model():
+def test_classes_and_two_periods_get_the_general_model():
     frame = seasonal_sales(12)
     labels = np.where(frame.y > frame.y.median(), "high", "low")
     columns = frame[[*TASKS, "time"]]
     assert MultilinearClassifier(tasks=TASKS, time="time").fit(columns, labels).score(columns, labels) > 0.8
-    with pytest.raises(InputError, match="at least four periods"):
-        fit(frame[frame.step < 3]).forecast(1)
+    with pytest.raises(InputError, match="at least three periods"):
+        fit(frame[frame.step < 2]).forecast(1)
 
 
 def test_a_row_without_a_time_is_refused(sales):

@@ -99,7 +99,9 @@ class EffectsFit:
     def _in_units(self, model: Additive) -> Additive:
         unit, covariance = self.unit, model.covariance
         terms = [
-            replace(each, effects=each.effects * unit, errors=None if each.errors is None else each.errors * unit)
+            replace(
+                each, effects=each.effects * unit, errors=None if each.errors is None else each.errors * unit
+            )
             for each in model.terms
         ]
         terms[0].effects[0, 0] += self.centre
@@ -111,7 +113,18 @@ class EffectsFit:
         panel, schema = self.panel, self.rows.schema
         if schema is None or len(schema.targets) == 1:
             rows = replace(self.rows, weights=self.precision / self.precision.mean())
-            return tuple(map(self._in_units, explaining_models(replace(effects.additive, noise=effects.additive.noise / self.unit**2), rows, Squared(), seed, self.within)))
+            return tuple(
+                map(
+                    self._in_units,
+                    explaining_models(
+                        replace(effects.additive, noise=effects.additive.noise / self.unit**2),
+                        rows,
+                        Squared(),
+                        seed,
+                        self.within,
+                    ),
+                )
+            )
         models: tuple[Additive, ...] = ()
         for target in range(len(schema.targets)):
             own = panel.take(panel.tasks[panel.series, -1] == target)

@@ -12,10 +12,11 @@ from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.forecast_intervals import Spreads
 from mlmtl_cli.predictors.series import Effects, Link
 from mlmtl_cli.solvers.forecast.cleaning import RARE, tamed
+from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.effects import EffectsFit, has_features
-from mlmtl_cli.solvers.forecast.members import fit_members
+from mlmtl_cli.solvers.forecast.members import Members
 from mlmtl_cli.solvers.forecast.panel import Panel, target_shifts
-from mlmtl_cli.solvers.forecast.seasons import cycles_of, season_of
+from mlmtl_cli.solvers.forecast.profiles import Learned
 
 GROWTH = 1.15  # of the history, after which a backtest fits the features' effects again
 HUBER_RARE = 8  # rows, for each wild target that the Huber loss expects
@@ -25,6 +26,7 @@ class Forecaster:
     def __init__(self, horizon: int, context: Context) -> None:
         self.horizon, self.context = horizon, context
         self._effects: dict[str, Effects] = {}
+        self._seasons: Learned = {}
         self._leader: EffectsFit | None = None  # under the link that suits the target
 
     def tamed(self, panel: Panel) -> Panel:
@@ -46,7 +48,9 @@ class Forecaster:
             self._effects = {each.link: each.fit(self.context.seed) for each in fits}
         effects = {link: each for link, each in self._effects.items() if uses_features and link in links}
         multiplies = "log" in links and (self._leader is None or self._leader.link == "log")
-        forecast, spreads = fit_members(history, cycles, self.horizon, effects, multiplies)
+        forecast, spreads = Members(history, self.horizon, effects, {} if is_final else self._seasons).fit(
+            cycles, multiplies
+        )
         explained = self._effects[self._leader.link] if is_final and self._leader else None
         return replace(forecast, explained=explained, horizon=self.horizon), spreads
 

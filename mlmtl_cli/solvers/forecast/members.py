@@ -8,11 +8,15 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.forecast_intervals import Spreads
 from mlmtl_cli.predictors.series import KNOTS, Effects, Link, Member, Scale, with_effects
+from mlmtl_cli.solvers.forecast.cycles import season_of
 from mlmtl_cli.solvers.forecast.naive import SEASONAL, equal_blend, repeating
 from mlmtl_cli.solvers.forecast.panel import Panel
-from mlmtl_cli.solvers.forecast.seasons import fit_season, season_of, without_season
-from mlmtl_cli.solvers.forecast.smoothing import Adjusted
+from mlmtl_cli.solvers.forecast.profiles import Learned
+from mlmtl_cli.solvers.forecast.seasons import fit_season, without_season
+from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
 
+# How much of the series' own drift, and of the panel's, each smoothing takes for granted.
+DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
 OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so two members do without
 UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
@@ -30,105 +34,84 @@ class _Decomposed:
         )
 
 
-def fit_members(
-    panel: Panel, cycles: tuple[float, ...], horizon: int, effects: dict[str, Effects], multiplies: bool
-) -> tuple[Forecast, Spreads]:
+class Members:
     """Where a target is negative, every member is on the plain scale."""
-    calendar, positive, season = panel.calendar, panel.data.y.min() >= 0, season_of(cycles)
-    scores = {link: each.scores(panel.data) for link, each in effects.items()}
-    by_date = [each for each in cycles if each < panel.length]
-    # Some holidays keep their date, and others their weekday.
-    by_weeks = [
-        364 / calendar.step if calendar.is_year(each) and calendar.step <= 1 else each for each in by_date
-    ]
-    short = [each for each in by_date if each <= LONG]
 
-    def decomposed(scale: Scale, used: list[float], features: bool = True) -> _Decomposed:
-        scale = scale if positive else "plain"
-        link: Link = "identity" if scale == "plain" else "log"
-        return _decomposed(
-            panel, scale, link if features and link in effects else None, scores, used, horizon
+    def __init__(self, panel: Panel, horizon: int, effects: dict[str, Effects], learned: Learned) -> None:
+        self.panel, self.horizon, self.effects, self.learned = panel, horizon, effects, learned
+        self.positive = panel.data.y.min() >= 0
+        self.scores = {link: each.scores(panel.data) for link, each in effects.items()}
+
+    def fit(self, cycles: tuple[float, ...], multiplies: bool) -> tuple[Forecast, Spreads]:
+        panel, calendar, season = self.panel, self.panel.calendar, season_of(cycles)
+        # Some holidays keep their date, and others their weekday.
+        by_date = [each for each in cycles if each < panel.length]
+        by_weeks = [
+            364 / calendar.step if calendar.is_year(each) and calendar.step <= 1 else each for each in by_date
+        ]
+        short = [each for each in by_date if each <= LONG]
+        plain, ratio = self._decomposed("plain", by_weeks), self._decomposed("ratio", by_weeks)
+        log = self._decomposed("log", by_date)
+        members, variances = {}, {}
+        for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
+            paths, variances[name] = each.adjusted.smoothed(*drifts)
+            members[f"{name} smoothing"] = each.along(paths, variances[name])
+            paths = each.adjusted.regressed(paths, any(drifts))
+            members[f"{name} regression"] = each.along(paths, variances[name])
+        simple = self._decomposed("ratio", short, False) if self.effects or short != by_weeks else ratio
+        members["theta"] = simple.along(*simple.adjusted.smoothed(0.5, 0, trends=False))
+        simple = self._decomposed("log", short) if short != by_date else log
+        members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
+        members["line"] = replace(plain.member, paths=plain.adjusted.straight())
+        members |= {SEASONAL: repeating(panel, season), "last value": repeating(panel, 1)}
+
+        multiplies = multiplies or (self.positive and np.log(ratio.adjusted.units).std() > UNLIKE)
+        main, leader = ("multiplied smoothing", ratio) if multiplies else ("added smoothing", plain)
+        forecast = equal_blend(panel, season, members, main, leader.adjusted.fitted_levels())
+        spreads = Spreads(
+            plain=variances["added"] + self._within_cells(plain)[:, None],
+            relative=variances["log"] * self.positive,
+            offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
+            steps=_steps(panel, season),
+            lately=plain.adjusted.unrest(),
+            counts=np.diff(panel.starts),
         )
+        return replace(forecast, effects=self.effects), spreads
 
-    plain, ratio, log = (
-        decomposed("plain", by_weeks),
-        decomposed("ratio", by_weeks),
-        decomposed("log", by_date),
-    )
-    members, variances = {}, {}
-    for name, each, drifts in (
-        ("added", plain, (0.25, 0.25)),
-        ("multiplied", ratio, (0, 0.6)),
-        ("log", log, (0, 0)),
-    ):
-        paths, variances[name] = each.adjusted.smoothed(*drifts)
-        members[f"{name} smoothing"] = each.along(paths, variances[name])
-        members[f"{name} regression"] = each.along(
-            each.adjusted.regressed(paths, any(drifts)), variances[name]
-        )
-    simple = decomposed("ratio", short, features=False) if effects or short != by_weeks else ratio
-    members["theta"] = simple.along(*simple.adjusted.smoothed(0.5, 0, trends=False))
-    simple = decomposed("log", short) if short != by_date else log
-    members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
-    members["line"] = replace(plain.member, paths=plain.adjusted.straight())
-    members |= {SEASONAL: repeating(panel, season), "last value": repeating(panel, 1)}
+    def _decomposed(self, scale: Scale, cycles: list[float], features: bool = True) -> _Decomposed:
+        panel, series, offsets = self.panel, self.panel.series, None
+        scale = scale if self.positive else "plain"
+        wanted: Link = "identity" if scale == "plain" else "log"
+        link = wanted if features and wanted in self.effects else None
+        values = panel.cell_means(with_effects(panel.data.y, link, self.scores, -1))
+        weights = panel.weights / panel.series_means(panel.weights, np.ones(len(series)))[series]
+        recent = weights * panel.recency(2 * memory(self.horizon))
+        size = panel.series_means(panel.cell_means(panel.data.y) if scale == "plain" else values, recent)
+        size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)
+        units = size if scale != "log" and self.positive else np.ones(len(size))
+        if scale == "log":
+            zeros = panel.series_means(1.0 * (values <= 0), weights)
+            offsets = np.maximum(panel.series_means(values, weights), size) * (OFFSET + 2 * zeros)
+            values = np.log(values + offsets[series])
+        seasons = []
+        for cycle in cycles:
+            seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
+            part = seasons[-1].at(panel.calendar, series, panel.period)
+            values, weights = without_season(values, weights, part, scale)
+        member = Member(scale, np.empty((0, len(KNOTS))), tuple(seasons), link, offsets)
+        return _Decomposed(Adjusted(panel, values, weights, units, self.horizon), member)
 
-    multiplies = multiplies or (positive and np.log(ratio.adjusted.units).std() > UNLIKE)
-    main, leader = ("multiplied smoothing", ratio) if multiplies else ("added smoothing", plain)
-    forecast = equal_blend(panel, season, members, main, leader.adjusted.fitted_levels())
-    # Forecasts are for single rows, which also vary about the mean of their cell.
-    y = with_effects(panel.data.y, plain.member.link, scores, -1)
-    within = panel.cell_means((y - panel.cell_means(y)[panel.cell]) ** 2)
-    spreads = Spreads(
-        plain=variances["added"]
-        + panel.series_means(within, panel.weights * plain.adjusted.recency)[:, None],
-        relative=variances["log"] * positive,
-        offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
-        steps=_steps(panel, season),
-        lately=plain.adjusted.unrest(),
-        counts=np.diff(panel.starts),
-    )
-    return replace(forecast, effects=effects), spreads
-
-
-def _decomposed(
-    panel: Panel,
-    scale: Scale,
-    link: Link | None,
-    scores: dict[str, Floats],
-    cycles: list[float],
-    horizon: int,
-) -> _Decomposed:
-    values, series, offsets = (
-        panel.cell_means(with_effects(panel.data.y, link, scores, -1)),
-        panel.series,
-        None,
-    )
-    weights = panel.weights / panel.series_means(panel.weights, np.ones(len(series)))[series]
-    recent = weights * panel.recency(2 * max(horizon, 6))
-    size = panel.series_means(panel.cell_means(panel.data.y) if scale == "plain" else values, recent)
-    size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)
-    units = size if scale != "log" and panel.data.y.min() >= 0 else np.ones(len(size))
-    if scale == "log":
-        zeros = panel.series_means(1.0 * (values <= 0), weights)
-        offsets = np.maximum(panel.series_means(values, weights), size) * (OFFSET + 2 * zeros)
-        values = np.log(values + offsets[series])
-    seasons = []
-    for cycle in cycles:
-        seasons.append(fit_season(panel, values, weights, cycle, scale))
-        values, weights = without_season(
-            values, weights, seasons[-1].at(panel.calendar, series, panel.period), scale
-        )
-    member = Member(scale, np.empty((0, len(KNOTS))), tuple(seasons), link, offsets)
-    return _Decomposed(Adjusted(panel, values, weights, units, horizon), member)
+    def _within_cells(self, plain: _Decomposed) -> Floats:
+        """(S,) how single rows, which are what is forecast, vary about the mean of their cell."""
+        panel, y = self.panel, with_effects(self.panel.data.y, plain.member.link, self.scores, -1)
+        squares = panel.cell_means((y - panel.cell_means(y)[panel.cell]) ** 2)
+        return panel.series_means(squares, panel.weights * plain.adjusted.recency)
 
 
 def _steps(panel: Panel, season: int) -> Floats:
     """(S,) the mean squared change from one cell to the next, and over a season."""
     values, following = panel.cell_means(panel.data.y), np.flatnonzero(np.diff(panel.series) == 0) + 1
-    earlier, later = map(np.concatenate, zip(panel.pairs(season), (following - 1, following), strict=True))
-    sums, counts = (
-        np.bincount(panel.series[later], each, len(panel.tasks))
-        for each in ((values[later] - values[earlier]) ** 2, None)
-    )
-    return sums / np.maximum(counts, 1)
+    earlier, later = np.hstack([panel.pairs(season), (following - 1, following)])
+    series, count = panel.series[later], len(panel.tasks)
+    sums = np.bincount(series, (values[later] - values[earlier]) ** 2, count)
+    return sums / np.maximum(np.bincount(series, minlength=count), 1)

@@ -8,8 +8,8 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.forecast import Forecast, History, target_of
 from mlmtl_cli.predictors.series import KNOTS, Member, Season
+from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, target_shifts
-from mlmtl_cli.solvers.forecast.seasons import cycles_of, season_of
 
 SEASONAL = "seasonal naive"
 

@@ -1,11 +1,12 @@
 """Paths for series without seasons: by a level and a damped trend, and by a regression across the panel."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, distinct_rows
 from mlmtl_cli.predictors.series import KNOTS, of_relatives
 from mlmtl_cli.solvers.forecast.kernels import filter_trends, running_means
 from mlmtl_cli.solvers.forecast.panel import Panel
@@ -20,6 +21,11 @@ RIDGE = 15.0  # rows
 FEWEST_PAIRS = 20
 
 
+def memory(horizon: int) -> int:
+    """Periods; half-lives are multiples of it."""
+    return max(horizon, 6)
+
+
 @dataclass(frozen=True, eq=False)
 class Adjusted:
     """A panel's cells (C,) without the features' effects and the seasons."""
@@ -30,18 +36,13 @@ class Adjusted:
     units: Floats  # (S,) in which the series' drifts are alike
     horizon: int
 
-    @property
-    def memory(self) -> int:
-        """Periods; half-lives are multiples of it."""
-        return max(self.horizon, 6)
-
     @cached_property
     def ago(self) -> Floats:
         return (self.panel.period - self.panel.last[self.panel.series]).astype(float)
 
     @cached_property
     def recency(self) -> Floats:
-        return self.panel.recency(8 * self.memory)
+        return self.panel.recency(8 * memory(self.horizon))
 
     @cached_property
     def lines(self) -> tuple[Floats, Floats, Floats]:
@@ -118,21 +119,19 @@ class Adjusted:
         """Paths from one regression for each horizon, over all series, on running means of their past.
 
         It learns what single series are too short to show, such as a return to the long-run level. Beyond
-        the horizon it follows `smoothed`.
+        the horizon it follows `smoothed`. It sees either the panel's drift, or how the series' levels moved.
         """
         panel, values = self.panel, self.values
         is_later = np.diff(panel.series, prepend=-1) == 0
         changes = np.diff(values, prepend=0) * is_later
         means = running_means(panel.starts, values, self.weights, KEPT)
         slopes = running_means(panel.starts, changes, is_later + 1e-9, KEPT[[3, 5]])
-        columns = np.column_stack([np.diff(means), slopes, *[self.units[panel.series]] * drifts])
-        recency = self.weights * np.exp2(np.maximum((panel.period - panel.end) / (2 * self.memory), -60))
-        noise = panel.variances(changes**2, self.weights * panel.recency(2 * self.memory))
-        last, paths, recent = (
-            panel.starts[1:] - 1,
-            smoothed.copy(),
-            np.flatnonzero(recency > 0.01 * self.weights),
-        )
+        noise = panel.variances(changes**2, self.weights * panel.recency(2 * memory(self.horizon)))
+        shared = [self.units[panel.series]] if drifts else list(self._of_levels(means, np.sqrt(noise)))
+        columns = np.column_stack([np.diff(means), slopes, *shared])
+        recency = np.exp2(np.maximum((panel.period - panel.end) / (2 * memory(self.horizon)), -60))
+        recent, recency = np.flatnonzero(recency > 0.01), recency * self.weights
+        last, paths = panel.starts[1:] - 1, smoothed.copy()
         for knot, lag in enumerate(KNOTS[1:], 1):
             earlier, later = panel.pairs(lag, recent if KNOTS[knot - 1] < self.horizon else recent[:0])
             if len(earlier) < FEWEST_PAIRS:
@@ -151,3 +150,17 @@ class Adjusted:
                 variances = np.sqrt(noise) * np.sqrt(squares / (totals + 1e-300) + noise / 2)
             paths[:, knot] = means[last, 1] + columns[last] @ weights
         return paths
+
+    def _of_levels(self, means: Floats, noise: Floats) -> Iterator[Floats]:
+        """For each mode of several levels: how the series of a cell's level have moved up to that period."""
+        panel, unit = self.panel, noise[self.panel.series]
+        modes = np.flatnonzero(np.ptp(panel.tasks, axis=0))
+        for mode in modes if len(modes) > 1 else ():
+            together = distinct_rows(
+                np.column_stack([panel.tasks[panel.series, mode], panel.end - panel.period])
+            )[1]
+            for quick, slow in (0, 2), (2, 4):
+                moves = np.bincount(together, (means[:, quick] - means[:, slow]) / unit) / np.bincount(
+                    together
+                )
+                yield moves[together] * unit
