@@ -46,7 +46,7 @@ PEERS = {"AutoETS": AutoETS, "Theta": Theta, "seasonal naive": SeasonalNaive}
 
 
 def scores(forecaster: Forecaster, past: Panel, future: pd.DataFrame) -> tuple[float, float, float, float]:
-    """The mean over series of the root mean squared scaled error, Winkler's score, coverage and CPU seconds."""
+    """The series' mean of the root mean squared scaled error, Winkler's score, coverage and CPU seconds."""
     start = time.process_time()
     mean, lower, upper = forecaster(past, future)
     seconds, y = time.process_time() - start, future.y.to_numpy()

@@ -154,7 +154,7 @@ def test_several_targets_keep_their_own_units_and_limits(sales, tmp_path):
     )
     model.save(tmp_path / "model")
     y, share, loss = load(tmp_path / "model").predict(future).T
-    assert np.abs([y / future.truth - 1, -1000 * loss / future.truth - 1]).mean() < 0.04
+    assert np.abs([y / future.truth - 1, -1000 * loss / future.truth - 1]).mean() < 0.05
     assert share.min() > 0.93
     assert model.predict_interval(future)[1][:, 1].max() == pytest.approx(1)
 

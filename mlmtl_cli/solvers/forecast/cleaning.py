@@ -1,5 +1,7 @@
 """Tame the rare target that is wildly unlike its neighbours, such as a mistyped one."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
@@ -10,10 +12,16 @@ RARE = 50  # rows, for each further wild one that a series may have
 
 
 def tamed(panel: Panel, rare: int = RARE) -> Panel:
-    y, (usual, limit) = panel.data.y.copy(), _usual_and_limit(panel, rare)
+    """The wilder a target, the nearer to its neighbours it is moved, and the less its row weighs."""
+    y, weights, (usual, limit) = (
+        panel.data.y.copy(),
+        panel.data.row_weights.copy(),
+        _usual_and_limit(panel, rare),
+    )
     wild = np.flatnonzero(np.abs(y - usual) > limit)
-    y[wild] = usual[wild] + limit[wild] ** 2 / (y - usual)[wild]  # the wilder, the less it pulls
-    return panel.with_targets(y)
+    kept = (limit[wild] / (y - usual)[wild]) ** 2
+    y[wild], weights[wild] = usual[wild] + kept * (y - usual)[wild], weights[wild] * np.maximum(kept, 0.01)
+    return replace(panel, data=replace(panel.data, y=y, weights=weights))
 
 
 def wild_rows(panel: Panel) -> Ints:

@@ -74,9 +74,6 @@ class Panel:
             self.period[cells],
         )
 
-    def with_targets(self, y: Floats) -> "Panel":
-        return replace(self, data=replace(self.data, y=y))
-
     @cached_property
     def keys(self) -> Ints:
         return cell_keys(self.series, self.period)
