@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,14 @@ def learn(rows, preprocess=True, **roles):
         ("order date", [20250101, 20250201], "date, as a trend in days"),
         ("month", [201912, 202001], "date, as a trend in days, YYYYMM"),
         ("period", ["201952", "202001"], "date, as a trend in days, YYYYWW"),
+        ("month", [2019.1, 2019.11, 2020.01], "date, as a trend in days, YYYY.MM"),
+        ("month", ["12.2019", "1.2020"], "date, as a trend in days, MM.YYYY"),
+        ("month", ["12/19", "01/20"], "date, as a trend in days, MM/YY"),
+        ("week", ["2019-52", "2020-01"], "date, as a trend in days, YYYY-WW"),
+        ("quarter", [2019.4, 2020.1], "date, as a trend in days, YYYY.Q"),
+        ("period", [201912, 201913], "number"),
+        ("months", [2.5, 11.25], "number"),
+        ("period", ["2010-11", "2011-12", "2012-13"], "3 categories"),
         ("c", [201912, 202001], "number"),
         ("c", ["Dec-19", "Jan-20"], "date"),
         ("c", ["2019M12", "2020M01"], "date"),
@@ -148,6 +157,21 @@ def test_a_round_number_far_outside_its_column_is_not_taken_for_a_value(column, 
     assert encoder.encode(rows, with_target=True).notes.lines()[0].startswith(f"{N // 3} {finding}")
     assert code in encoder.levels[0]
     assert not learn(rows, missing=[""]).encode(rows, with_target=True).notes.lines()
+
+
+@pytest.mark.parametrize("as_cell", [str, date.fromisoformat])
+def test_so_is_a_date_that_stands_for_none(as_cell):
+    rows = table(c=[*map(as_cell, ["1970-01-01", "1970-01-03", "9999-12-31"])])
+    with pytest.raises(InputError, match="--missing=9999-12-31 "):
+        learn(rows)
+    assert learn(rows, missing=["9999-12-31"]).features[0].mean == 1
+
+
+@pytest.mark.parametrize("cells", [[201910, 202001], [2019.1, 2020.01], [10.2019, 1.202], ["10/19", "01/20"]])
+def test_numbered_months_in_the_time_column_are_their_first_days(cells):
+    rows = table(c=cells)
+    data = learn(rows, preprocess=False, time="c").encode(rows, with_target=True).data
+    assert data.time[:2].tolist() == data.x[:2, 0].tolist() == [18170, 18262]
 
 
 def test_a_single_typo_is_no_code():

@@ -187,6 +187,7 @@ def test_a_last_row_with_only_its_task_is_kept(read):
         ('shop note units\na "open 1\nb 12" 2\nc x 3\n', r"t.csv:2: a quote is never closed"),
         ("shop,price,units\n1,2,5,10\n2,3,5,20\n", r"t.csv:2: the row has 4 cell\(s\)"),
         ("a,2.5,10\nb,1.5,20\na,3,15\nb,2,12\n", "there is no header.*--columns"),
+        ('shop,units,"note\na,1,x\nb,2,5"\nc,3,y\n', "a quote in the header is never closed"),
         ("shop,price,price,units\na,1,2,3\n", r"t.csv:1: columns 2 and 3 are both named 'price'"),
         ("", "the file is empty"),
         (gzip.compress(PLAIN.encode())[:-20], "cannot be read"),
@@ -199,9 +200,14 @@ def test_a_broken_file_is_refused_with_its_place(read, content, message):
         read(content)
 
 
+def test_r_escapes_a_quote_with_a_backslash(read):
+    assert read('"shop" "units"\n"1" "the \\"Big\\" one" 2\n"2" "b" 3\n').frame.shop[0] == 'the "Big" one'
+
+
 def test_a_cell_may_hold_lines_and_separators(read):
     table = read('note,units\nplain,1\n"Hello, world\nbye",2\nplain,3\n', expect=["units"])
     assert table.frame.note[1] == "Hello, world\nbye"
+    assert len(read('"shop\nname",price,units\na,1,2\n')) == 1
 
 
 def test_a_row_of_data_never_becomes_the_header(read):
@@ -209,6 +215,8 @@ def test_a_row_of_data_never_becomes_the_header(read):
     with pytest.raises(InputError, match=r"there is no header.*--columns"):
         read(content, expect=["3", "1", "2"])
     assert len(read("0\t1\t2\t3\n" + content, expect=["3", "1", "2"])) == 9
+    with pytest.raises(InputError, match="there is no header"):
+        read("1,2,3\n1,3,4\n2,2,5\n2,3,1\n", expect=["3", "1", "2"])
     assert len(read("id,2019\na,2000\nb,2100\nc,1900\n", expect=["id", "2019"])) == 3
 
 

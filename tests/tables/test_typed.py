@@ -301,6 +301,18 @@ def test_statistical_files_come_with_their_value_labels(writer, tmp_path):
     assert values(table, "day")[0] == (date(2024, 1, 1) - date(1970, 1, 1)).days
 
 
+def test_a_value_labelled_as_no_answer_is_missing(tmp_path):
+    frame = frame_with(age=np.resize([20.0, 40, 60, 99], N))
+    pyreadstat.write_sav(frame, str(tmp_path / "t"), variable_value_labels={"age": {99: "Don't know"}})
+    assert values(read_table(tmp_path / "t"), "age")[:4] == [20, 40, 60, 40]
+
+
+def test_a_percentage_typed_as_text_goes_only_with_fractions():
+    assert values(Table.from_frame(frame_with(c=[0.1, "25%"] * 12)), "c")[:2] == [0.1, 0.25]
+    with pytest.raises(InputError, match="holds '10', not a number in %"):
+        values(Table.from_frame(frame_with(c=[10, "25%"] * 12)), "c")
+
+
 def test_statas_months_are_dates(tmp_path):
     frame = frame_with(month=MONTHS.dt.to_timestamp())
     frame.to_stata(tmp_path / "t", convert_dates={"month": "tm"}, write_index=False)

@@ -10,11 +10,16 @@ from mlmtl_cli.core.arrays import Floats, Mask
 from mlmtl_cli.tables.cells.column import Column, Parsed, among, floats, groups_of, is_missing, matches
 
 DAY_FIRST, MONTH_FIRST, SHORT_YEARS = "day first", "month first", "years in two digits"
-# Periods that look like numbers, and so are dates only under their own style: each one's form and meaning.
+# Periods that may be other things, and so are dates only under their own style: each one's form and meaning.
 NUMBERED_PERIODS = {
     "YYYYMM": (r"^((?:1[89]|20)\d\d)(0[1-9]|1[0-2])(?:\.0+)?$", r"\1m\2"),
     "YYYYWW": (r"^((?:19|20)\d\d)(0[1-9]|[1-4]\d|5[0-3])(?:\.0+)?$", r"\1w\2"),
     "YYYYQ": (r"^((?:19|20)\d\d)([1-4])(?:\.0+)?$", r"\1q\2"),
+    "YYYY.Q": (r"^((?:19|20)\d\d)[.:]([1-4])$", r"\1q\2"),
+    "YYYY.MM": (r"^((?:1[89]|20)\d\d)[-/_.:](0[1-9]|1[0-2])$", r"\1m\2"),
+    "MM.YYYY": (r"^(0?[1-9]|1[0-2])\.((?:19|20)\d\d)$", r"\2m\1"),
+    "MM/YY": (r"^(0?[1-9]|1[0-2])[-/](\d\d)$", r"m\1/\2"),
+    "YYYY-WW": (r"^((?:19|20)\d\d)[-/_.](0?[1-9]|[1-4]\d|5[0-3])$", r"\1w\2"),
 }
 
 _MONTHS = (
@@ -25,6 +30,7 @@ _MONTH_OF = {name: month for month, full in enumerate(_MONTHS, 1) for name in (f
 _FIX = "Write dates as YYYY-MM-DD."
 _MONTH_COLUMN, _WEEK_NAME = re.compile("month|quarter", re.I), re.compile("week|wk|ww", re.I)
 _PAST_12 = r"(1[3-9]|2\d|3[01])"
+_PAST_13 = r"^\d{4}\D?(1[4-9]|[2-5]\d)"
 _SERIAL_OF_1970 = 25569
 _RESPELLINGS = (
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3"),
@@ -47,7 +53,7 @@ _PERIODS = (
     rf"^{_YEAR}{_GAP}{_MONTH_NAME}$",
     rf"^{_MONTH_NAME}{_GAP}{_YEAR}$",
     rf"^(?P<count>[1-4])(?:st|nd|rd|th)?{_GAP}(?P<unit>q|qtr|quarter){_GAP}{_YEAR}$",
-    rf"^(?P<unit>q)(?P<count>[1-4])[-/' ]+{_SHORT_YEAR}$",
+    rf"^(?P<unit>[qm])(?P<count>\d\d?)[-/' ]+{_SHORT_YEAR}$",
 )
 _SHORT_MONTHS = rf"^{_MONTH_NAME}{_GAP}{_SHORT_YEAR}$", rf"^{_SHORT_YEAR}{_GAP}{_MONTH_NAME}$"
 _DATE = (
@@ -62,8 +68,10 @@ _DATE = (
 def parse_dates(column: Column, style: str = "") -> Parsed:
     """Read dates; `style` settles what no cell shows, such as the order of day and month."""
     if pa.types.is_timestamp(column.cells.type) or pa.types.is_date(column.cells.type):
-        moments = column.cells.to_numpy(zero_copy_only=False)
-        return Parsed((moments - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+        days = (column.cells.to_numpy(zero_copy_only=False) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+        return Parsed(
+            np.where(is_missing(column.plain)[column.distinct[1]], np.nan, days) if column.missing else days
+        )
     parsed = column.parsed.get(("dates", style)) or _spelled_dates(column, style)
     column.parsed["dates", parsed.style] = parsed  # training reads it again, with what it has shown
     return parsed
@@ -71,7 +79,7 @@ def parse_dates(column: Column, style: str = "") -> Parsed:
 
 def _spelled_dates(column: Column, style: str) -> Parsed:
     position = column.distinct[1]
-    text = column.plain
+    text = _as_written(column, style)
     for pattern, replacement in (*_RESPELLINGS, *filter(None, [NUMBERED_PERIODS.get(style)])):
         text = pc.replace_substring_regex(text, pattern, replacement)
     _, part = groups_of(text, _DATE)
@@ -139,13 +147,34 @@ def _spelled_dates(column: Column, style: str) -> Parsed:
     return Parsed(days[position], stray if stray.any() else None, style)
 
 
-def numbered_style(column: Column) -> str:
-    """The style under which every number of this column is a period, such as 201901, or ""."""
-    text = column.plain.filter(~is_missing(column.plain))
-    styles = sorted(
-        NUMBERED_PERIODS, key=lambda style: style != "YYYYWW" or not _WEEK_NAME.search(column.name)
-    )
-    return next((style for style in styles if matches(text, NUMBERED_PERIODS[style][0]).all()), "")
+def numbered_periods(column: Column) -> Parsed | None:
+    """The column as periods such as 201901, if one style suits all its cells."""
+    is_weekly = _WEEK_NAME.search(column.name) is not None
+    for style in sorted(NUMBERED_PERIODS, key=lambda style: not (is_weekly and "WW" in style)):
+        text = _as_written(column, style)
+        if (
+            "WW" in style
+            and not is_weekly
+            and (_MONTH_COLUMN.search(column.name) or not matches(text, _PAST_13).any())
+        ):
+            continue  # a thirteenth period, or a slip, does not make weeks of months
+        if (found := matches(text, NUMBERED_PERIODS[style][0])).any() and (found | is_missing(text)).all():
+            periods = parse_dates(column, style)
+            return None if style == "MM/YY" and _like_days_of_one_year(periods.values) else periods
+    return None
+
+
+def spans_two_years(column: Column) -> bool:
+    """Whether the cells are fiscal or school years, such as 2010-11 and 2011-12, which are no months."""
+    found, part = groups_of(column.plain, r"^(?P<first>\d{4})[-/](?P<second>\d\d)$")
+    follows = (_digits(part["first"]) + 1) % 100 == _digits(part["second"])
+    return bool(found.sum() > 1 and (follows | is_missing(column.plain)).all())
+
+
+def _as_written(column: Column, style: str) -> pa.Array:
+    """The plain cells, with the last zero that 2019.10 and 1.2020 lose when they are stored as numbers."""
+    lost = {"YYYY.MM": r"^(\d{4}\.1)$", "MM.YYYY": r"^(\d\d?\.\d{3})$"}.get(style)
+    return pc.replace_substring_regex(column.plain, lost, r"\10") if lost else column.plain
 
 
 def _order_of_month_starts(name: str, either: dict[str, Floats]) -> str:

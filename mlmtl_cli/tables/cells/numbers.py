@@ -95,8 +95,13 @@ def _numbers(column: Column, style: str, unit: str, booleans: bool) -> Parsed:
         is_text = np.isnan(typed)
         text = replace(column, cells=pc.if_else(is_text, cells, pa.scalar(None, cells.type)), source=None)
         parsed = _numbers(text, style, unit, booleans)
-        values = np.where(is_text, parsed.values, typed)
-        return parsed._replace(values=values, unit="" if parsed.unit == "%" else parsed.unit)
+        if parsed.unit == "%" and np.fmax.reduce(np.abs(typed)) <= np.fmax.reduce(
+            np.abs(parsed.values) * 10, initial=1
+        ):
+            parsed = parsed._replace(unit="")  # a spreadsheet holds percentages as fractions
+        elif parsed.unit == "%":
+            parsed = parsed._replace(stray=np.abs(typed) > 0)
+        return parsed._replace(values=np.where(is_text, parsed.values, typed))
     if unit == SECONDS or matches(column.plain, _DURATION).any():
         seconds, position = durations(column.plain), column.distinct[1]
         stray = (np.isnan(seconds) & ~is_missing(column.plain))[position]

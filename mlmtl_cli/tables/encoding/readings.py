@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, Parsed, among, floats, matches
-from mlmtl_cli.tables.cells.dates import numbered_style, parse_dates
+from mlmtl_cli.tables.cells.dates import numbered_periods, parse_dates, spans_two_years
 from mlmtl_cli.tables.cells.format_1 import former_numbers
 from mlmtl_cli.tables.cells.numbers import FALSE_WORDS, SECONDS, TRUE_WORDS, look_like_numbers, parse_numbers
 from mlmtl_cli.tables.roles import named_like_id
@@ -132,6 +132,11 @@ def guess_values(column: Column, *, is_time: bool = False) -> tuple[Kind, Parsed
             return None  # labels such as * and **, which among numbers would mark a missing one
         dates = _numbered_dates(column, numbers.values, is_time)
         return ("date", dates) if dates and dates.stray is None else ("number", numbers)
+    if spans_two_years(column):
+        return None
+    if (is_time or _PERIOD_NAME.search(column.name)) and (periods := numbered_periods(column)):
+        needs_no_style = periods.style == "YYYY.MM" and matches(column.plain, r"^\d{4}[-/]").any()
+        return "date", periods._replace(style="") if needs_no_style else periods
     if among(column.plain, TRUE_WORDS + FALSE_WORDS).any():
         booleans = parse_numbers(column, booleans=True)
         if booleans.stray is None and set(np.unique(booleans.values[~np.isnan(booleans.values)])) == {0, 1}:
@@ -210,11 +215,12 @@ def _numbered_dates(column: Column, values: Floats, is_time: bool) -> Parsed | N
         return not ((values < low) | (values > high)).any()
 
     named_date = _DATE_NAME.search(column.name)
+    may_be_periods = within(1800, 21e4) or (within(1, 13) and not _whole(values))
     if (
-        (is_time or _PERIOD_NAME.search(column.name))
-        and within(19e3, 21e4)
-        and (style := numbered_style(column))
+        may_be_periods
+        and (is_time or _PERIOD_NAME.search(column.name))
+        and (periods := numbered_periods(column))
     ):
-        return parse_dates(column, style)
+        return periods
     is_serial = named_date and within(2e4, 6e4)  # a spreadsheet's days of 1954 to 2064
     return parse_dates(column) if is_serial or ((is_time or named_date) and within(19e6, 21e6)) else None

@@ -22,7 +22,11 @@ _ROUND = [
 _ONLY_NEGATIVE = [9, 99.9, 99.99, 999.25, 1e3, 1e4, 1e5, 1e6, 2**15, 2**31]
 _CODES = np.array([*_ROUND, *(-code for code in (*_ROUND, *_ONLY_NEGATIVE))], dtype=float)
 _CODES = np.union1d(_CODES, _CODES[_CODES % 1 != 0].astype(np.float32))
-_CODE_SET = frozenset(_CODES.tolist())
+_NO_DATES = ["1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "2099-12-31", "2999-12-31", "9999-12-31"]
+_CODES_OF = {
+    "number": set(_CODES.tolist()),
+    "date": set(np.array(_NO_DATES, "datetime64[D]").astype(float).tolist()),
+}
 
 _COUNTER_NAME = re.compile(
     r"X|X\.\d|(?i:#|_?n_?|\.{3}\d+|index|idx|level_0|obs|observation|case|record|seq|serial|line|"
@@ -39,16 +43,18 @@ class MissingCodes:
     def __init__(self) -> None:
         self.counts: Counter[float] = Counter()
         self.complaints: dict[float, InputError] = {}
+        self.spellings: dict[float, str] = {}
         self.low, self.high = math.inf, -math.inf  # of the other values
 
     def add(self, column: Column, values: Floats, reading: Reading) -> None:
         """`reading` has taken in these values."""
-        if reading.kind != "number" or reading.low is None or reading.high is None:
+        self.is_date, known = reading.kind == "date", _CODES_OF.get(reading.kind)
+        if not known or reading.low is None or reading.high is None:
             return
-        if _CODE_SET.isdisjoint((reading.low, reading.high)):
+        if known.isdisjoint((reading.low, reading.high)):
             self.low, self.high = reading.low, reading.high
             return
-        coded = np.isin(values, _CODES)
+        coded = np.isin(values, list(known))
         self.low = float(np.fmin.reduce(values[~coded], initial=self.low))
         self.high = float(np.fmax.reduce(values[~coded], initial=self.high))
         for code, first, count in zip(
@@ -56,23 +62,31 @@ class MissingCodes:
         ):
             self.counts[code] += count
             if code not in self.complaints:
-                self.complaints[code] = column.error(np.flatnonzero(coded)[first], "")
+                row = np.flatnonzero(coded)[first]
+                self.complaints[code] = column.error(row, "")
+                as_number = f"{code:.10g}" if code % 1 == 0 else f"{code:.7g}"
+                self.spellings[code] = (
+                    column.distinct[0][column.distinct[1][row]].as_py() if self.is_date else as_number
+                )
 
     def check(self) -> None:
         if not self.low < self.high:
             return
         if codes := [code for code in sorted(self.counts) if self._is_suspect(code)]:
             cells = sum(self.counts[code] for code in codes)
-            spelled = ",".join(f"{code:.10g}" if code % 1 == 0 else f"{code:.6g}" for code in codes)
+            spelled = ",".join(self.spellings[code] for code in codes)
+            low, high = (
+                np.datetime64(int(end), "D") if self.is_date else f"{end:g}" for end in (self.low, self.high)
+            )
             raise InputError(
                 f"{self.complaints[codes[0]]}which looks like a code for a missing value: {cells:,} cell(s) "
-                f"hold {spelled}, and the others lie between {self.low:g} and {self.high:g}. "
-                f"Add --missing={spelled} if it is one, or --missing '' if the numbers are real."
+                f"hold {spelled}, and the others lie between {low} and {high}. "
+                f"Add --missing={spelled} if it is one, or --missing '' if the values are real."
             )
 
     def _is_suspect(self, code: float) -> bool:
         is_far = max(self.low - code, code - self.high) > FAR * (self.high - self.low)
-        has_other_sign, recurs = code < 0 <= self.low, self.counts[code] > 1
+        has_other_sign, recurs = code < 0 <= self.low and not self.is_date, self.counts[code] > 1
         return sum(map(bool, (is_far, has_other_sign, recurs))) > 1
 
 

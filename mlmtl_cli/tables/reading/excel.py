@@ -46,7 +46,7 @@ def read_sheet(
         raise InputError(f"{name}: {what} empty. Name a sheet with a header row and rows in --sheet.")
     hits, sheet, at, head = max(found, key=lambda candidate: candidate[0])
     if not columns:
-        check_header(head, at, hits == len(set(expect)), name)
+        check_header(head, at, hits > 0 or not expect, name)
     elif len(columns) != len(head[0]):
         raise InputError(
             f"{name}: the sheet has {len(head[0])} columns, but --columns names {len(columns)}. Name each."

@@ -54,7 +54,7 @@ def first_data_row(rows: Sequence[Sequence[str]], names: Sequence[str]) -> int:
 
 
 def check_header(rows: Sequence[Sequence[str]], at: int, is_named: bool, table: str) -> None:
-    """Refuse a header that is a row of data. `is_named`: whether it has every name that the user expects."""
+    """Refuse a header that is a row of data. `is_named`: whether it has a name that the user expects."""
     header = rows[at]
     below = [row for row in rows[at + 1 :] if len(row) == len(header)]
     if len(below) < 2 or all(_number(cell) is None for cell in header):
@@ -74,7 +74,8 @@ def check_header(rows: Sequence[Sequence[str]], at: int, is_named: bool, table: 
         return all(alike) and any(_number(cell) is not None for cell in row)
 
     counted = [value for value in map(_number, header) if value is not None]
-    is_counting = len(counted) > 1 and all(b - a == 1 for a, b in pairwise(counted))  # 0,1,2 or 2019,2020
+    # pandas numbers unnamed columns 0,1,2, and years follow each other; 1,2,3 may as well be data.
+    is_counting = len(counted) > 1 and counted[0] != 1 and all(b - a == 1 for a, b in pairwise(counted))
     above = [row for row in rows[:at] if len(row) == len(header)]
     if any(is_data(row, recurring=False) for row in above) or (
         not is_counting and is_data(header, recurring=is_named)

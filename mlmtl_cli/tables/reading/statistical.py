@@ -1,5 +1,6 @@
 """The files of Stata, SPSS and SAS, with their value labels."""
 
+import re
 import struct
 from collections import Counter
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.cells.column import cell_text
 
 LABELLED_SHARE = 2 / 3  # of a column's values; with fewer labels, as at the ends of a scale, it stays numbers
+_NO_ANSWER = re.compile(r"(?i)refus|(n.t|not) know|unknown|missing|no answer|(in|not )applicable|^(dk|n/?a)$")
 _READERS = {
     "SPSS": "read_sav",
     "SPSS portable": "read_por",
@@ -47,7 +49,7 @@ def read_statistical(path: Path, name: str, kind: str, encoding: str | None) -> 
 def _labelled(cells: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
     values = sorted(cells.dropna().unique())
     if sum(value in labels for value in values) <= LABELLED_SHARE * len(values):
-        return cells
+        return cells.mask(cells.isin([value for value in values if _NO_ANSWER.search(labels.get(value, ""))]))
     shared = {label for label, count in Counter(labels.values()).items() if count > 1}
     names = {value: labels.get(value) or cell_text(value) for value in values}
     names |= {value: f"{name} ({cell_text(value)})" for value, name in names.items() if name in shared}

@@ -214,7 +214,7 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[list[str], 
         yield from ((line.rstrip("\r\n").split(separator), at, at) for at, line in enumerate(lines, 1))
         return
     if separator == " ":
-        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+        lines = (line.strip().replace("\t", " ").replace('\\"', '""') + "\n" for line in lines)  # R's escape
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 1
     for row in reader:
@@ -257,7 +257,12 @@ def _find_layout(head: list[str], expect: Sequence[str], columns: Sequence[str],
         return _Layout(",", [""], 1, False)
     score, layout, rows, at = max(scored, key=lambda candidate: candidate[0])
     if not columns:
-        check_header(rows, at, score[0] == len(set(expect)), name)
+        lines = layout.separator.join(layout.header).splitlines()[:2]
+        if [len(line.split(layout.separator)) for line in lines] == [len(layout.header)] * 2:
+            raise InputError(
+                f"{name}: a quote in the header is never closed on its line. Close it, or remove it."
+            )
+        check_header(rows, at, score[0] > 0 or not expect, name)
     return layout
 
 
