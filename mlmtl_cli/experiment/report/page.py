@@ -1,9 +1,9 @@
 """README.md and figures/ for a folder of runs: the findings, then each figure with its verdicts and table."""
 
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -50,12 +50,12 @@ PAPER_ORDER = (
 )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Section:
     name: str
     title: str
     text: str  # Markdown, below the heading
-    findings: list[tuple[Claim, Finding]] = field(default_factory=list)
+    findings: list[tuple[Claim, Finding]] = dataclasses.field(default_factory=list)
     remark: str = ""  # why it has no scores
     leaders: str = ""
 
@@ -176,8 +176,10 @@ def _shown(
         f"<details>\n<summary>The table of scores</summary>\n\n{table}\n</details>",
     ]
     text = "\n\n".join(filter(None, parts))
-    remark = "changed with --set" * bool(results.changes)
-    return _Section(name, results.spec.get("title") or "", text, findings, remark, _leaders(results))
+    section = _Section(name, results.spec.get("title") or "", text, findings, leaders=_leaders(results))
+    if results.changes and results.name in shipped_specs():  # its claims were made of another experiment
+        return dataclasses.replace(section, findings=[], remark="changed with --set, and not counted")
+    return section
 
 
 def _leaders(results: Results) -> str:

@@ -141,6 +141,15 @@ def test_a_section_whose_scores_were_never_kept_stays_on_the_page(mlmtl, make_ru
     assert text.count("2.133 ±") == 2 and "kept from an earlier report" in line_with(text, "[synthetic](")
 
 
+def test_a_changed_run_of_a_shipped_spec_is_marked_and_not_counted(mlmtl, tmp_path):
+    changes = "trials=3", "sizes=[10]", "methods=[rr, mlmtl-nc]", "title=Mine"
+    mlmtl("run", "synthetic", "--jobs", 1, *(f"--set={change}" for change in changes))
+    mlmtl("report")
+    text = (tmp_path / "results/README.md").read_text()
+    assert "not counted" in line_with(text, "[synthetic](")
+    assert "trials=3" in line_with(text, "not the spec as written") and "title=" not in text
+
+
 def test_a_folder_without_runs_is_refused(mlmtl):
     result = mlmtl("report")
     assert result.exit_code == 2 and "mlmtl run" in result.stderr
