@@ -44,7 +44,9 @@ def plan_comparison(
     loss = loss or ("logistic" if classify else "auto")
     remarks, warnings = list(loaded.encoder.describe()), list(loaded.encoder.warnings)
     if loaded.skipped:
-        remarks.append(f"Skipped {loaded.skipped} row(s) with no target.")
+        remarks.append(
+            f"Skipped {loaded.skipped} row(s) with no target{' or no weight' * bool(source.weight)}."
+        )
     if not methods:
         methods, refusals = _default_methods(loaded, loss)
         methods += _own_classes(plugins)
@@ -116,7 +118,7 @@ def describe_split(loaded: LoadedTable, trials: int) -> str:
             f"{roles.time}, and tests on the next {splitter.horizon} period(s), each of length "
             f"{splitter.calendar.describe()}."
         )
-        text += f" The tests overlap, so they count as {folds} in errors and p-values." * (trials > folds)
+        text += f" The tests overlap, so they count as {folds} in the standard errors." * (trials > folds)
     else:
         unit = {
             "rows": "random rows",

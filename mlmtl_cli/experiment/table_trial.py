@@ -25,6 +25,7 @@ from mlmtl_cli.validation.tuning import Grids, Params
 LEAST_CHANCE = 1e-15  # so that one confident miss, or a class that training lacked, has a finite log loss
 
 HORIZON_BANDS = 12  # a longer horizon is reported in this many parts
+SERIES_SHARES = 20  # a history holds few backtests, so methods are also tested over shares of the series
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,8 @@ class TableTrial:
             ):
                 name = f"{band[0]}-{band[-1]}" if len(band) > 1 else str(band[0])
                 yield f"horizon={name}", (band[0] <= ahead) & (ahead <= band[-1])
+            share = self.split.loaded.series[self.split.test][row] % SERIES_SHARES
+            yield from ((f"series={at}", share == at) for at in range(SERIES_SHARES))
 
 
 def check_method(method: Method, loaded: LoadedTable, loss: str) -> None:

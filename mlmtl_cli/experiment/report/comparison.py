@@ -18,12 +18,13 @@ def comparison_text(results: Results, summary: pd.DataFrame) -> str:
     ranking = pd.DataFrame({"missing": scores.isna().sum(), "mean": sign(metric) * scores.mean()})
     scores = scores[ranking.sort_values(["missing", "mean"], kind="stable").index]
     first, *others = scores
-    pairs = paired_t(
-        scores[others].to_numpy(float), scores[[first]].to_numpy(float), results.independent_trials
-    )
+    units, independent = results.evidence(metric, results.conditions[0])
+    pairs = paired_t(units[others].to_numpy(float), units[[first]].to_numpy(float), independent)
     p = pd.Series(holm(pairs[2]), others)
     grids = [_ranking(results, summary, p, list(scores)), *_breakdowns(results, list(scores))]
-    notes = [*table_notes(results, summary), "p: paired t-test against the first method, Holm-corrected."]
+    over = "the trials" if independent == results.independent_trials else "the series"
+    test = f"p: paired t-test over {over} against the first method, Holm-corrected."
+    notes = [*table_notes(results, summary), test]
     return f"{as_text(grids, notes)}\n\n{printable(conclusion(results, scores, p))}"
 
 
@@ -49,6 +50,7 @@ def _breakdowns(results: Results, labels: list[str]) -> list[Grid]:
     for column in means:  # such as mse:seen, mse:target=units and mase:horizon=2
         subject, equals, _ = column.removeprefix(f"{metric}:").partition("=")
         subjects.setdefault(subject if equals else "task status", []).append(column)
+    subjects.pop("series", None)  # these only serve the tests
     grids = []
     for subject, columns in subjects.items():
         caption = f"Test {metric_name(metric)} for each {subject}"

@@ -181,6 +181,17 @@ class Results:
         rows = self._by_condition.get_group(tuple(condition))
         return rows.pivot(index="trial", columns="label", values=column).reindex(columns=list(self.methods))
 
+    def evidence(self, metric: str, condition: Condition) -> tuple[pd.DataFrame, int | None]:
+        """The scores (units × labels) on which methods are tested in pairs, and how many are independent.
+
+        The units are trials, unless backtests have more shares of their series than independent trials.
+        """
+        parts = [column for column in self.trials if column.startswith(f"{metric}:series=")]
+        if len(parts) <= (self.independent_trials or 0):
+            return self.scores(metric, condition), self.independent_trials
+        whole = self.scores(metric, condition).notna().all()
+        return pd.DataFrame([self.scores(part, condition).mean().where(whole) for part in parts]), None
+
     @cached_property
     def _by_condition(self) -> Any:
         return self.trials.groupby(list(Condition._fields))

@@ -78,8 +78,9 @@ def paired_tests(results: Results) -> pd.DataFrame:
     a, b = np.triu_indices(len(labels), 1)
     parts = []
     for condition, metric in product(results.conditions, results.metrics):
-        scores = results.scores(metric, condition).to_numpy(float)
-        difference, t, p, count = paired_t(scores[:, a], scores[:, b], results.independent_trials)
+        evidence, independent = results.evidence(metric, condition)
+        scores = evidence.to_numpy(float)
+        difference, t, p, count = paired_t(scores[:, a], scores[:, b], independent)
         place = condition._asdict() | {"metric": metric}
         pair = {"method_a": methods[a], "method_b": methods[b], "label_a": labels[a], "label_b": labels[b]}
         test = {"difference": difference, "t": t, "p": p, "p_holm": holm(p), "trials": count}

@@ -1,4 +1,9 @@
+import json
+
+import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 from mlmtl_cli.experiment.report.comparison import comparison_text
 from mlmtl_cli.experiment.report.results import read_results
@@ -40,3 +45,15 @@ def test_the_ranking_and_the_conclusion_give_one_p_value(make_run):
     lines = comparison_text(results, summarise(results)).splitlines()
     shown = next(line for line in lines if "mean (baseline)" in line).split()[-1]
     assert f"(p = {shown}," in lines[-1]
+
+
+def test_few_backtests_of_many_series_are_tested_over_the_series(make_run):
+    folder = make_run({"auto": {1: [1.0, 1.0]}, "last": {1: [1.5, 3.0]}}, families={"last": "baseline"})
+    trials, manifest = pd.read_csv(folder / "trials.csv"), json.loads((folder / "manifest.json").read_text())
+    parts = trials[["mse"]].to_numpy() + np.random.default_rng(0).normal(0, 0.7, (4, 6))
+    trials.assign(**{f"mse:series={at}": parts[:, at] for at in range(6)}).to_csv(folder / "trials.csv")
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"independent_trials": 2}))
+    results = read_results(folder)
+    text = comparison_text(results, summarise(results))
+    p = stats.ttest_rel(parts[:2].mean(axis=0), parts[2:].mean(axis=0)).pvalue
+    assert "over the series" in text and text.endswith(f"(p = {p:.2g}).") and "series=" not in text
