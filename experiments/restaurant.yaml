@@ -17,7 +17,7 @@ note: >-
   See restaurant_by_visit for the split without that leak.
 seed: 0
 trials: 20
-sizes: [250, 750, 1500, 2000, 2250]
+sizes: [250, 750, 1500, 2250]
 data: {kind: restaurant, split: row}
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
 methods:
@@ -35,7 +35,6 @@ methods:
   - pooled
   - boosting
   - effects
-  - bayes
   - auto
 quick:
   sizes: [250]

@@ -8,7 +8,7 @@ title: Restaurant & Consumer, split by visit
 note: No test rating shares a visit with a training or validation rating.
 seed: 0
 trials: 20
-sizes: [250, 750, 1500, 2000, 2250]
+sizes: [250, 750, 1500, 2250]
 data: {kind: restaurant, split: visit}
 ranks: 10  # min(10, p), since a rank is cut to its mode's size
 methods:
@@ -26,7 +26,6 @@ methods:
   - pooled
   - boosting
   - effects
-  - bayes
   - auto
 quick:
   sizes: [250]

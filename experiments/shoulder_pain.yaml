@@ -32,14 +32,12 @@ methods:
   - gmtl-nc
   - mlmtl-c
   - mlmtl-nc
-  # Baselines, and our methods.
+  # Baselines, and our mixed model.
   - mean
   - task-mean
   - pooled
-  - boosting
-  - effects
-  - bayes
-  - auto
+  - {name: boosting, bins: 32}  # about as accurate here as the default 255, and several times quicker
+  - effects                     # add auto if you can wait: it takes longer than all of these together
 quick:
   sizes: [10]
   ranks: 3
