@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-PARTS = ("solvers", "estimators", "modes", "multiview", "commands", "methods", "large", "workers")
+PARTS = ("solvers", "hardest", "estimators", "modes", "multiview", "commands", "methods", "large", "workers")
 ON_REQUEST = (
     "empty_tasks",
     "accuracy",

@@ -118,8 +118,10 @@ def fit_trace_norm(
         zero = DenseTensor.of(np.zeros(norms.shape), stats.tasks, (0,) * len(norms.shape))
         return Fit(zero, Stop.DUALITY_GAP, 0, energy, 0.0, dual_scale=1.0)
 
-    beta, points = _start(norms, warm)
-    copies, residuals = np.empty_like(points), np.empty_like(points)
+    stacked, residuals = np.empty((2, count, *norms.shape)), np.empty((count, *norms.shape))
+    points, copies = stacked
+    beta, points[...] = _start(norms, warm)
+    reflection = np.repeat([-1.0, 2.0], count) / (1 if latent else count)  # the sum or mean of 2·B_n − Z_n
     anderson = Anderson(points.size, ANDERSON_DEPTH)
     fit_tasks, next_check, next_rebalance, previous, easy = None, 1 if warm else 8, 4, None, True
     for iteration in range(1, max_iter + 1):
@@ -127,15 +129,14 @@ def fit_trace_norm(
         if iteration == next_rebalance:
             next_rebalance *= 2
             balance = EASY_BALANCE if easy and not latent else HARD_BALANCE
-            balanced = beta * balance * _size_ratio(points - copies, copies)
+            multipliers: Any = points - copies
+            balanced = beta * balance * _size_ratio(multipliers, copies)
             if not 1 / SLACK < balanced / beta < SLACK:
-                points = copies + (points - copies) * (beta / balanced)
+                points[...] = copies + multipliers * (beta / balanced)
                 beta, fit_tasks, anderson.count = balanced, None, 0
         shift = beta / (2 * count) if latent else beta * count / 2
         fit_tasks = fit_tasks or proximal(problem, shift)
-        centre = 2 * copies.sum(axis=0) - points.sum(axis=0)
-        if not latent:
-            centre /= count
+        centre = (reflection @ stacked.reshape(2 * count, -1)).reshape(norms.shape)
         weights = norms.overwritten(centre, fit_tasks(norms.observed(centre)))
         # What each copy should equal: W itself, or its own term of the latent sum.
         if latent:
@@ -151,7 +152,7 @@ def fit_trace_norm(
             history.record(parts.value)
         if checks:
             if latent:
-                multipliers: Any = [(weights - centre) / count] * count
+                multipliers = [(weights - centre) / count] * count
             else:
                 multipliers = copies - points
                 multipliers -= residuals.mean(axis=0)
@@ -176,7 +177,7 @@ def fit_trace_norm(
         iteration,
         parts.value,
         gap,
-        State(copies, subgradients, norms.axes),
+        State(copies.copy(), subgradients, norms.axes),
         parts.penalty_term,
         dual_scale,
         tuple(history),
