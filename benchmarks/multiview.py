@@ -123,9 +123,10 @@ def fit_amazon(share: float) -> None:
     with threadpool_limits(1):
         method.fit(amazon(0.001), params, Context())  # compiles, or loads the cache
         data, start = amazon(share), time.process_time()
-        design_of(Problem(data))
+        problem = Problem(data)
+        problem.once(design_of, True)
         prepared = time.process_time()
-        fit = method.fit(data, params, Context())
+        fit = method.solve(problem, params, Context(), None)
         each = (time.process_time() - prepared) / fit.iterations
     print(json.dumps([len(data), sum(view.nnz for view in data.views.values()), prepared - start, each]))
 
