@@ -13,14 +13,17 @@ from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
 from mlmtl_cli.core.figures import BLUE, GREY, figure_style
+from mlmtl_cli.model.ahead import forecast_frame, history_frame
 from mlmtl_cli.model.explain import level_map
 from mlmtl_cli.model.explain.effects import Effects, Z
 from mlmtl_cli.model.explain.summary import most_important
 from mlmtl_cli.model.explain.wording import short
 from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.tables.encoding.codes import Numbers
 
 SHOWN_MAPS, FEWEST_MAPPED, NAMED_LEVELS = 4, 4, 30
+SHOWN_SERIES = 6
 
 
 @dataclass
@@ -101,4 +104,42 @@ def level_maps(model: Model) -> list[Chart]:
 
 
 def forecasts(model: Model) -> list[Chart]:
-    return []
+    """Of the first target, for the current series in which it is largest."""
+    if not isinstance(forecast := model.predictor, Forecast):
+        return []
+    roles, horizon = model.encoder.roles, max(forecast.horizon, 1)
+    keys, target = [name for name in roles.tasks if name != roles.time], roles.targets[0]
+    future = forecast_frame(model, horizon, 0.9 if model.intervals else None, as_usual=True)
+    future = future.rename(
+        columns=lambda name: name.removesuffix(f"_{target}") if model.encoder.is_wide else name
+    )
+    past, coming = (each.groupby(keys or (lambda _: "all")) for each in (history_frame(model), future))
+    sizes, charts = coming["prediction"].mean().abs().nlargest(SHOWN_SERIES), []
+    for key in sizes.index:
+        key = key if isinstance(key, tuple) or not keys else (key,)
+        before, after = (
+            past.get_group(key).tail(max(3 * horizon, 3 * forecast.season, 24)),
+            coming.get_group(key),
+        )
+        title = ", ".join(
+            map(short, [*(key if keys else ()), *[target] * (model.encoder.is_wide or not keys)])
+        )
+        with _drawing(chart := Chart(title)) as axes:
+            axes.plot(before[roles.time], before[target], color=GREY, linewidth=1)
+            axes.plot(
+                after[roles.time], after["prediction"], color=BLUE, marker="o" if len(after) < 4 else "", ms=3
+            )
+            if model.intervals:
+                # The edge gives the band of a single period a width.
+                axes.fill_between(
+                    after[roles.time],
+                    after["lower"],
+                    after["upper"],
+                    color=BLUE,
+                    alpha=0.2,
+                    lw=5 * (len(after) == 1),
+                )
+            if after[roles.time].dtype.kind == "M":
+                _date_axis(axes)
+        charts.append(chart)
+    return charts

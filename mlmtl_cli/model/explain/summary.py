@@ -61,7 +61,9 @@ def baseline_words(model: Model) -> str:
         earlier = f"value {forecast.season} periods earlier" if forecast.season > 1 else "last value"
         return f"The baseline is each task's {earlier}. A period is {forecast.calendar.describe()}."
     if isinstance(model.predictor, Forecast):
-        return f"The baseline repeats the last {'season' if model.predictor.season > 1 else 'value'} of each series."
+        return (
+            f"The baseline repeats each series' last {'season' if model.predictor.season > 1 else 'value'}."
+        )
     what = "share of each class" if model.classifies else "mean"
     return f"The baseline is each task's {what}, or for a task without rows the overall one."
 
