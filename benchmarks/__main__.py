@@ -8,6 +8,7 @@ PARTS = ("solvers", "hardest", "estimators", "modes", "multiview", "commands", "
 ON_REQUEST = (
     "empty_tasks",
     "accuracy",
+    "effects",
 )
 
 
