@@ -79,7 +79,8 @@ def _coverage() -> Iterator[list[object]]:
                 truth[mode, feature] = {str(level): value for level, value in enumerate(effects)}
         for row in MultilinearRegressor(["a", "b"], intervals=False).fit(table, y).effects_.itertuples():
             if (row.term, row.feature) in truth:
-                kind = f"{'overall' if row.term == 'overall' else 'level'} {'intercepts' if row.feature == 'intercept' else 'slopes'}"
+                kind = "overall " if row.term == "overall" else "level "
+                kind += "intercepts" if row.feature == "intercept" else "slopes"
                 covered[kind].append(
                     abs(row.estimate - truth[row.term, row.feature][row.level]) <= 1.96 * row.std_error
                 )

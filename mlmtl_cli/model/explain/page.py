@@ -62,7 +62,7 @@ def _summary(model: Model) -> list[str]:
     sentences = [f"The model learned from {summary.what_was_fitted(model)}."]
     if len(model.record.accuracy) == 1:
         (by_status,) = model.record.accuracy.values()
-        status, errors = next(iter(by_status.items()))
+        status, errors = summary.usual_status(model, by_status)
         found = f"its typical error is {number(typical(errors))}"
         if model.classifies:
             hits = (

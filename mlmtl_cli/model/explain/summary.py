@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, typical
+from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, Errors, typical
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.predictors.forecast import Forecast
@@ -72,12 +72,18 @@ def most_important(model: Model) -> list[dict[str, Any]]:
     return [each for each in model.record.importance if each["rise"] >= WORTH_NAMING]
 
 
+def usual_status(model: Model, by_status: dict[str, Errors]) -> tuple[str, Errors]:
+    """That of one more row like the training rows, with its errors. Most tasks may have a single row."""
+    is_sparse = model.record.rows < 1.5 * len(model.seen) and len(by_status) > 1
+    return next(each for each in by_status.items() if each[0] != "seen" or not is_sparse)
+
+
 def doubts(model: Model) -> list[str]:
     record, found = model.record, []
     if record.wild:
         found.append(record.wild)
     for target, by_status in record.accuracy.items():
-        errors = next(iter(by_status.values()))
+        errors = usual_status(model, by_status)[1]
         if typical(errors) > 0.99 * errors.get("baseline", math.inf) > 0:
             found.append(f"The model predicts {short(target)} no better than the baseline does.")
     if record.accuracy and record.rows < FEW_ROWS:
