@@ -33,6 +33,7 @@ def test_the_tutorial_and_the_python_page_run_and_do_what_they_say(mlmtl):
     assert "new_level" not in set(extended.task_status)
     old = extended["shop"] != "Riverside"
     np.testing.assert_allclose(extended.prediction[old], names["forecast"][old], rtol=1e-6)
+    assert "What each feature does to units" in Path("sales.html").read_text(encoding="utf-8")
     assert (pd.read_csv("weights.csv").price < 0).all()
 
 

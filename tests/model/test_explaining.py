@@ -117,3 +117,17 @@ def test_standard_errors_are_those_of_the_dense_equations():
     np.testing.assert_allclose(
         np.concatenate([term.errors.ravel() for term in additive.terms]), expected, rtol=0.08
     )
+
+
+def test_a_forecast_has_its_price_effect_and_its_series_on_the_page(mlmtl):
+    rng, series, periods = np.random.default_rng(0), 8, 24
+    frame = pd.DataFrame({"shop": np.repeat(range(series), periods), "t": np.tile(range(periods), series)})
+    frame["price"] = rng.uniform(2, 4, len(frame))
+    walks = rng.normal(size=(series, periods)).cumsum(axis=1).ravel()  # for which the last value is best
+    frame.assign(y=walks - 2 * frame.price).to_csv("t.csv", index=False)
+    mlmtl("fit", "t.csv", "--target", "y", "--tasks", "shop", "--time", "t", "-o", "m")
+    mlmtl("inspect", "m", "--html", "p.html", "--effects", "e.csv", "--weights", "w.csv")
+    price = pd.read_csv("e.csv").query("term == 'overall' and feature == 'price'").iloc[0]
+    assert abs(price.estimate + 2) < 3 * price.std_error < 0.6
+    np.testing.assert_allclose(pd.read_csv("w.csv").price, -2, atol=0.6)
+    assert Path("p.html").read_text(encoding="utf-8").count("The forecast for") == 6

@@ -57,7 +57,7 @@ def effect_table(effects: Effects, model: Model) -> list[list[str]]:
         effects.quantities[1:],
         key=lambda each: rank.get(each.code.reading.name, len(rank)) if each.code else 0,
     )
-    table = [["feature", "", "estimate", "std. error", "as a change", "95% interval"]]
+    table = [["feature", "", "estimate", "std. error", "change", "95% interval"]]
     for quantity in quantities[:SHOWN_EFFECTS]:
         (estimate, error), (step, words) = effects.overall(quantity), _step(effects, quantity)
         estimate, error = estimate * step, error * step

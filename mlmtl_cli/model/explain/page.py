@@ -1,5 +1,6 @@
 """One self-contained HTML page that explains a model."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mlmtl_cli import __version__
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.files import atomic_path
 from mlmtl_cli.model.explain import effect_words, page_charts, summary
 from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, typical
@@ -74,7 +76,7 @@ def _summary(model: Model) -> list[str]:
         against = (
             f", against {number(errors['baseline'])} for a simple baseline" if "baseline" in errors else ""
         )
-        sentences.append(f"On {model.record.validation_split} of {STATUS_WORDS[status]}, {found}{against}.")
+        sentences.append(f"For {STATUS_WORDS[status]}, {found} on {model.record.validation_split}{against}.")
     if names := [short(each["name"]) for each in summary.most_important(model)[:3]]:
         sentences.append(f"What matters most is {', then '.join(names)}.")
     return sentences
@@ -102,28 +104,36 @@ def _output(effects: Effects, model: Model) -> dict[str, Any]:
         if isinstance(code, Numbers) and code.low is not None and code.reading.kind != "boolean"
     ]
     numbers.sort(key=lambda code: rank.get(code.reading.name, len(rank)))
-    rankings = filter(None, (effect_words.ranking(term, LEVELS_AT_EACH_END) for term in effects.deviations))
-    table = effect_words.effect_table(effects, model)
-    if effects.link != "identity":  # the change says the same as the estimate, in a reader's terms
-        table = [row[:2] + row[4:] for row in table]
+    found = (effect_words.ranking(term, LEVELS_AT_EACH_END) for term in effects.deviations)
+    rankings = list(filter(None, found))[:SHOWN_TERMS]
+    ends = np.concatenate([[0.0], *(_points(each).ravel() for each in rankings)])
+    change_column = 2 if effects.link == "identity" else 4
+    table = [[*row[:2], row[change_column], row[5]] for row in effect_words.effect_table(effects, model)]
     return {
         "subject": effect_words.subject(effects),
         "table": without_empty_columns(table, 2),
         "curves": page_charts.curves(effects, numbers[:SHOWN_CURVES]),
-        "rankings": [_ranking(each, effects.link) for each in rankings][:SHOWN_TERMS],
+        "rankings": [_ranking(each, effects.link, ends.min(), np.ptp(ends) or 1.0) for each in rankings],
     }
 
 
-def _ranking(ranking: Ranking, link: str) -> dict[str, Any]:
-    """Places are percentages of the width."""
+def _points(ranking: Ranking) -> Floats:
+    """(levels, 4) each interval's start, middle and end, and zero."""
     half = Z * np.nan_to_num(ranking.errors)
-    points = np.array([ranking.estimates - half, ranking.estimates, ranking.estimates + half, 0 * half])
-    places = (3 + 94 * (points - points.min()) / (np.ptp(points) or 1.0)).round(1).T.tolist()
+    return np.column_stack([ranking.estimates - half, ranking.estimates, ranking.estimates + half, 0 * half])
+
+
+def _ranking(ranking: Ranking, link: str, start: float, span: float) -> dict[str, Any]:
+    """Places are percentages of the width, on a scale that all of an output's rankings share."""
+    places = (3 + 94 * (_points(ranking) - start) / span).round(1).tolist()
+    decimals = max(2 - math.floor(math.log10(span)), 0)
     levels = [
         {
             "label": label,
             "rows": "" if np.isnan(rows) else f"{rows:,.0f}",
-            "value": change(link, value),
+            "value": f"{value:+z,.{decimals}f}"
+            if link == "identity" and decimals < 7
+            else change(link, value),
             "interval": interval(link, value, error),
             "places": own,
         }
