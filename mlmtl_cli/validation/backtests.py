@@ -41,6 +41,7 @@ class Backtests:
     each: list[Backtest]  # the earliest first
     horizon: int
     count: int  # of the panel's series
+    year: float  # periods, or 0
 
     @classmethod
     def run(
@@ -49,7 +50,8 @@ class Backtests:
         """`fit` gets only the rows up to an origin. `actual` is the panel with the targets to judge by."""
         every, tests = len(panel.series) // TESTED_CELLS, []
         sampled = scramble(panel.series) % (every if 1 < every < len(panel.tasks) / 10 else 1) == 0
-        for origin in rolling_origins(panel.period[sampled], horizon):
+        year = max(panel.calendar.cycles, default=0.0)
+        for origin in rolling_origins(panel.period[sampled], horizon, year):
             ahead = panel.period - origin
             if not (
                 later := sampled
@@ -73,7 +75,7 @@ class Backtests:
                     placed.period <= origin + horizon,
                 )
             )
-        return cls(tests, horizon, len(panel.tasks))
+        return cls(tests, horizon, len(panel.tasks), year)
 
     def joined(self, field: str) -> Any:
         return np.concatenate([getattr(test, field) for test in self.each], axis=-1)
@@ -93,7 +95,10 @@ class Backtests:
         )
 
     def recency(self, test: Backtest, now: int) -> float:
-        return 0.5 ** (max(now - test.origin, 0) / self.horizon / HALF_LIFE)
+        """The same time of last year is worth as much as the latest horizon."""
+        age = max(now - test.origin, 0)
+        age = self.horizon if abs(age - self.year) < 2 < age / self.horizon else age
+        return 0.5 ** (age / self.horizon / HALF_LIFE)
 
     def shares(self, now: int) -> Floats:
         """(S, members), from the targets up to `now`; equal where nothing is known."""

@@ -33,7 +33,7 @@ def calibrate(
     mix = _mixed(terms, errors, weights + 1e-9)
     variances = terms @ mix + 1e-200
     quantiles = _quantiles(errors / np.sqrt(variances), weights + 1e-9)
-    quantiles *= 1 + DOUBT / max((now - tests.each[0].origin) / tests.horizon, 1)
+    quantiles *= 1 + DOUBT / np.clip((now - tests.each[0].origin) / tests.horizon, 1, len(tests.each))
     sizes = np.maximum(means, 1e-3 * means.mean() + 1e-12) if new_levels.logged else 1.0
     return ForecastIntervals(
         calendar=forecast.calendar,

@@ -14,15 +14,17 @@ def default_horizon(calendar: Calendar, season: int | None, length: int) -> int:
     return int(np.clip(min(max(season * (1 + (season < 8)), 8), 26), 1, max(length // 4, 1)))
 
 
-def rolling_origins(periods: Ints, horizon: int) -> list[int]:
-    """Rising. Each has a third of the `periods` up to it, and one within its horizon."""
+def rolling_origins(periods: Ints, horizon: int, year: float = 0.0) -> list[int]:
+    """Rising. Each has a third of the `periods` up to it, and one within its horizon.
+
+    Where the others span less than the `year`, one more tests the same time of year as the forecast.
+    """
     known = np.unique(periods)
     allowed = known[min(max(len(known) // 3, 1), len(known) - 1) : -1]
     if not len(allowed):
         return []
-    step = min(horizon, max((known[-1] - allowed[0]) / 4, 1))
-    places = allowed.searchsorted(known[-1] - np.ceil(BACK * step), "right") - 1
-    origins = np.maximum(
-        allowed[places.clip(0)], known[known.searchsorted(allowed[places.clip(0)]) + 1] - horizon
-    )
-    return np.unique(origins).tolist()
+    span = known[-1] - allowed[0]
+    back = BACK * min(horizon, max(span / 4, 1))
+    back = np.append(back[:-1], year) if back[-1] < year <= span else back
+    origins = allowed[(allowed.searchsorted(known[-1] - np.ceil(back), "right") - 1).clip(0)]
+    return np.unique(np.maximum(origins, known[known.searchsorted(origins) + 1] - horizon)).tolist()

@@ -200,3 +200,20 @@ def test_parkinsons_forecasts_are_covered(public_data):
     past, future = frame.query("test_time <= 110"), frame.query("110 < test_time <= 140")
     model = MultilinearRegressor(tasks=["subject#"], time="test_time").fit(past.drop(columns="y"), past.y)
     assert covered(model, future).mean() > 0.8
+
+
+def test_holidays_return_on_their_date_or_on_their_weekday():
+    frame = grid(pd.date_range("2021-01-01", "2023-12-31"), 2, 1)
+    date = frame.time.dt
+    is_holiday = (date.strftime("%m-%d") == "12-25") | (
+        (date.month == 11) & (date.day_of_week == 3) & date.day.between(22, 28)
+    )
+    frame["truth"] = (100 + 50 * frame.s) * np.where(is_holiday, 0.3, 1)
+    frame["y"] = frame.truth + np.random.default_rng(0).normal(0, 2, len(frame))
+    past, future = split(frame, 45)
+    assert (
+        np.abs(
+            fit(past).predict(future) / (100 + 50 * future.s) - np.where(is_holiday[future.index], 0.3, 1)
+        ).max()
+        < 0.3
+    )

@@ -49,4 +49,17 @@ def _usual_and_limit(panel: Panel, rare: int) -> tuple[Floats, Floats]:
     next_largest[(next_largest == 0) | (counts < 5)] = np.inf
     peaks = ranked[starts[:-1]] / next_largest
     common = 2 * np.quantile(peaks, 0.75, method="lower") if len(peaks) > 3 else 0.0
-    return usual, max(WILD, common) * next_largest[series]
+    limit = max(WILD, common) * next_largest[series]
+    return usual, np.maximum(limit, 2 * _a_year_apart(panel, jumps)) if (jumps > limit).any() else limit
+
+
+def _a_year_apart(panel: Panel, jumps: Floats) -> Floats:
+    """(n,) the series' largest jump about a year before or after each row, as on a holiday."""
+    own, others = np.zeros((2, len(panel.series)))
+    np.maximum.at(own, panel.cell, jumps)
+    year = round(max(panel.calendar.cycles, default=0))
+    for lag in range(year - 1, year + 2) if year > 12 else [year] * (year > 0):
+        earlier, later = panel.pairs(lag)
+        others[earlier] = np.maximum(others[earlier], own[later])
+        others[later] = np.maximum(others[later], own[earlier])
+    return others[panel.cell]

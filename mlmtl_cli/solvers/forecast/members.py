@@ -1,22 +1,25 @@
 """The unlike forecasts that are blended, each from one history and nothing later."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.forecast_intervals import Spreads
-from mlmtl_cli.predictors.series import KNOTS, Effects, Link, Member, Scale, with_effects
+from mlmtl_cli.predictors.series import KNOTS, Effects, Link, Member, Scale, Season, with_effects
 from mlmtl_cli.solvers.forecast.cycles import season_of
 from mlmtl_cli.solvers.forecast.naive import SEASONAL, equal_blend, repeating
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned
-from mlmtl_cli.solvers.forecast.seasons import fit_season, without_season
+from mlmtl_cli.solvers.forecast.seasons import fit_holidays, fit_season, without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
 
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
+SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
 OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so two members do without
 UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
@@ -43,24 +46,19 @@ class Members:
         self.scores = {link: each.scores(panel.data) for link, each in effects.items()}
 
     def fit(self, cycles: tuple[float, ...], multiplies: bool) -> tuple[Forecast, Spreads]:
-        panel, calendar, season = self.panel, self.panel.calendar, season_of(cycles)
-        # Some holidays keep their date, and others their weekday.
-        by_date = [each for each in cycles if each < panel.length]
-        by_weeks = [
-            364 / calendar.step if calendar.is_year(each) and calendar.step <= 1 else each for each in by_date
-        ]
-        short = [each for each in by_date if each <= LONG]
-        plain, ratio = self._decomposed("plain", by_weeks), self._decomposed("ratio", by_weeks)
-        log = self._decomposed("log", by_date)
+        panel, season = self.panel, season_of(cycles)
+        cycles = tuple(each for each in cycles if each < panel.length)
+        short = tuple(each for each in cycles if each <= LONG)
+        plain, ratio, log = (self._decomposed(scale, cycles) for scale in SCALES)
         members, variances = {}, {}
         for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
             paths, variances[name] = each.adjusted.smoothed(*drifts)
             members[f"{name} smoothing"] = each.along(paths, variances[name])
             paths = each.adjusted.regressed(paths, any(drifts))
             members[f"{name} regression"] = each.along(paths, variances[name])
-        simple = self._decomposed("ratio", short, False) if self.effects or short != by_weeks else ratio
+        simple = self._decomposed("ratio", short, False) if self.effects or short != cycles else ratio
         members["theta"] = simple.along(*simple.adjusted.smoothed(0.5, 0, trends=False))
-        simple = self._decomposed("log", short) if short != by_date else log
+        simple = self._decomposed("log", short) if short != cycles else log
         members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
         members["line"] = replace(plain.member, paths=plain.adjusted.straight())
         members |= {SEASONAL: repeating(panel, season), "last value": repeating(panel, 1)}
@@ -78,7 +76,7 @@ class Members:
         )
         return replace(forecast, effects=self.effects), spreads
 
-    def _decomposed(self, scale: Scale, cycles: list[float], features: bool = True) -> _Decomposed:
+    def _decomposed(self, scale: Scale, cycles: tuple[float, ...], features: bool = True) -> _Decomposed:
         panel, series, offsets = self.panel, self.panel.series, None
         scale = scale if self.positive else "plain"
         wanted: Link = "identity" if scale == "plain" else "log"
@@ -94,12 +92,21 @@ class Members:
             offsets = np.maximum(panel.series_means(values, weights), size) * (OFFSET + 2 * zeros)
             values = np.log(values + offsets[series])
         seasons = []
-        for cycle in cycles:
-            seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
+        for cycle, fit in self._stages(cycles):
+            seasons.append(fit(panel, values, weights, cycle, scale))
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
         member = Member(scale, np.empty((0, len(KNOTS))), tuple(seasons), link, offsets)
         return _Decomposed(Adjusted(panel, values, weights, units, self.horizon), member)
+
+    def _stages(self, cycles: tuple[float, ...]) -> Iterator[tuple[float, Callable[..., Season]]]:
+        """Some holidays keep their date, and others their weekday, which returns after 364 days."""
+        calendar, fit = self.panel.calendar, partial(fit_season, learned=self.learned)
+        for cycle in cycles:
+            if calendar.is_year(cycle) and calendar.step <= 1:
+                yield from ((cycle, fit_holidays), (364 / calendar.step, fit))
+            else:
+                yield cycle, fit
 
     def _within_cells(self, plain: _Decomposed) -> Floats:
         """(S,) how single rows, which are what is forecast, vary about the mean of their cell."""

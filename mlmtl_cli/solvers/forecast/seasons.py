@@ -3,12 +3,14 @@
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.predictors.calendar import months_and_days
 from mlmtl_cli.predictors.series import LEAST_FACTOR, Scale, Season
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned, shrunk_profiles
 
 # In cycles. They differ, so that the members of the blend do.
 HALF_LIVES = {"plain": 2.5, "log": 4.0, "ratio": 6.0}
+HOLIDAY = 4.0  # times the median day's departure from its weeks
 DAYS_AND_WEEKS = 4  # times as many of those are remembered as of years
 
 
@@ -55,6 +57,34 @@ def fit_season(
         table = shrunk_profiles(panel, sums, totals, noise, learned if is_final else None) * unit[:, None]
         table = table.clip(LEAST_FACTOR - 1) if scale == "ratio" else table
     return Season(cycle, table)
+
+
+def fit_holidays(panel: Panel, values: Floats, weights: Floats, year: float, scale: Scale) -> Season:
+    """The dates that stand out of their weeks in most years, such as 25 December, whatever their weekday."""
+    calendar, count = panel.calendar, panel.calendar.phase_count(year)
+    level = panel.moving_mean(values, weights, round(28 / calendar.step))
+    left = values - level
+    if scale == "ratio":
+        left = np.divide(left, level, out=np.zeros(len(left)), where=level > 0)
+    unit = np.sqrt(panel.variances(left**2, weights))
+    years = months_and_days(calendar.times(panel.period))[0] // 12
+    slot, size = (
+        (years - years.min()) * count + calendar.phases(panel.period, year),
+        (np.ptp(years) + 1) * count,
+    )
+    sums, totals = (
+        np.bincount(slot, weights * each, size).reshape(-1, count) for each in (left / unit[panel.series], 1)
+    )
+    days = np.ma.masked_array(sums / (totals + 1e-300), totals == 0)
+    # With a zero among them, the median of two years is the smaller one, and only if they agree.
+    usual = np.ma.median(np.ma.vstack([days, np.zeros(count)]), axis=0).filled(0)
+    stands_out = (np.abs(usual) > HOLIDAY * np.ma.median(np.abs(days))) & (days.count(axis=0) > 1)
+    profile = np.where(stands_out, days.mean(axis=0).filled(0), 0)
+    own = profile[calendar.phases(panel.period, year)]
+    agreement, power = (np.bincount(panel.series, weights * own * each) for each in (left, own))
+    sizes = (agreement + HOLIDAY * unit) / (power + HOLIDAY)
+    table = np.outer(sizes if panel.is_dense(count) else np.median(sizes), profile)
+    return Season(year, table.clip(LEAST_FACTOR - 1) if scale == "ratio" else table)
 
 
 def without_season(values: Floats, weights: Floats, part: Floats, scale: Scale) -> tuple[Floats, Floats]:
