@@ -14,7 +14,7 @@ from mlmtl_cli.core.threads import overlapped, using_cores
 from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, Errors, Outcomes, typical
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model
-from mlmtl_cli.tables.encoding.encoder import read_amounts
+from mlmtl_cli.tables.encoding.amounts import read_amounts
 from mlmtl_cli.tables.encoding.marks import Finding, Marks, Notes
 from mlmtl_cli.tables.table import Table
 

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import get_scorer
 
 from mlmtl_cli import InputError, MultilinearClassifier, MultilinearRegressor, load
@@ -48,6 +49,24 @@ def test_weights_and_exposure_give_weighted_least_squares_on_totals(claims, mlmt
             load("m").weights_.loc[area, ["intercept", "age"]].tolist(), solution, 1e-5
         )
     assert "'days'" in mlmtl("predict", "m", "-", stdin=claims.drop(columns="days").to_csv()).stderr
+
+
+def test_poisson_with_exposure_and_weights_is_a_glm(claims):
+    X = claims.drop(columns=["y", "area"])
+    model = MultilinearRegressor(None, "rr", 1e-9, loss="poisson", weight="w", exposure="days").fit(
+        X, claims.y
+    )
+    glm = PoissonRegressor(alpha=0, tol=1e-10).fit(X[["age"]], claims.y / X.days, X.w * X.days)
+    np.testing.assert_allclose(model.predict(X), X.days * glm.predict(X[["age"]]), rtol=1e-4)
+    np.testing.assert_allclose(model.weights_.iloc[0, 1:].tolist(), [glm.intercept_, *glm.coef_], rtol=1e-4)
+
+
+def test_extend_weighs_the_new_rows(claims):
+    model = MultilinearRegressor("area", "effects", weight="w", exposure="days")
+    model.fit(claims.drop(columns="y"), claims.y)
+    new = pd.DataFrame({"area": "c", "age": 0.0, "days": 300, "w": [300, 0.001]})
+    low, high = (model.extend(new, y).predict(new)[0] for y in ([1, 12], [12, 1]))
+    assert (low, high) == pytest.approx((1, 12), abs=0.5)
 
 
 def test_a_stream_takes_weights_and_exposure(claims):

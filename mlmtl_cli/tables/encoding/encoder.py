@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, scramble
+from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError, with_others
 from mlmtl_cli.core.keys import content_keys
@@ -16,22 +16,22 @@ from mlmtl_cli.core.memory import available_memory
 from mlmtl_cli.core.schema import Feature, Schema
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among, is_missing
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
+from mlmtl_cli.tables.encoding.amounts import check_support, read_amounts, training_amounts
 from mlmtl_cli.tables.encoding.codes import (
     Categories,
     CategoryCodes,
     Code,
     Numbers,
-    Tokens,
     code_from_json,
     labels_from_json,
 )
 from mlmtl_cli.tables.encoding.marks import Finding, Marks, Notes
+from mlmtl_cli.tables.encoding.matrices import column_scaling, dense_columns, view_columns
 from mlmtl_cli.tables.encoding.readings import Reading
 from mlmtl_cli.tables.roles import Roles, listed
 from mlmtl_cli.tables.table import Table
 
 MAX_ENCODED_CELLS = 2_000_000_000  # rows × features held at once: 16 GB
-_BLOCK_ROWS, _BLOCK_CELLS = 4096, 2**20  # at most, so that a block stays in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,8 +172,8 @@ class Encoder:
         tasks = np.empty((len(table), len(self.task_labels)), dtype=np.int64)
         for mode, (name, labels) in enumerate(zip(self.roles.tasks, self.task_labels, strict=True)):
             tasks[:, mode] = labels.codes(required(table.column(name), "a task"))
-        x, categories = _dense(self.features, table, marks, constant=self.preprocess)
-        views = {name: _view(codes, table, marks) for name, codes in self.views.items()}
+        x, categories = dense_columns(self.features, table, marks, constant=self.preprocess)
+        views = {name: view_columns(codes, table, marks) for name, codes in self.views.items()}
         weights, exposure = self._weights_and_exposure(table)
         if with_target and self.targets:
             y = self._scaled_targets(y, exposure)
@@ -305,7 +305,7 @@ class Encoder:
 
         The slopes are those of `feature_names` without the constant, whose weight joins the intercept.
         """
-        centre, scale = _scaling(self.features)
+        centre, scale = column_scaling(self.features)
         slopes = weights[:, : len(scale)] / scale
         return slopes, intercepts + weights[:, len(scale) :].sum(axis=1) - slopes @ centre
 
@@ -397,80 +397,8 @@ def required(column: Column, what: str) -> Column:
     return column
 
 
-def read_amounts(column: Column, reading: Reading, needed: Mask | np.bool | bool) -> Floats:
-    """Weights or exposures. They may be blank, and are then NaN, where they are not `needed`."""
-    values = reading.read(column, "Correct the cell.")[0]
-    if (wrong := (values < 0) | (np.isnan(values) & needed)).any():
-        raise column.error(wrong.argmax(), "but it needs a number of at least 0. Correct the cell.")
-    return values
-
-
-def training_amounts(column: Column, reading: Reading, y: Floats, *, is_exposure: bool) -> Floats:
-    """The weights or exposures of rows whose targets are y (n, targets)."""
-    values = read_amounts(column, reading, ~np.isnan(y).all(axis=1))
-    if is_exposure and (wrong := (values == 0) & np.nan_to_num(y).any(axis=1)).any():
-        raise column.error(wrong.argmax(), "but this row's target is not 0. Correct one of the two.")
-    return values
-
-
-def check_support(column: Column, values: Floats, likelihood: Likelihood) -> None:
-    if likelihood.support[0] == 0 and (wrong := ~likelihood.accepts(values) & ~np.isnan(values)).any():
-        wanted = "of at least 0" if likelihood.accepts(np.zeros(1))[0] else "above 0"
-        raise column.error(
-            wrong.argmax(),
-            f"but the {likelihood.name} loss needs targets {wanted}. Correct the cell, or use --loss auto.",
-        )
-
-
 def _numbers(reading: Reading, columns: tuple[int, ...], centre: float = 0.0, scale: float = 1.0) -> Feature:
     return Feature(reading.name, "date" if reading.kind == "date" else "number", columns, centre, scale)
-
-
-def _dense(
-    codes: Sequence[Numbers | Categories], table: Table, marks: Marks, *, constant: bool
-) -> tuple[Floats, Ints | None]:
-    """x and the categories. Columns go into a small transposed block, which then fills whole rows of x."""
-    cells: list[Any] = [code.read(table.column(code.reading.name), marks) for code in codes]
-    coded = [values for code, values in zip(codes, cells, strict=True) if isinstance(code, CategoryCodes)]
-    edges = np.cumsum([0, *(len(code.names) for code in codes)]).tolist()
-    x = np.empty((len(table), edges[-1] + constant))
-    centre, scale = _scaling(codes)
-    is_scaled = centre.any() or (scale != 1).any()
-    # An odd number of cache lines: at a power of two, the block's rows would evict each other.
-    step = min(_BLOCK_ROWS, _BLOCK_CELLS // max(x.shape[1], 1)) // 16 * 16 + 8
-    block = np.ones((x.shape[1], min(step, len(x))))
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        part = block[:, : len(x[rows])]
-        for code, values, first, end in zip(codes, cells, edges, edges[1:], strict=False):
-            code.write(values, rows, part[first:end])
-        if is_scaled:
-            part[: len(scale)] -= centre[:, None]
-            part[: len(scale)] *= 1 / scale[:, None]
-        x[rows] = part.T
-    return x, np.column_stack(coded) if coded else None
-
-
-def _scaling(codes: Sequence[Numbers | Categories]) -> tuple[Floats, Floats]:
-    """The centre and the scale of each encoded column."""
-    pairs = np.array([pair for code in codes for pair in code.scaling]).reshape(-1, 2)
-    return pairs[:, 0], pairs[:, 1]
-
-
-def _view(codes: Sequence[Code], table: Table, marks: Marks) -> Any:
-    own = Marks()
-    dense = _dense([code for code in codes if not isinstance(code, Tokens)], table, own, constant=False)[0]
-    marks += [mark for mark in own if mark.caution]  # a blank in a view is a missing view, not a filled cell
-    blocks = [
-        code.encode(table.column(code.reading.name), marks) for code in codes if isinstance(code, Tokens)
-    ]
-    if not blocks:
-        return dense
-    if len(blocks) == 1 and not dense.shape[1]:
-        return blocks[0]
-    from scipy import sparse
-
-    return sparse.hstack([sparse.csr_matrix(dense), *blocks], format="csr")
 
 
 def _plain(value: Any) -> Any:

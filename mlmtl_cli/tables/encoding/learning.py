@@ -15,8 +15,9 @@ from mlmtl_cli.core.errors import InputError, with_others
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_keys
+from mlmtl_cli.tables.encoding.amounts import training_amounts
 from mlmtl_cli.tables.encoding.codes import CategoryCodes, Numbers
-from mlmtl_cli.tables.encoding.encoder import Encoder, required, rows_with_targets, training_amounts
+from mlmtl_cli.tables.encoding.encoder import Encoder, required, rows_with_targets
 from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading, guess_values
 from mlmtl_cli.tables.encoding.survey import Moments, Survey, check_levels, tallied_labels
 from mlmtl_cli.tables.encoding.suspects import MissingCodes
