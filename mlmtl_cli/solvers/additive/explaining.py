@@ -57,7 +57,7 @@ def _fitted(
 ) -> Fitting:
     """With a `grouping`, the variances are learned."""
     fitting, groups = Fitting(rows, likelihood, seed), rows.data.groups
-    fitting.spread, fitting.grouping = model.spread, grouping
+    fitting.spread, fitting.grouping = np.asarray(model.spread), grouping
     # Among one output's rows, groups that only tied a row's outputs together are single rows.
     is_grouped = groups is not None and len(rows.units((rows.group_key,))) < len(rows)
     fitting.use([term for term in terms if is_grouped or term.index != (model.group_key,)])
