@@ -18,7 +18,8 @@ from mlmtl_cli.tables.cells.labels import Labels, Tally, label_keys
 from mlmtl_cli.tables.encoding.amounts import training_amounts
 from mlmtl_cli.tables.encoding.codes import CategoryCodes, Numbers
 from mlmtl_cli.tables.encoding.encoder import Encoder, required, rows_with_targets
-from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading, guess_values
+from mlmtl_cli.tables.encoding.guessing import guess_values
+from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading
 from mlmtl_cli.tables.encoding.survey import Moments, Survey, check_levels, tallied_labels
 from mlmtl_cli.tables.encoding.suspects import MissingCodes
 from mlmtl_cli.tables.roles import Roles, listed

@@ -11,7 +11,8 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.cells.column import TEXT, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, split_words
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Code, Numbers, Tokens
-from mlmtl_cli.tables.encoding.readings import CORRECT_IT, FEW_LABELS, Reading, guess_feature, holds_words
+from mlmtl_cli.tables.encoding.guessing import FEW_LABELS, guess_feature, holds_words
+from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading
 from mlmtl_cli.tables.encoding.suspects import MissingCodes, RowCounter
 from mlmtl_cli.tables.roles import quoted
 

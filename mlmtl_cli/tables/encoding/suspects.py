@@ -9,7 +9,8 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.cells.column import Column
-from mlmtl_cli.tables.encoding.readings import FEW_LABELS, Reading
+from mlmtl_cli.tables.encoding.guessing import FEW_LABELS
+from mlmtl_cli.tables.encoding.readings import Reading
 
 FAR = 5  # a code lies beyond the other values by this many times their range
 _NINES = [10**digits - 1 for digits in range(2, 11)]
