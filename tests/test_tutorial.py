@@ -40,3 +40,22 @@ def test_the_tutorial_and_the_python_page_run_and_do_what_they_say(mlmtl):
 def test_the_example_tables_are_those_of_their_generator():
     for name, table in runpy.run_path(ROOT / "data" / "make_example.py")["generate"]().items():
         pd.testing.assert_frame_equal(pd.read_csv(ROOT / "data" / name), table.reset_index(drop=True))
+
+
+def test_the_forecasting_page_runs_and_does_what_it_says(mlmtl):
+    shutil.copytree(
+        ROOT / "data", "data", ignore=lambda _, names: [name for name in names if ".csv" not in name]
+    )
+    for line in "".join(blocks("forecasting.md", "sh")).splitlines():
+        result = mlmtl(*shlex.split(line)[1:])
+        assert result.exit_code == 0, (line, result.stderr)
+    exec("".join(blocks("forecasting.md", "python")), names := {})
+
+    next_year = pd.read_csv("next_year.csv")
+    assert (len(next_year), set(next_year.month.str[:4])) == (5 * 4 * 12, {"2025"})
+    np.testing.assert_allclose(names["ahead"].prediction, next_year.prediction, rtol=1e-6)
+    juice = next_year.query("shop == 'Riverside' and product == 'juice'").prediction.to_numpy()
+    assert juice[6] > 1.5 * juice[0]
+    price = pd.read_csv("effects.csv").query("term == 'overall' and feature == 'price'").estimate.item()
+    assert round(100 * np.expm1(price)) in (-34, -35, -36)
+    assert Path("forecast.png").stat().st_size

@@ -147,7 +147,8 @@ class Member(Stored):
 
     def lent(self, known: Ints, tasks: Ints, levels: Floats) -> "Member":
         """For `tasks` at those `levels`, with the trend and seasons of the known tasks of their levels."""
-        steps, least = self.paths - self.paths[:, :1], -np.inf
+        steps: Floats = self.paths - self.paths[:, :1]
+        least = -np.inf
         if self.scale == "ratio":
             steps = (steps / np.maximum(self.paths[:, :1], 1e-300)).clip(-1, 2)
             least = LEAST_FACTOR - 1

@@ -72,7 +72,7 @@ def _quantiles(errors: Floats, weights: Floats) -> Floats:
     """(2, TAILS) below and above. The errors' skew will last, but their bias may turn, so it widens both."""
 
     def quantile(values: Floats, shares: Floats | float) -> Floats:
-        return np.quantile(values, shares, weights=weights, method="inverted_cdf")
+        return np.asarray(np.quantile(values, shares, weights=weights, method="inverted_cdf"))
 
     centred, beyond = errors - np.average(errors.clip(-10, 10), weights=weights), np.exp(-TAILS)
     sides = np.abs(quantile(centred, np.append(beyond / 2, 1 - beyond / 2))).reshape(2, -1) + 1e-12

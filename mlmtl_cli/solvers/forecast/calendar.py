@@ -1,5 +1,7 @@
 """Find the period of a time column from its values alone."""
 
+from typing import Literal
+
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
@@ -14,7 +16,7 @@ CLOCK = np.array([1 / 1440, 1 / 288, 1 / 96, 1 / 48, 1 / 24, 1, 7, 30.4, 91.3, 3
 def read_calendar(times: Floats, series: Ints, dated: bool) -> Calendar:
     """The grid that the times lie on. Visits at any time get the usual gap between a series' rows."""
     distinct, counts = np.unique(times, return_counts=True)
-    unit = "day" if dated else "number"
+    unit: Literal["day", "number"] = "day" if dated else "number"
     if len(distinct) == 1:
         return Calendar(unit, float(distinct[0]), 1.0)
     visits = _usual_gap(times, series) or float(np.median(np.diff(distinct)))

@@ -39,5 +39,5 @@ def _found_season(panel: Panel) -> int:
         # Series may share their noise, so only periods count as evidence. A multiple must do clearly better.
         is_clear = agreement * np.sqrt(repeats) > (2.0 if length in USUAL else 3.5)
         if is_clear and agreement > most * (1.15 if length % best == 0 else 1.0):
-            best, most = length, agreement
+            best, most = length, float(agreement)
     return best

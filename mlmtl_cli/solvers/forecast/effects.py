@@ -48,8 +48,8 @@ def usual_features(panel: Panel) -> tuple[dict[str, Floats], tuple[str, ...]]:
     last = series.searchsorted(np.arange(len(panel.tasks)), "right") - 1
     for feature in data.schema.features if data.schema else ():
         source = data.categories if feature.kind == "codes" and data.categories is not None else data.x
-        values = source[:, feature.columns]
-        own = values[last].astype(float)
+        values = source[:, feature.columns].astype(float)
+        own = values[last]
         if (values != own[series]).any():
             changing.add(feature.name)
             own = _means(values, series, panel.recency(3)[panel.cell]) if feature.kind == "number" else own
@@ -76,9 +76,10 @@ class EffectsFit:
         slopes = np.linalg.lstsq(left[:, 1:] * root[:, None], left[:, 0] * root, 1e-6)[0]
         rate = _smoothing_rate(panel, (left[:, 0] - left[:, 1:] @ slopes) * root)
         self.within = _Filter(panel, season, rate)
-        noise = _noise(panel, self.within.changes((z - x[:, used] @ slopes)[:, None])[:, 0])[series]
+        residuals = self.within.changes((z - x[:, used] @ slopes)[:, None])[:, 0]
+        noise = _noise(panel, residuals)[series]
         # −2 log likelihood for each row, in the target's own units, so that links compare
-        self.deviance = float(np.mean(np.log(noise) - 2 * log_slopes))
+        self.deviance = float(np.mean(np.log(noise) + residuals**2 / noise - 2 * log_slopes))
         self.precision = data.row_weights / noise
         weights = self.precision * panel.recency(half_life)[panel.cell]
         # The intercepts get each series' recent level. The target's unit must leave no trace in the fit.
@@ -213,6 +214,9 @@ class _Filter:
 
     def changes(self, columns: Floats) -> Floats:
         panel = self.panel
+        # Before the filter too, or a strong season would throw its first periods off.
+        for units in self.series, *self.units:
+            columns = columns - _means(columns, units, panel.data.row_weights)[units]
         means = _means(columns, panel.cell, panel.data.row_weights)
         left = columns - earlier_means(panel.starts, means, 1 - self.rate)[panel.cell]
         for units in self.units:

@@ -46,7 +46,9 @@ class Forecaster:
             self._leader = self._suited(fits)
             fits = fits if uses_features else [self._leader]
             self._effects = {each.link: each.fit(self.context.seed) for each in fits}
-        effects = {link: each for link, each in self._effects.items() if uses_features and link in links}
+        effects: dict[str, Effects] = {
+            link: each for link, each in self._effects.items() if uses_features and link in links
+        }
         multiplies = "log" in links and (self._leader is None or self._leader.link == "log")
         forecast, spreads = Members(history, self.horizon, effects, {} if is_final else self._seasons).fit(
             cycles, multiplies

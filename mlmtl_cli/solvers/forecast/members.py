@@ -82,7 +82,7 @@ class Members:
         wanted: Link = "identity" if scale == "plain" else "log"
         link = wanted if features and wanted in self.effects else None
         values = panel.cell_means(with_effects(panel.data.y, link, self.scores, -1))
-        weights = panel.weights / panel.series_means(panel.weights, np.ones(len(series)))[series]
+        weights: Floats = panel.weights / panel.series_means(panel.weights, np.ones(len(series)))[series]
         recent = weights * panel.recency(2 * memory(self.horizon))
         size = panel.series_means(panel.cell_means(panel.data.y) if scale == "plain" else values, recent)
         size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)

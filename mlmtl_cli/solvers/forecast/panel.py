@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.forecast import target_of
@@ -102,7 +102,7 @@ class Panel:
     @cached_property
     def weights(self) -> Floats:
         """(C,) the rows' total weight."""
-        return np.bincount(self.cell, self.data.row_weights)
+        return sum_by(self.cell, self.data.row_weights, len(self.series))
 
     def cell_means(self, values: Floats) -> Floats:
         return np.bincount(self.cell, self.data.row_weights * values) / self.weights

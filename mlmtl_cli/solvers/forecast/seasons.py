@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, sum_by
 from mlmtl_cli.predictors.calendar import months_and_days
 from mlmtl_cli.predictors.series import LEAST_FACTOR, Scale, Season
 from mlmtl_cli.solvers.forecast.panel import Panel
@@ -50,7 +50,7 @@ def fit_season(
         is_scaled = scale == "plain" and count == len(whole)
         unit = np.sqrt(panel.variances(left**2, trust)) if is_scaled else np.ones(count)
         sums, totals = (
-            np.bincount(slot, trust * each, 2 * table.size).reshape(2, count, phases)
+            sum_by(slot, trust * each, 2 * table.size).reshape(2, count, phases)
             for each in (left / unit[row], 1)
         )
         noise = panel.variances(((left - part) / unit[row]) ** 2, trust)[:count]

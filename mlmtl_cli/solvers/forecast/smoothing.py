@@ -67,7 +67,7 @@ class Adjusted:
         """Paths along a line through the whole history, its slope shrunk to that of the series' relatives."""
         panel, weights, (slopes, spread, noise) = self.panel, self.weights * self.recency, self.lines
         variances = noise / (spread * np.add.reduceat(weights, panel.starts[:-1]) + 1e-9)
-        guess = np.average(slopes, weights=1 / variances) * np.ones(len(slopes))
+        guess: Floats = np.full(len(slopes), np.average(slopes, weights=1 / variances))
         for _ in range(1 + (panel.tasks.shape[1] > 1)):
             between = max(np.average((slopes - guess) ** 2 - variances, weights=1 / variances), 0.0)
             shrunk = guess + (slopes - guess) * between / (between + variances)
