@@ -63,25 +63,25 @@ class Images:
             name: _standardise(view, has, sides == TRAIN)
             for (name, view), has in zip(self.views.items(), present, strict=True)
         }
-        train, valid, test = (
-            self._rows(np.flatnonzero(sides == side), views, ranks) for side in (TRAIN, VALID, TEST)
-        )
+        members = self._members(ranks, rng)
+        train, valid, test = (self._rows(members & (sides == side), views) for side in (TRAIN, VALID, TEST))
         return Split(train, valid, test)
 
-    def _rows(self, images: Ints, views: dict[str, Floats], ranks: Ints) -> Dataset:
+    def _members(self, ranks: Ints, rng: np.random.Generator) -> Mask:
+        """(tasks, images). Of the images of each rank, a task has its own digit and random others."""
         tasks = int(self.digit.max()) + 1
-        task, image = np.repeat(np.arange(tasks), len(images)), np.tile(images, tasks)
+        luck = rng.random((tasks, ranks.max() + 1, tasks))
+        luck[np.arange(tasks), :, np.arange(tasks)] = -1
+        return luck.argsort().argsort()[:, ranks, self.digit] <= (self.source.negatives or tasks)
+
+    def _rows(self, members: Mask, views: dict[str, Floats]) -> Dataset:
+        task, image = np.nonzero(members)
         positive = self.digit[image] == task
-        if self.source.negatives is not None:
-            # A digit's images take turns through the other tasks, so no image's tasks depend on the size.
-            turn = (task - self.digit[image] - 1) % tasks - self.source.negatives * ranks[image]
-            kept = positive | (turn % (tasks - 1) < self.source.negatives)
-            task, image, positive = task[kept], image[kept], positive[kept]
         return Dataset(
             x=np.empty((len(image), 0)),
             y=np.where(positive, 1.0, -1.0),
             tasks=task[:, None],
-            shape=(tasks,),
+            shape=(len(members),),
             groups=image,
             views={name: view[image] for name, view in views.items()},
         )

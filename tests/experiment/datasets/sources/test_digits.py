@@ -40,3 +40,5 @@ def test_missing_views_are_zero_rows_and_no_image_loses_all(draw):
 def test_negatives_limits_the_other_images_in_each_task(draw):
     train = draw(negatives=3, views=("mor",)).train
     assert pd.crosstab(train.tasks[:, 0], train.y).to_numpy().tolist() == [[120, 40]] * 10
+    # If every image were in equally many tasks, no single split would gain, and trees could not begin.
+    assert len(set(np.unique(train.groups, return_counts=True)[1])) > 3
