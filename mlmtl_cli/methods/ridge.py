@@ -15,6 +15,11 @@ class Ridge(Penalised):
         search.default(penalty=float(0.3 * problem.stats.traces.sum() / len(problem.stats)) or 1.0)
         search.ladder("penalty", 3.0)
 
+    def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
+        if not (context.likelihood.bounded or context.rough):
+            params = {"tol": 1e-9, **params}  # one more Newton step, so that the weights agree with a GLM's
+        return super().solve(problem, params, context, warm)
+
     def least_squares(
         self, problem: Problem, params: Params, context: Context, warm: Fit | None, tol: float
     ) -> Fit:

@@ -54,7 +54,7 @@ def test_weights_and_exposure_give_weighted_least_squares_on_totals(claims, mlmt
 def test_poisson_with_exposure_and_weights_is_a_glm(claims):
     X = claims.drop(columns=["y", "area"])
     model = MultilinearRegressor(None, "rr", 1e-9, loss="poisson", weight="w", exposure="days")
-    model.set_params(params={"tol": 1e-7}).fit(X, claims.y)
+    model.fit(X, claims.y)
     glm = PoissonRegressor(alpha=0, tol=1e-10).fit(X[["age"]], claims.y / X.days, X.w * X.days)
     np.testing.assert_allclose(model.predict(X), X.days * glm.predict(X[["age"]]), rtol=1e-4)
     np.testing.assert_allclose(model.weights_.iloc[0, 1:].tolist(), [glm.intercept_, *glm.coef_], rtol=1e-4)
