@@ -179,3 +179,20 @@ def test_a_wild_target_is_named_and_does_not_flatter_the_model(claims):
     with pytest.warns(UserWarning, match="X, row 41: 'y' is 9999"):
         model = MultilinearRegressor("area").fit(X, y.mask(X.index == 40, 9999))
     assert model.model_.record.accuracy["y"]["seen"]["baseline"] == pytest.approx(clean["baseline"], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [(["none", "mild", "severe"], ("mild", "none", "severe")), (["None", "yes", "no"], ("no", "yes"))],
+)
+def test_none_is_a_class_among_words(claims, labels, classes):
+    encoder, _ = encoder_of(claims.assign(y=labels * 100), classify=None)
+    assert encoder.classes == classes
+
+
+def test_doubtful_classes(claims):
+    encoder, _ = encoder_of(claims.assign(y=["cat", "dog"] * 149 + ["cat", "dgo"]), classify=None)
+    assert "'dgo' has only one row" in encoder.warnings[0]
+    for y in [f"name {at}x" for at in range(100)], np.linspace(0, 1, 5).repeat(20):
+        with pytest.raises(InputError, match="use --loss auto for numbers"):
+            encoder_of(claims[:100].assign(y=y), classify=True)

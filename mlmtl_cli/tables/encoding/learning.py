@@ -27,6 +27,7 @@ from mlmtl_cli.tables.table import Table
 
 MAX_FEATURES = 20_000  # after encoding
 MAX_CLASSES = 200  # each row of the table becomes a row for each class
+FEW_CLASSES = 10  # of more, the average one needs two rows
 TELLING_CORRELATION = 0.9
 _SAMPLE_ROWS = 2_000  # enough to see such a correlation
 
@@ -89,7 +90,10 @@ class _NumberTargets:
 
 
 class _ClassTargets:
-    def __init__(self, like: Encoder | None) -> None:
+    def __init__(self, columns: list[Column], like: Encoder | None) -> None:
+        # Beside "mild" and "severe", "none" is a class. Beside numbers or truth values it is a blank.
+        are_words = len(columns) == 1 and guess_values(columns[0]) is None
+        self.blanks = tuple(word for word in MISSING_WORDS if word != "none" or not are_words)
         self.known, self.tally = like.class_labels if like else None, Tally()
 
     def read(self, name: str, column: Column) -> Floats:
@@ -98,7 +102,7 @@ class _ClassTargets:
         if self.known is not None:
             return np.where(self.known.codes(column) >= 0, 0.0, np.nan)
         counts = np.bincount(position, minlength=len(text))
-        blank = among(column.plain, MISSING_WORDS)
+        blank = among(column.plain, self.blanks)
         if len(label_keys(text.filter(~blank & (counts > 0))).unique()) < 2:
             blank = among(text, ("",))  # a class may be called "none"
         return np.where(blank, np.nan, 0.0)[position]
@@ -107,25 +111,29 @@ class _ClassTargets:
         text, position = column.distinct
         self.tally.add(text, np.bincount(position[~np.isnan(values)], minlength=len(text)))
 
-    def labels(self, table: str, names: tuple[str, ...]) -> Labels:
+    def labels(self, table: str, names: tuple[str, ...], warnings: list[str]) -> Labels:
         if self.known is not None:
             return self.known
-        labels = self.tally.labels(keep_case=len(label_keys(self.tally.text).unique()) < 2)[0]
+        labels, counts, _ = self.tally.labels(keep_case=len(label_keys(self.tally.text).unique()) < 2)
         classes = list(labels.names)
         if len(classes) > 2:
-            classes = [label for label in classes if label.lower() not in MISSING_WORDS]
+            classes = [label for label in classes if label.lower() not in self.blanks]
         try:
             classes.sort(key=float)
             are_amounts = any(float(label) % 1 for label in classes) and len(classes) > 2
         except ValueError:
             are_amounts = False
-        most = MAX_CLASSES if len(names) == 1 else 2
+        most = min(MAX_CLASSES, max(counts.sum() // 2, FEW_CLASSES)) if len(names) == 1 else 2
         if are_amounts or not 2 <= len(classes) <= most:
             wanted = f"2 to {most} labels or whole numbers" if len(names) == 1 else "two for several targets"
             raise InputError(
                 f"{table}: the target {listed(names)} has {len(classes):,} class{'es' * (len(classes) != 1)} "
                 f"({listed(classes, 4)}), but the logistic loss needs {wanted}. "
                 "Correct the cells, or use --loss auto for numbers and proportions."
+            )
+        if len(classes) > 2 and (lone := [name for name in classes if counts[labels.names.index(name)] == 1]):
+            warnings.append(
+                f"column {names[0]!r}: the class {listed(lone, 4)} has only one row. Check its spelling."
             )
         return replace(labels, names=tuple(classes))
 
@@ -155,10 +163,10 @@ class _Learner:
         self.named = () if like else roles.named
         self.roles = roles = like.roles if like else roles.resolve(first.header)
         self.named, first = tuple(map(first.header.find, self.named)), first.under(roles)
+        columns = [first.column(name) for name in roles.targets]
         if classify is None:
-            columns = (first.column(name) for name in roles.targets)
             classify = bool(like.classes) if like else all(map(_holds_classes, columns))
-        self.targets = _ClassTargets(like) if classify else _NumberTargets(roles.targets, like)
+        self.targets = _ClassTargets(columns, like) if classify else _NumberTargets(roles.targets, like)
         if classify and roles.exposure:
             raise InputError(
                 f"{self.table}: classes have no exposure. Leave out --exposure, or use --weight."
@@ -288,7 +296,7 @@ class _Learner:
             preprocess=preprocess,
             task_labels=like.task_labels if like else levels,
             targets=targets.codes(standardise, unit) if isinstance(targets, _NumberTargets) else (),
-            class_labels=targets.labels(self.table, roles.targets)
+            class_labels=targets.labels(self.table, roles.targets, warnings)
             if isinstance(targets, _ClassTargets)
             else None,
             features=codes(self.features),
