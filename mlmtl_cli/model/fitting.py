@@ -167,6 +167,7 @@ def _assessed(
     }
     if not math.isfinite(found["training_error"]):
         raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
+    plan = trained.plan or plan
     if fully:
         trained = method.assessed(trained, plan, context, sample)
     if fully and trained.intervals:
@@ -174,7 +175,7 @@ def _assessed(
     elif fully and trained.predictions is not None and not model.classifies:
         from mlmtl_cli.validation.intervals import calibrate  # loads numba
 
-        intervals = calibrate(trained.predictions, plan.final, context)
+        intervals = calibrate(trained.predictions, prepared.plan.final, context)
     if trained.wild is not None and len(trained.wild) and prepared.rows:
         found["wild"] = _wild_warning(model, trained.wild, prepared.rows)
     holdouts = plan.holdouts if trained.held_out else ()

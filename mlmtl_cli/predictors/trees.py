@@ -83,8 +83,12 @@ class Trees(Predictor):
             return self.baseline + leaves_sum(
                 np.ascontiguousarray(matrix), self.roots, *nodes, self.left_categories, self.value
             )
+        return self.baseline + self.walked(matrix)
+
+    def walked(self, matrix: Floats) -> Floats:
+        """The sums of the leaves, by NumPy alone."""
         pieces = np.array_split(matrix, 1 + len(matrix) * len(self.roots) // PIECE_CELLS)
-        return self.baseline + np.concatenate([self._sum_leaves(piece) for piece in pieces])
+        return np.concatenate([self._sum_leaves(piece) for piece in pieces])
 
     def _sum_leaves(self, matrix: Floats) -> Floats:
         node = np.tile(self.roots, len(matrix))

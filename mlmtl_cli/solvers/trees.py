@@ -83,7 +83,9 @@ class Grower:
         self.rounds, self.finished = 0, not any(map(self.rows.feature_num_bin, range(matrix.shape[1])))
 
     def watch(self, valid: Dataset) -> None:
-        self.booster.add_valid(self.rows.create_valid(self.columns.matrix(valid), valid.y, params=self.rows.params), "valid")
+        self.booster.add_valid(
+            self.rows.create_valid(self.columns.matrix(valid), valid.y, params=self.rows.params), "valid"
+        )
 
     def watched_scores(self) -> Floats:
         """What the trees so far add to the watched rows' start."""

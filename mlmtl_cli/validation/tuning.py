@@ -41,6 +41,7 @@ class Trained:
     wild: Ints | None = None  # the positions of training rows whose targets were too wild to take as they are
     folds: tuple[tuple[Predictor, Dataset], ...] = ()  # with rows that each has not seen, if not the Plan's
     intervals: ForecastIntervals | None = None  # if the method calibrated its own
+    plan: Plan | None = None  # that of `held_out`, if the method made one of its own
 
 
 def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:

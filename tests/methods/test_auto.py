@@ -7,9 +7,11 @@ import pytest
 from mlmtl_cli import MultilinearClassifier, MultilinearRegressor, load
 from mlmtl_cli.core.dataset import UNSEEN
 from mlmtl_cli.core.likelihoods import get_likelihood
-from mlmtl_cli.methods import get_method, hierarchical
+from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
-from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
+from mlmtl_cli.methods.blending import blend as blend_module
+from mlmtl_cli.solvers.additive import equations, long_tables
+from mlmtl_cli.validation.splits import cross_validation
 from tests.problems import all_tasks, draw, low_rank, mse, validated
 
 AUTO = get_method("auto")
@@ -45,13 +47,14 @@ def test_low_ranks_are_found_for_seen_tasks_and_new_combinations(structured):
 
     facts = model.model_.predictor.describe()
     assert errors["seen"] < 0.0125 and errors["new_combination"] < 0.0135  # the noise is 0.01
-    assert facts["blend"]["new_combination"]["bayes"] > 0.8 and "bayes" not in facts["blend"]["new_level"]
+    assert facts["blend"]["new_combination"]["interaction"] > 0.8 and facts["likelihood"] == "squared"
     assert model.model_.record.validation_error == pytest.approx(errors["seen"], rel=0.25)
 
 
 def test_the_listed_weights_give_the_predictions(structured):
-    test, model = structured
-    rows = frame(test).query("shop != '9'")
+    test = structured[0].take(np.arange(600))
+    rows = frame(test)
+    model = MultilinearRegressor(tasks=["shop", "product"], method="bayes", intervals=False).fit(rows, test.y)
 
     own = model.weights_.loc[list(zip(rows["shop"], rows["product"], strict=True))]
 
@@ -77,41 +80,38 @@ def test_a_saved_blend_is_extended_and_inspected(structured, mlmtl, tmp_path):
     before, after = (np.mean((each.predict(rows) - test.y)[is_new & ~given] ** 2) for each in (model, second))
     assert after < 0.02 and after < before / 3
     shown = mlmtl("inspect", "second.mlmtl").stdout
-    assert "blend" in shown and "bayes had ranks to spare" in shown
+    assert "blend" in shown and "interaction" in shown
 
 
-def test_costly_searches_are_skipped_where_tasks_are_unrelated():
+def test_nothing_costly_stays_where_tasks_are_unrelated():
     rng = np.random.default_rng(3)
     truth = rng.normal(size=(8, 6, 5))
     train, valid, test = (draw(rng, truth, rows, noise=1.0) for rows in (12, 5, 50))
 
     fit = trial(train, valid).fit
 
-    assert set(fit.predictor.left_out) == {"bayes", "mtl-nc", "mlmtl-nc"}
+    assert fit.predictor.describe()["blend"]["seen"]["terms"] > 0.5
     assert mse(fit, test) < 1.02 * mse(trial(train, valid, "rr").fit, test)
 
 
-def test_ranks_beyond_those_of_bayes_bring_in_mlmtl_nc(monkeypatch):
-    monkeypatch.setattr(hierarchical, "MAX_RANK", 2)
+def test_few_rows_of_a_low_rank_tensor_are_enough():
     rng = np.random.default_rng(2)
     truth = low_rank(rng, (10, 10, 8), (3, 3, 3))
     train, valid, test = (draw(rng, truth, rows) for rows in (8, 5, 20))
 
     fit = trial(train, valid).fit
 
-    assert fit.predictor.describe()["blend"]["seen"]["mlmtl-nc"] > 0.8 and mse(fit, test) < 0.013
+    assert fit.predictor.describe()["blend"]["seen"]["interaction"] > 0.8 and mse(fit, test) < 0.013
 
 
-def test_a_table_too_wide_for_effects_still_gets_a_model_that_extends(monkeypatch):
-    monkeypatch.setattr(hierarchical, "MAX_FEATURES", 2)
+def test_a_table_too_wide_for_a_dense_solve_still_gets_a_model_that_extends(monkeypatch):
+    monkeypatch.setattr(equations, "DENSE_COLUMNS", 2)
     rng = np.random.default_rng(3)
     truth = low_rank(rng, (7, 5, 4), (2, 2, 2))
     train, valid, new = draw(rng, truth[:6], 10), draw(rng, truth[:6], 5), draw(rng, truth, 10)
 
-    blend = trial(train, valid).fit.predictor
-    extended = AUTO.extend(blend, new, {}, Context())
+    extended = AUTO.extend(trial(train, valid).fit.predictor, new, {}, Context())
 
-    assert "at most 2 features" in blend.left_out["effects"]
     assert np.mean((extended.predict(new) - new.y) ** 2) < 0.015
 
 
@@ -120,12 +120,11 @@ def test_validation_targets_reach_the_shares_but_no_members_weights():
     truth = low_rank(rng, (6, 5, 4), (2, 2, 2))
     train, valid = draw(rng, truth, 8), draw(rng, truth, 8)
 
-    blend = trial(train, valid).fit.predictor
+    blend, other = (trial(train, replace(valid, y=valid.y + shift)).fit.predictor for shift in (0, 0.1))
 
-    assert {"effects", "bayes"} <= set(blend.members)
-    for name, member in blend.members.items():
-        alone = get_method(name).fit(replace(train), blend.params[name], Context()).predictor
-        np.testing.assert_allclose(member.predict(valid), alone.predict(valid), atol=1e-3)
+    assert blend.errors != other.errors
+    own, others = (each.members["interaction"].predictor.predict(valid) for each in (blend, other))
+    np.testing.assert_array_equal(own, others)
 
 
 def test_a_trial_hides_training_tasks_for_a_status_that_validation_lacks():
@@ -147,20 +146,23 @@ def test_the_latest_target_is_used_where_tasks_wander():
         data, tasks=all_tasks((40,)).repeat(30, axis=0), y=walks.ravel(), time=np.arange(1200) % 30.0
     )
 
-    blend = AUTO.fit(data, {}, Context()).predictor
+    past, future = data.take(data.time < 29), data.take(data.time == 29)
 
-    assert blend.describe()["blend"]["seen"]["last"] > 0.7
+    assert mse(AUTO.fit(past, {}, Context()), future) < 1.3 * np.mean((walks[:, -1] - walks[:, -2]) ** 2)
 
 
-def test_statistics_and_a_sample_of_validation_rows_suffice():
+def test_a_sample_of_a_long_table_chooses_and_all_rows_fit(monkeypatch):
+    monkeypatch.setattr(blend_module, "LEARNING_CELLS", 0)
+    monkeypatch.setattr(blend_module, "FEWEST_LEARNING", 400)
+    monkeypatch.setattr(long_tables, "MOST_CELLS", 20_000)
     rng = np.random.default_rng(7)
     truth = low_rank(rng, (6, 5, 3), (2, 2, 2))
-    whole = draw(rng, truth, 30)
-    train, valid = whole.take(np.arange(700)), whole.take(np.arange(700, 900))
+    whole = draw(rng, truth, 300)
+    whole = whole.take(whole.tasks.sum(axis=1) != 4)
 
-    trained = AUTO.train(Plan(whole.stats, lambda: [Holdout(train.stats, valid)]), {}, {}, Context())
+    trained = AUTO.train(cross_validation(whole, 0), {}, {}, Context())
 
-    assert mse(trained.fit, draw(rng, truth, 100)) < 0.011
+    assert mse(trained.fit, draw(rng, truth, 100, noise=0.0)) < 2e-4 and len(trained.plan.final) == 400
     assert set(trained.fit.predictor.errors) == {"seen", "new_combination", "new_level"}
 
 

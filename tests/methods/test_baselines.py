@@ -166,17 +166,21 @@ def test_exported_trees_predict_what_scikit_learn_does(loss):
         "dense": rows.x[:, 1:],
     }
     rows = replace(rows, x=np.empty((4000, 0)), views=views)
-    ensemble = train(
+    grown = train(
         "boosting", rows.take(np.flatnonzero(rows.tasks[:, 0] != 3)), loss, rounds=12, leaves=20
-    ).fit.predictor
+    ).fit
     rows.tasks[::9] = UNSEEN
 
-    model, matrix, trees = ensemble.model, ensemble.columns.matrix(rows), ensemble.storable()
+    trees = grown.predictor
 
-    expected = model.predict(matrix) if loss == "squared" else model.decision_function(matrix)
+    expected = trees.baseline + grown.state.grower.booster.predict(
+        trees.columns.matrix(rows), 0, 12, raw_score=True
+    )
     assert (trees.category_set >= 0).any()
     np.testing.assert_allclose(trees.predict(rows), expected, atol=1e-12)
-    np.testing.assert_allclose(ensemble.predict(rows), expected, atol=1e-12)
+    np.testing.assert_allclose(
+        trees.baseline + trees.walked(trees.columns.matrix(rows)), expected, atol=1e-12
+    )
 
 
 def test_boosting_learns_more_than_255_levels_without_memorising_them():
@@ -189,10 +193,10 @@ def test_boosting_learns_more_than_255_levels_without_memorising_them():
 
 
 def test_boosting_chooses_its_rounds_from_one_fit(monkeypatch):
-    from sklearn.ensemble import HistGradientBoostingRegressor as Regressor
+    from lightgbm import Booster
 
-    rows, valid, fits, fit = make_rows(), make_rows(seed=1), [], Regressor.fit
-    monkeypatch.setattr(Regressor, "fit", lambda self, *a, **k: fits.append(self) or fit(self, *a, **k))
+    rows, valid, fits, start = make_rows(), make_rows(seed=1), [], Booster.__init__
+    monkeypatch.setattr(Booster, "__init__", lambda self, *a, **k: fits.append(self) or start(self, *a, **k))
     trained = train("boosting", rows, valid=valid, leaves=8)
     assert len(fits) == 1
 

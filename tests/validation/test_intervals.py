@@ -2,12 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from mlmtl_cli.methods.intervals import _level_scales, calibrate
 
 from mlmtl_cli.core.dataset import UNSEEN, Dataset, Status, task_status
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
-from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.validation.intervals import calibrate
 from mlmtl_cli.validation.splits import cross_validation
 from tests.problems import draw
 
@@ -15,13 +14,14 @@ from tests.problems import draw
 def intervals(name, train):
     """A function from rows and a level to their statuses and bounds."""
     method, plan, context = get_method(name), cross_validation(train, 0), Context()
-    trained = method.train(plan, {}, {}, context)
-    calibrated = calibrate(method, trained, plan, context)
+    trained = method.assessed(method.train(plan, {}, {}, context), plan, context)
+    calibrated = calibrate(trained.predictions, train, context)
 
     def bounds(rows, level):
         status = task_status(train.task_index[0], rows.tasks)
-        return status, *calibrated.bounds(trained.fit.predictor.predict(rows), status, rows.tasks, level)
+        return status, *calibrated.bounds(rows, trained.fit.predictor.predict(rows), status, level)
 
+    bounds.calibrated = calibrated
     return bounds
 
 
@@ -58,36 +58,56 @@ def test_intervals_widen_with_what_is_unknown_and_with_the_level():
     assert (np.diff(widths[:2], axis=1) > 0).all() and (np.diff(widths, axis=0) > 0).all()
 
 
-def test_a_noisy_level_of_the_last_mode_gets_its_own_width():
+@pytest.mark.parametrize("mode", [0, 1])
+def test_a_noisy_level_of_any_mode_gets_its_own_width(mode):
     rng = np.random.default_rng(1)
-    data = draw(rng, np.zeros((30, 2, 2)), 100, noise=1.0)
-    data = replace(data, y=data.y * (1 + 4 * data.tasks[:, 1]))
+    data = draw(rng, np.zeros((30, 2, 2) if mode else (2, 30, 2)), 100, noise=1.0)
+    data = replace(data, y=data.y * (1 + 4 * data.tasks[:, mode]))
     train, test = data.take(np.arange(3000)), data.take(np.arange(3000, 6000))
 
     _, lower, upper = intervals("pooled", train)(test, 0.9)
 
     inside = (lower <= test.y) & (test.y <= upper)
-    np.testing.assert_allclose([inside[test.tasks[:, 1] == level].mean() for level in (0, 1)], 0.9, atol=0.03)
+    np.testing.assert_allclose(
+        [inside[test.tasks[:, mode] == level].mean() for level in (0, 1)], 0.9, atol=0.03
+    )
+
+
+def test_width_and_skew_follow_the_prediction():
+    rng = np.random.default_rng(3)
+    data = draw(rng, np.ones((5, 1)), 1600)
+    mean = 4 + data.x[:, 0].clip(-3, 3)
+    data = replace(data, y=mean * rng.exponential(size=len(data)))
+    train, test = data.take(np.arange(4000)), data.take(np.arange(4000, 8000))
+
+    _, lower, upper = intervals("pooled", train)(test, 0.9)
+
+    for part in test.x[:, 0] < -1, test.x[:, 0] > 1:
+        np.testing.assert_allclose(
+            [np.mean(test.y < lower, where=part), np.mean(test.y > upper, where=part)], 0.05, atol=0.035
+        )
 
 
 def test_one_outlier_does_not_widen_its_level():
     data = draw(np.random.default_rng(2), np.zeros((20, 4, 2)), 10, noise=1.0)
     data.y[0] = 3000
-    errors = np.abs(data.y)
 
-    scales, _ = _level_scales(errors, data, data.task_index[1])
+    _, lower, upper = intervals("mean", data)(data, 0.9)
 
-    np.testing.assert_allclose(scales, 1.0, atol=0.15)
+    widths = np.bincount(data.tasks[:, 1], upper - lower)
+    np.testing.assert_allclose(widths / widths.mean(), 1.0, atol=0.15)
 
 
 def test_an_added_level_narrows_from_the_width_of_a_new_one_as_its_rows_grow():
-    calibrated = Intervals(
-        np.array([0.0, 7.0]), np.array([[1.0], [2.0], [5.0]]) * [1, 1], np.ones((3, 3)), (np.ones(2, bool),)
-    )
-    added = Dataset(np.empty((80, 0)), np.zeros(80), np.repeat([[2], [3], [4]], [1, 19, 60], axis=0), (5,))
+    rng = np.random.default_rng(4)
+    train = draw(rng, 3 * rng.normal(size=(20, 1)), 50, noise=1.0)
+    calibrated = intervals("effects", train).calibrated
+    added = Dataset(np.ones((80, 1)), np.zeros(80), np.repeat([[20], [21], [22]], [1, 19, 60], axis=0), (23,))
+    asked = Dataset(np.ones((24, 1)), np.zeros(24), np.arange(-1, 23)[:, None], (23,))
 
-    _, upper = calibrated.extended(added, 100).bounds(
-        np.zeros(5), np.zeros(5, int), np.arange(5)[:, None], 0.9
+    status = np.where(asked.tasks[:, 0] < 0, Status.NEW_LEVEL, Status.SEEN)
+    new, *known, one, some, many = np.ptp(
+        calibrated.extended(added, 1000).bounds(asked, np.zeros(24), status, 0.9), axis=0
     )
 
-    assert upper[0] == upper[1] == upper[4] == 1 < upper[3] < 4.9 < upper[2] < 5
+    assert many == pytest.approx(np.mean(known), rel=0.1) and 1.5 * many < some < 0.9 * new < one

@@ -9,6 +9,7 @@ from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
+from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.methods.blending.members import Candidates, E, Fold, Members
 from mlmtl_cli.methods.blending.target import Target
@@ -23,6 +24,9 @@ from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Params, Trained
 
 FEWEST_FOR_TREES = 100  # rows
+HELD_OUT_ROWS = E("HELD", 3000)
+# Of a longer table, a sample chooses the terms and weighs the blend; then the members are fitted to all rows.
+LEARNING_CELLS, FEWEST_LEARNING = 5_000_000, 50_000
 
 
 def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
@@ -30,10 +34,16 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     traits = find_traits(given)
     progress.report("looking for wild targets")
     target, wild = Target(filled(given, traits), context).tamed()
-    plan = plan.of_rows(target.data).limited(E("HELD", 3000))
-    final, folds = target.data, [Fold(_rows(each.train), _rows(each.valid)) for each in plan.holdouts]
+    final, plan = target.data, plan.of_rows(target.data)
+    if (
+        len(final) > (most := max(LEARNING_CELLS // (final.n_features + 5), FEWEST_LEARNING))
+        and plan.seed is not None
+    ):
+        plan = plan.of_rows(final.take(sample_rows(final, most, context.seed)))
+    plan = plan.limited(HELD_OUT_ROWS)
+    folds = [Fold(_rows(each.train), _rows(each.valid)) for each in plan.holdouts]
     # One fold of a large table is enough to learn the terms from, which saves a fit.
-    learning = folds[0].train if len(folds) == 1 and final.time is None else final
+    learning = folds[0].train if len(folds) == 1 and final.time is None else _rows(plan.final)
     zero = (
         -target.units[0, 0] / target.units[1, 0]
         if target.is_count and context.open_likelihood and target.units.shape[1] == 1
@@ -91,7 +101,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         context.likelihood.errors(first.rows.y, first.scores[:, 0]), weights=first.rows.weights
     )
     return Trained(
-        Fit(model, stop, fitting.rounds, explain=explain), params, float(error), fits, blended, wild
+        Fit(model, stop, fitting.rounds, explain=explain), params, float(error), fits, blended, wild, plan
     )
 
 

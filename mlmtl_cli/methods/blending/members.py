@@ -19,11 +19,12 @@ from mlmtl_cli.predictors.blend import Member, Outlet, member_scores
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.explaining import explaining_models
-from mlmtl_cli.solvers.additive.fit import Fitting, refit_additive
+from mlmtl_cli.solvers.additive.fit import Fitting
+from mlmtl_cli.solvers.additive.long_tables import refit_at_any_length
 from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
 from mlmtl_cli.solvers.additive.working import working_rows
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
-from mlmtl_cli.validation.stacking import fair_weights
+from mlmtl_cli.validation.stacking import fair_weights, lead
 
 E = lambda n, d: type(d)(os.environ.get(n, d))
 PILOT_ROWS = E("PR", 1500)  # held out, on which candidates are first judged
@@ -31,7 +32,7 @@ FIRST_ROUNDS = 6
 CLOSE = E("CLOSE", 1.1)  # a likelihood with up to this multiple of the least error stays in the race
 MOST_TREES = E("MT", 300)
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
-TREE_ROWS = 1_000_000
+TREE_ROWS = 600_000
 
 Members = dict[str, Member]
 Refit = Callable[[Dataset, Members], Member]  # from rows, and the earlier members of those rows
@@ -63,14 +64,13 @@ class Candidates:
         self.learned: Members = {}  # the additive members, on `rows`
         self.fittings: dict[str, Fitting] = {}
         self.left_out: dict[str, str] = {}
-        self.leader = "terms"
+        self.leader, self.basis = "terms", choose_basis(rows, curved=True)
 
     def add_terms(self, outlets: Sequence[Outlet | None]) -> None:
         """The additive model under the best of `outlets`, and under the next if that is close."""
         progress.report("fitting the terms")
-        basis = choose_basis(self.rows, curved=True)
-        ordered = self.rows.take(in_content_order(self.rows, basis))
-        first = Rows(ordered, basis)
+        ordered = self.rows.take(in_content_order(self.rows, self.basis))
+        first = Rows(ordered, self.basis)
 
         def start(outlet: Outlet | None) -> Fitting:
             rows = first.with_targets(_inward(ordered, outlet))
@@ -94,6 +94,7 @@ class Candidates:
         ):
             self.left_out["interaction"] = "(the residuals showed none)"
             return
+        fitting.drop_dead_terms(self.max_rounds)
         self._add_additive("interaction", fitting, outlet)
         if not self.folds or np.argmin(self._errors([self._scores(["terms", "interaction"])])) == 1:
             self.leader = "interaction"
@@ -155,7 +156,7 @@ class Candidates:
         if data is self.rows:
             return learned
         assert isinstance(learned.predictor, Additive)
-        model = refit_additive(
+        model = refit_at_any_length(
             learned.predictor, _inward(data, learned.outlet), self._likelihood(learned.outlet)
         )
         return replace(learned, predictor=model)
@@ -180,14 +181,20 @@ class Candidates:
                 ]
             )
 
-        errors = self._errors(in_parallel(scores, racing))
-        if E("V", 0):
-            print([(o.loss, len(o.scales), round(e / errors.min(), 3)) for (o, _), e in zip(racing, errors)])
-        return [
-            racing[at]
-            for at in np.argsort(errors, kind="stable")[:most]
-            if errors[at] <= close * errors.min()
-        ]
+        columns = in_parallel(scores, racing)
+        errors = self._errors(columns)
+        order = np.argsort(errors, kind="stable").tolist()
+        # The plainer likelihood is the easier to explain, so it gives way only to a real lead.
+        rows = concatenate([fold.valid for fold in self.pilots])
+        rows = replace(
+            rows, weights=fair_weights(rows, np.hstack(columns), self.context.likelihood, self.counts)
+        )
+        ahead = lead(
+            rows, columns[order[0]][:, 0], columns[0][:, 0], np.arange(len(rows)), self.context.likelihood
+        )
+        if ahead < E("AHEAD", 1.5) and errors[0] <= close * errors.min():
+            order.sort(key=bool)
+        return [racing[at] for at in order[:most] if errors[at] <= close * errors.min()]
 
     def _scores(self, names: list[str]) -> Floats:
         return np.concatenate([member_scores(fold.members, fold.valid, names) for fold in self.pilots])
@@ -203,6 +210,7 @@ class Candidates:
 
         def grower(data: Dataset, members: Members) -> Grower:
             data = data.take(sample_rows(data, TREE_ROWS, self.context.seed))
+            data = data.take(in_content_order(data, self.basis))
             start = member.start(members[base].predictor, data)
             return Grower(
                 _inward(data, outlet), likelihood, growth, self.context.seed, start, member.edges is not None

@@ -11,7 +11,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Gamma, Likelihood, Logistic, Poisson, Squared, Tweedie
 from mlmtl_cli.predictors.blend import Outlet
-from mlmtl_cli.solvers.additive.wild import level_medians, tamed
+from mlmtl_cli.solvers.additive.wild import find_wild, level_medians
 
 SPREAD_OUT = 2.0  # the ratio of a target's 95th and 5th percentile, from which a log link may suit it
 UNLIKE = 8.0  # the ratio of levels' spreads, from which each may need its own unit
@@ -96,19 +96,18 @@ class Target:
                 / self._means[self.column].mean()
                 * self._means[self.column]
             )
-            logs, wild = tamed(replace(data, y=np.log(self.values + shift)), seed)
-            values = np.exp(logs[wild]) - shift[wild]
-            wild, values = wild[values < self.values[wild]], values[values < self.values[wild]]
+            wild, logs, trust = find_wild(replace(data, y=np.log(self.values + shift)), seed)
+            values = np.exp(logs) - shift[wild]
+            wild, trust, values = (each[values < self.values[wild]] for each in (wild, trust, values))
             centre, scale = self.units[:, self.column[wild]]
             pulled = ((values.round() if self.is_count else values).clip(0) - centre) / scale
         else:
-            y, wild = tamed(data, seed)
-            pulled = y[wild]
+            wild, pulled, trust = find_wild(data, seed)
         if not len(wild):
             return self, wild
-        y = data.y.copy()
-        y[wild] = pulled
-        return replace(self, data=replace(data, y=y)), wild
+        y, weights = data.y.copy(), data.row_weights.copy()
+        y[wild], weights[wild] = pulled, weights[wild] * trust
+        return replace(self, data=replace(data, y=y, weights=weights)), wild
 
     @cached_property
     def _means(self) -> Floats:

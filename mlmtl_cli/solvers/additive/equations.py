@@ -19,6 +19,7 @@ from mlmtl_cli.solvers.additive.rows import Rows
 STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weights have moved by this factor
 # A term is preconditioned by its diagonal if its blocks are larger, or have more columns for each row.
 BLOCK_CELLS, BLOCK_ROWS = 3e7, 3
+DENSE_COLUMNS = 1500  # likewise for the shared term
 GRAM_ROWS = 2**16  # of the shared term, at a time
 
 
@@ -114,7 +115,7 @@ class Equations:
         for term, (_, factor) in self._factors.items():
             if (span := slice(self.starts[term], self.starts[term + 1])).start >= values.shape[1]:
                 break
-            if term == 0:
+            if factor.ndim == 2:
                 result[:, span] = linalg.cho_solve((factor, True), values[:, span].T, check_finite=False).T
             elif factor.ndim == 1:
                 result[:, span] = values[:, span] * factor
@@ -160,7 +161,7 @@ class Equations:
                 STALE
             ):
                 continue
-            if term == 0:  # rounding must not cost it its definiteness
+            if term == 0 and len(variances) <= DENSE_COLUMNS:  # rounding must not cost it its definiteness
                 factor = np.linalg.cholesky(gram + np.diag(1 / variances + 1e-5 * np.diag(gram)))
             elif gram.ndim == 2:
                 factor = (1 / (gram + 1 / variances)).ravel()
@@ -170,13 +171,13 @@ class Equations:
 
     def _gram(self, term: int) -> Floats:
         z, units, k = self.z[term], self.units[term], self.z[term].shape[1]
-        if term == 0:
+        if term == 0 and k <= DENSE_COLUMNS:
             gram, roots = np.zeros((k, k)), np.sqrt(self.weights).astype(np.float32)
             for start in range(0, len(z), GRAM_ROWS):
                 piece = z[start : start + GRAM_ROWS] * roots[start : start + GRAM_ROWS, None]
                 gram += piece.T @ piece
             return gram
-        if 1 < k <= BLOCK_ROWS * len(z) / max(len(units), 1) and len(units) * k**2 <= BLOCK_CELLS:
+        if term and 1 < k <= BLOCK_ROWS * len(z) / max(len(units), 1) and len(units) * k**2 <= BLOCK_CELLS:
             return kernels.unit_grams(z, units.of_row, self.weights, len(units))
         return kernels.moments(z * z, units.of_row, self.weights[None].astype(np.float32), len(units))[0]
 

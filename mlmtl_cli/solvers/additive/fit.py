@@ -37,6 +37,7 @@ class Fitting:
         self.low_rank: LowRankPart | None = None
         self.spread = np.empty(0)
         self.grouping: Grouping | None = None
+        self.known_noise = 1.0 if likelihood.classifies and (np.abs(rows.data.y) == 1).all() else None
         self.reml: Reml
 
     @classmethod
@@ -55,9 +56,7 @@ class Fitting:
         return fitting
 
     def use(self, terms: Sequence[Term]) -> None:
-        pure = self.likelihood.classifies and (np.abs(self.rows.data.y) == 1).all()
-        equations = Equations(self.rows, terms)
-        self.reml = Reml(equations, self.grouping, self.seed, 1.0 if pure else None)
+        self.reml = Reml(Equations(self.rows, terms), self.grouping, self.seed, self.known_noise)
 
     def run(self, max_rounds: int) -> None:
         """Reweight, solve and update the variances, until nothing moves."""
@@ -121,6 +120,19 @@ class Fitting:
         self.run(max_rounds)
         return self.low_rank.interaction.alive
 
+    def drop_dead_terms(self, max_rounds: int) -> None:
+        """Those that only stood in for the interaction."""
+        assert self.grouping is not None and self.low_rank is not None
+        old, interaction = self.reml, self.low_rank.interaction
+        self.use(structure.without_dead(old, self.grouping))
+        self.reml.continue_from(old)
+        self.reml.updates, self.low_rank = (
+            old.updates,
+            LowRankPart(self.reml.equations, self.low_rank.columns),
+        )
+        self.low_rank.interaction = interaction
+        self.run(max_rounds)
+
     def _terms(self) -> list[Term]:
         equations = self.reml.equations
         return [
@@ -171,9 +183,12 @@ def refit_additive(
 ) -> Additive:
     """The terms and variances of `model`, fitted to other rows. Its effects are not used; its interaction is
     only a start, which every sweep replaces."""
-    fitting = Fitting(Rows(data, model.basis, within), likelihood)
-    fitting.spread = model.spread
-    grouped = data.groups is not None
+    return refit_rows(model, Rows(data, model.basis, within), likelihood)
+
+
+def refit_rows(model: Additive, rows: Rows, likelihood: Likelihood, noise: float | None = None) -> Additive:
+    fitting, grouped = Fitting(rows, likelihood), rows.data.groups is not None
+    fitting.spread, fitting.known_noise = model.spread, noise or fitting.known_noise
     fitting.use([term for term in model.terms if grouped or term.index != (model.group_key,)])
     if model.interaction:
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)

@@ -25,6 +25,7 @@ GRAM_CELLS = 3e7  # tasks × columns²
 SWEEPS = 3  # in each round
 START_PENALTY = 0.3
 ALIGNED = 1.1
+FEW_TASKS = 1000  # among which a pattern is hard to see, and cheap to fit
 
 
 def choose_columns(equations: Equations) -> Ints:
@@ -35,6 +36,7 @@ def choose_columns(equations: Equations) -> Ints:
         if max(term.index) < rows.modes:
             lines = term.columns < len(differences)
             differences[term.columns[lines]] += equations.variances[equations.slots(number)][lines]
+    differences += 1e-30 * (2 * np.count_nonzero(differences[1:]) >= len(differences) - 1)  # most, so all
     differences[0] = np.inf
     count = min(np.count_nonzero(differences), math.isqrt(int(GRAM_CELLS) // len(rows.data.task_index[0])))
     return np.sort(np.argsort(-differences, kind="stable")[: max(count, 1)])
@@ -59,6 +61,8 @@ def shows_low_rank(reml: Reml, seed: int) -> bool:
     columns, tasks = choose_columns(equations), equations.rows.units(tuple(range(equations.rows.modes)))
     if not largest_ranks(tasks.codes, len(columns)):
         return False
+    if len(tasks) <= FEW_TASKS:
+        return True
     z = equations.rows.columns(columns)
     weighted = (reml.residuals[:1] * equations.weights).astype(np.float32)
     values, vectors = np.linalg.eigh(z.T.astype(float) @ z)

@@ -1,12 +1,13 @@
 """Which terms a table gets: some for every table, and others where the residuals ask for them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, stable_order
+from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.basis import BANDS
@@ -22,7 +23,7 @@ EVIDENCE = E("EV", 3.0)  # standard errors
 RUNNER_UP = E("RU", 0.5)  # of the clearest evidence; a weaker finding may only be its echo, and waits
 FAR = 3.0  # standard deviations; a larger residual is no more evidence
 DEAD = E("DEAD", 0.25)  # noise variances; a component that takes less off the squared error is dropped
-MOST_COLUMNS = 48  # that evidence adds to one term, unless they are lines
+MOST_FUNCTIONS, MOST_EFFECTS = E("MF", 48), 1e7  # that evidence may add to one term
 MOST_KEYS, MOST_ADDED = 14, 10  # features tried as categories; terms added in one go
 CONSTANT = 1e-4  # the share of a column's spread within units, below which it describes them
 
@@ -104,72 +105,73 @@ def without_dead(reml: Reml, grouping: Grouping) -> list[Term]:
     return terms
 
 
-@dataclass(frozen=True, eq=False)
-class _Finding:
-    index: tuple[int, ...]
+class _Finding(NamedTuple):
+    keys: tuple[int, ...]
     columns: Ints
     variance: float
     evidence: float
 
 
 def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Term]:
-    """`terms`, and each component for which units' residuals agree more than the simulated ones do."""
+    """`terms`, and the components for which units' residuals agree more than the simulated ones do."""
     rows, present = reml.equations.rows, {term.index: term for term in terms}
-    roots = np.sqrt(reml.equations.weights)
-    values = reml.residuals * roots
-    values = roots * np.clip(values / (values.std(axis=1, keepdims=True) + 1e-300), -FAR, FAR)
-    z, findings = rows.columns(np.arange(len(grouping.family))), []
-    ones = np.ones((len(rows), 1), dtype=np.float32)
-    taken = [rows.units(index) for index in present]
-    for index, offered in _candidates(rows, grouping):
-        units = rows.units(index, keep=False)
-        if len(units) < 2 or len(rows) < REPLICATED * len(units):
-            continue
-        if index in present:
-            offered = offered & ~np.isin(np.arange(len(offered)), present[index].columns)
-        elif _repeats(units, taken):
-            continue
-        tried = z if offered[1:].any() else ones
-        squares, fourths, gain, alone, within = _sums(tried, units, values, reml.equations.weights)
-        offered = offered[: len(within)] & ((within > CONSTANT) | (np.arange(len(within)) == 0))
-        component = grouping.component[: len(within)]
-        # Rows that are noisier than the model thinks raise the sums too, but are no evidence.
-        noisier = (alone[0] * (len(values) - 1) / (alone[1] + 1e-300)) ** E("NP", 1.0)
-        excess, scatter, gain = (
-            np.bincount(component, offered * each)
-            for each in (
-                squares[0] - noisier * squares[1:].mean(axis=0),
-                noisier**2 * fourths[1:].mean(axis=0),
-                gain,
-            )
-        )
-        error = np.sqrt(scatter * 2 / 3 * (1 + 1 / (len(values) - 1)))
-        for found in np.flatnonzero(excess > EVIDENCE * error + 1e-9):
-            columns = np.flatnonzero(offered & (component == found))
-            findings.append(
-                _Finding(index, columns, excess[found] / gain[found], excess[found] / error[found])
-            )
-    added, clearest = 0, max((finding.evidence for finding in findings), default=0.0)
-    bar = max(RUNNER_UP * clearest, np.sqrt(E("GAIN", 0.002) * len(rows)))
-    findings = [finding for finding in findings if finding.evidence >= bar]
-    for finding in sorted(findings, key=lambda each: -round(each.evidence, 3)):
-        term = present.get(finding.index)
-        if term is None:
-            if added >= MOST_ADDED or _repeats(rows.units(finding.index), taken):
+    findings = sorted(_findings(present, reml, grouping), key=lambda each: -round(each.evidence, 3))
+    bar = max(RUNNER_UP * findings[0].evidence, np.sqrt(E("GAIN", 0.002) * len(rows))) if findings else 0.0
+    for index, found, variance, evidence in findings:
+        if evidence < bar:
+            break
+        if index not in present:
+            if len(present) >= len(terms) + MOST_ADDED or _repeats(
+                rows.units(index), list(map(rows.units, present))
+            ):
                 continue
-            added, term = added + 1, Term(finding.index, np.empty(0, dtype=int), np.empty(0))
-            taken.append(rows.units(finding.index))
-        if (
-            len(term.columns) + len(finding.columns) > MOST_COLUMNS
-            and grouping.family[finding.columns[0]] > 1
-        ):
-            continue
-        columns = np.append(term.columns, finding.columns)
-        variances = np.append(term.variances, np.full(len(finding.columns), finding.variance))
-        present[finding.index] = replace(
-            term, columns=np.sort(columns), variances=variances[np.argsort(columns)]
-        )
+            present[index] = Term(index, np.empty(0, dtype=int), np.empty(0))
+        term = present[index]
+        columns, first = np.unique(np.append(term.columns, found), return_index=True)
+        is_curve = grouping.family[columns] > 1
+        if is_curve.sum() <= MOST_FUNCTIONS and len(columns) * len(rows.units(index)) <= MOST_EFFECTS:
+            present[index] = Term(
+                index, columns, np.append(term.variances, np.full(len(found), variance))[first]
+            )
     return list(present.values())
+
+
+def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Grouping) -> Iterator[_Finding]:
+    rows, weights = reml.equations.rows, reml.equations.weights
+    values = reml.residuals * np.sqrt(weights)
+    values = np.sqrt(weights) * np.clip(values / (values.std(axis=1, keepdims=True) + 1e-300), -FAR, FAR)
+    columns, draws = np.arange(len(grouping.family)), len(values) - 1
+    z, taken = rows.columns(columns), list(map(rows.units, present))
+
+    def findings(candidate: tuple[tuple[int, ...], Mask]) -> list[_Finding]:
+        index, offered = candidate
+        units = rows.units(index, keep=len(index) == 1)
+        if len(units) < 2 or len(rows) < REPLICATED * len(units):
+            return []
+        if index not in present and _repeats(units, taken):
+            return []
+        tried = columns if offered[1:].any() else columns[:1]
+        squares, fourths, gain, alone, within = _sums(
+            z if len(tried) > 1 else z[:, :1].copy(), units, values, weights
+        )
+        offered = offered[tried] & ((within > CONSTANT) | (tried == 0))
+        offered &= ~np.isin(tried, present[index].columns if index in present else [])
+        # Rows that are noisier than the model thinks raise the sums too, but are no evidence.
+        noisier = (alone[0] * draws / (alone[1] + 1e-300)) ** E("NP", 1.0)
+        excess = squares[0] - noisier * squares[1:].mean(axis=0)
+        scatter = noisier**2 * fourths[1:].mean(axis=0) * 2 / 3 * (1 + 1 / draws)
+        # Each component alone, and all lines together, since many weak slopes add up.
+        component = np.where(offered, grouping.component[tried], -1)
+        sets = [component == each for each in np.unique(component[offered])] + [
+            offered & (grouping.family[tried] == 1)
+        ]
+        return [
+            _Finding(index, tried[own], total / gain[own].sum(), total / error)
+            for own in sets
+            if (total := excess[own].sum()) > EVIDENCE * (error := np.sqrt(scatter[own].sum())) + 1e-9
+        ]
+
+    return chain.from_iterable(in_parallel(findings, list(_candidates(rows, grouping))))
 
 
 def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...], Mask]]:

@@ -17,14 +17,14 @@ FEWEST_ROWS = 15
 PILOT_ROWS, PILOT_ROUNDS = 50_000, 8
 
 
-def tamed(data: Dataset, seed: int) -> tuple[Floats, Ints]:
-    """The targets with the wild ones pulled in, and the positions of those, the wildest first.
+def find_wild(data: Dataset, seed: int) -> tuple[Ints, Floats, Floats]:
+    """The positions of the wild rows, the wildest first; nearer targets for them; and how far to trust each.
 
     A robust fit gives residuals. A row is wild if it lies beyond where even a power law through the other
     residuals would put the largest, so the real peaks of a heavy tail keep their values.
     """
     if len(data) < FEWEST_ROWS or not np.ptp(data.y):
-        return data.y, np.empty(0, dtype=int)
+        return np.empty(0, dtype=int), np.empty(0), np.empty(0)
     centre = np.median(data.y)
     data = replace(data, y=data.y - centre, weights=None, groups=None)
     sample = data if len(data) <= PILOT_ROWS else data.take(sample_rows(data, PILOT_ROWS, seed))
@@ -42,9 +42,9 @@ def tamed(data: Dataset, seed: int) -> tuple[Floats, Ints]:
     growth = np.log(max(ranked[near], 1e-9) / max(ranked[far], 1e-9)) / np.log(far / near)
     bound = typical * max(ranked[near] * (TABLES * near) ** min(growth, 2.0), LEAST)
     wild = np.flatnonzero(sizes > bound)
-    y = data.y.copy()
-    y[wild] = fitted[wild] + np.sign(y - fitted)[wild] * typical[wild] * ranked[len(wild)]
-    return y + centre, wild[np.argsort(-(sizes / bound)[wild])]
+    wild = wild[np.argsort(bound[wild] / sizes[wild])]
+    pulled = fitted[wild] + np.sign(data.y - fitted)[wild] * typical[wild] * ranked[len(wild)]
+    return wild, pulled + centre, np.maximum(bound[wild] / sizes[wild], 0.3) ** 4
 
 
 def level_medians(codes: Ints, values: Floats) -> Floats:

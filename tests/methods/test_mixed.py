@@ -11,6 +11,7 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
+from mlmtl_cli.solvers.additive import long_tables
 from tests.problems import all_tasks, low_rank, mse
 
 PREPARED = Context(intercept=True)
@@ -36,16 +37,21 @@ def rows(rng, truth, n, noise=0.5, group_spread=0.0):
     return Dataset(x, y, tasks, truth.shape[:-1], groups=groups if group_spread else None)
 
 
-def kernel(model, first, second, terms=slice(None)):
+def kernel(model, first, second, wanted=lambda index: True):
     """The prior covariance of two sets of rows, in units of the noise, under the model's variances."""
-    same = (first.tasks[:, None] == second.tasks[None]).transpose(2, 0, 1)
-    masks = [True, *same, same.all(axis=0)]
-    a, b = (data.x[:, model.basis.columns] for data in (first, second))
-    parts = [mask * ((a * variance) @ b.T) for mask, variance in zip(masks, model.variances, strict=False)]
-    grouped = first.groups is not None and second.groups is not None
-    return sum(parts[terms]) + (
-        model.group_variance * (first.groups[:, None] == second.groups) if grouped else 0
+    basis, total = model.basis, 0.0
+    a, b = (
+        np.column_stack([np.ones(len(data)), (data.x[:, basis.lines] - basis.centre) / basis.scale])
+        for data in (first, second)
     )
+    for term in filter(lambda term: wanted(term.index), model.terms):
+        if term.index == (model.group_key,):  # rows to predict are of new groups
+            same = (first.groups[:, None] == second.groups) * (first is second)
+        else:
+            same = (first.tasks[:, None, term.index] == second.tasks[None, :, term.index]).all(axis=2)
+        variances = np.minimum(term.variances, 1e6)
+        total = total + same * ((a[:, term.columns] * variances) @ b[:, term.columns].T)
+    return total
 
 
 @pytest.mark.parametrize(
@@ -75,22 +81,67 @@ def test_variances_are_near_those_that_maximise_the_restricted_likelihood():
         return np.linalg.slogdet(covariance)[1] + data.y @ np.linalg.solve(covariance, data.y)
 
     model = fit("effects", data).predictor
-    found = np.log(model.noise * np.array([*model.variances[1:, 0], model.group_variance, 1.0]))
+    found = np.log(model.noise * np.array([*(term.variances[0] for term in model.terms[1:]), 1.0]))
     best = optimize.minimize(deviance, found, method="L-BFGS-B", tol=1e-4)
 
     assert deviance(found) - best.fun < 1  # within one standard error
     assert deviance(found + np.log([1, 1, 2, 1, 1])) - best.fun > 3  # and this does tell variances apart
 
 
-def test_statistics_give_the_same_fit_as_rows():
-    rng = np.random.default_rng(3)
-    data = rows(rng, additive(rng, (4, 3), 3), 600)
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_a_long_table_gives_the_same_fit_through_equivalent_rows(loss, monkeypatch):
+    rng, likelihood = np.random.default_rng(3), get_likelihood(loss)
+    data = rows(rng, additive(rng, (4, 3), 3, spread=0.2), 2000)
+    data = replace(data, y=rng.poisson(np.exp(data.y)))
+    model = fit("effects", data.take(np.arange(800)), Context(likelihood)).predictor
+    from_rows = long_tables.refit_at_any_length(model, data, likelihood)
 
-    from_rows, from_stats = (fit("bayes", each) for each in (data, replace(data).stats))
+    monkeypatch.setattr(long_tables, "MOST_CELLS", 100)
+    monkeypatch.setattr(long_tables, "PIECE_ROWS", 700)
+    from_equivalents = long_tables.refit_at_any_length(model, data, likelihood)
 
-    np.testing.assert_allclose(
-        from_rows.predictor.predict(data), from_stats.predictor.predict(data), atol=1e-6
+    assert np.abs(from_rows.predict(data) - model.predict(data)).max() > 0.1
+    np.testing.assert_allclose(from_equivalents.predict(data), from_rows.predict(data), atol=0.01)
+
+
+def test_each_pair_of_three_modes_has_a_term():
+    rng = np.random.default_rng(15)
+    truth = rng.normal(size=(12, 1, 1, 1)) + 2 * rng.normal(size=(1, 6, 5, 1))  # variety, and place × year
+    train, test = (rows(rng, truth, 300, noise=noise) for noise in (0.5, 0.0))
+
+    model = fit("effects", train)
+
+    assert mse(model, test) < 0.06
+    assert model.predictor.describe()["variance_shares"]["mode 2 × mode 3 intercepts"] > 0.5
+
+
+def test_a_feature_that_describes_a_level_gets_no_slope_there():
+    rng = np.random.default_rng(16)
+    data = rows(rng, additive(rng, (30, 4), 2), 900)
+    described = replace(data, x=np.column_stack([rng.normal(size=30)[data.tasks[:, 0]], data.x]))
+
+    plain, other = (
+        fit("effects", each).predictor.describe()["variance_shares"] for each in (data, described)
     )
+
+    assert other["mode 1 intercepts"] == pytest.approx(plain["mode 1 intercepts"], rel=0.15)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])
+def test_log_links_reach_the_mode_of_the_posterior(loss):
+    rng, likelihood = np.random.default_rng(17), get_likelihood(loss)
+    data = rows(rng, additive(rng, (5, 4), 2, spread=0.3), 200, noise=0.0)
+    data = replace(data, y=rng.gamma(4, 5 * np.exp(data.y)), weights=rng.uniform(0.5, 2, 200))
+
+    model = fit("effects", data, Context(likelihood)).predictor
+
+    covariance, mode = kernel(model, data, data), np.log(data.y)
+    for _ in range(30):  # Fisher scoring
+        weights = data.weights * np.exp(mode) ** (2 - likelihood.power)
+        mode = covariance @ np.linalg.solve(
+            covariance + np.diag(1 / weights), mode + data.y / np.exp(mode) - 1
+        )
+    np.testing.assert_allclose(model.predict(data), mode, atol=0.02)
 
 
 def test_raw_rows_may_come_in_any_order_and_units():
@@ -191,7 +242,7 @@ def test_extending_effects_conditions_the_new_level_on_its_rows():
     extended = get_method("effects").extend(model, new, {}, PREPARED)
 
     before = model.predict(replace(new, tasks=np.where([True, False], UNSEEN, new.tasks)))
-    covariance = kernel(model, new, new, terms=slice(1, None, 2))  # the level's own terms, and its tasks'
+    covariance = kernel(model, new, new, lambda index: 0 in index)  # the level's own terms, and its tasks'
     expected = before + covariance @ np.linalg.solve(covariance + np.eye(len(new)), new.y - before)
     np.testing.assert_allclose(extended.predict(new), expected, atol=1e-5)
     np.testing.assert_array_equal(extended.predict(old), model.predict(old))
