@@ -32,7 +32,7 @@ class Signal(Stored):
 
 @dataclass(frozen=True, eq=False)
 class Curve(Stored):
-    """Functions of a signal that are straight between the knots, and flat beyond them.
+    """Functions of a signal that are straight between the knots, and beyond them.
 
     Over the training rows they have mean zero and no slope, so a feature's line is its average effect.
     """
@@ -42,6 +42,7 @@ class Curve(Stored):
     signal: Signal
     knots: Floats  # (G,) rising
     table: Floats  # (G, functions), the smoothest first
+    beyond: Floats | None = None  # (functions,) their slopes outside the knots, if they are not flat there
 
     def functions(self, values: Floats, wanted: Ints) -> Floats:
         place = np.interp(values, self.knots, np.arange(len(self.knots), dtype=float))
@@ -49,6 +50,9 @@ class Curve(Stored):
         functions = np.diff(table, axis=0, append=table[-1:]).take(left, axis=0)
         functions *= (place - left).astype(table.dtype)[:, None]
         functions += table.take(left, axis=0)
+        if self.beyond is not None and (far := (values < self.knots[0]) | (values > self.knots[-1])).any():
+            excess = values[far] - np.clip(values[far], self.knots[0], self.knots[-1])
+            functions[far] += np.outer(excess.clip(-1e30, 1e30), self.beyond[wanted])
         return functions
 
 

@@ -30,7 +30,7 @@ class ScaleInputs(Stored):
             self.position(means),
             np.log(exposure),
             np.log(np.maximum(data.row_weights / exposure**2, 1e-9)),
-            *(1 / np.maximum(each, 1) for each in (known if counts is None else counts.T)),
+            *((1 / np.maximum(each, 1)).round(1) for each in (known if counts is None else counts.T)),
             data.x[:, self.features],
         ]
         return Dataset(np.column_stack(columns), data.y, data.tasks, data.shape, categories=cases[:, None])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,14 +77,23 @@ class Grower:
             "verbose": -1,
         } | json.loads(os.environ.get("LGB", "{}"))
         categorical = list(range(self.columns.n_categorical))
-        self.rows = lightgbm.Dataset(matrix, data.y, categorical_feature=categorical, params=settings)
+        # LightGBM cuts its bins at zero, which would make them depend on a feature's origin.
+        self._origin = np.nan_to_num(matrix.min(axis=0) - np.ptp(matrix, axis=0))
+        self._origin[categorical] = 0.0
+        self.rows = lightgbm.Dataset(
+            self.inputs(matrix), data.y, categorical_feature=categorical, params=settings
+        )
         self.booster = lightgbm.Booster(settings, self.rows)
         # LightGBM refuses rows that no column can split.
         self.rounds, self.finished = 0, not any(map(self.rows.feature_num_bin, range(matrix.shape[1])))
 
+    def inputs(self, matrix: Floats) -> Floats:
+        return matrix - self._origin
+
     def watch(self, valid: Dataset) -> None:
         self.booster.add_valid(
-            self.rows.create_valid(self.columns.matrix(valid), valid.y, params=self.rows.params), "valid"
+            self.rows.create_valid(self.inputs(self.columns.matrix(valid)), valid.y, params=self.rows.params),
+            "valid",
         )
 
     def watched_scores(self) -> Floats:
@@ -104,7 +113,8 @@ class Grower:
         text = self.booster.model_to_string(num_iteration=rounds) if rounds and self.rounds else ""
         blocks = text.partition("end of trees")[0].split("\nTree=")[1:]
         trees = [dict(line.split("=") for line in block.splitlines() if "=" in line) for block in blocks]
-        return _exported([tree for tree in trees if tree["num_leaves"] != "1"], self.columns, self.baseline)
+        found = _exported([tree for tree in trees if tree["num_leaves"] != "1"], self.columns, self.baseline)
+        return replace(found, threshold=found.threshold + self._origin[found.feature])
 
     def _slopes(self, added: Floats, _: Any) -> tuple[Floats, Floats]:
         scores = self.start + added

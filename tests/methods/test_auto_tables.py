@@ -75,7 +75,7 @@ def test_the_peaks_of_a_heavy_tail_keep_their_pull():
 
     model = fitted(rows, sizes)
 
-    assert model.model_.record.wild is None
+    assert not model.model_.record.wild
     assert model.predict(rows).sum() == pytest.approx(sizes.sum(), rel=0.05)
 
 

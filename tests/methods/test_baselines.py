@@ -173,8 +173,8 @@ def test_exported_trees_predict_what_scikit_learn_does(loss):
 
     trees = grown.predictor
 
-    expected = trees.baseline + grown.state.grower.booster.predict(
-        trees.columns.matrix(rows), 0, 12, raw_score=True
+    expected = trees.baseline + (grower := grown.state.grower).booster.predict(
+        grower.inputs(trees.columns.matrix(rows)), 0, 12, raw_score=True
     )
     assert (trees.category_set >= 0).any()
     np.testing.assert_allclose(trees.predict(rows), expected, atol=1e-12)

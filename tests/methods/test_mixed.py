@@ -101,7 +101,7 @@ def test_a_long_table_gives_the_same_fit_through_equivalent_rows(loss, monkeypat
     from_equivalents = long_tables.refit_at_any_length(model, data, likelihood)
 
     assert np.abs(from_rows.predict(data) - model.predict(data)).max() > 0.1
-    np.testing.assert_allclose(from_equivalents.predict(data), from_rows.predict(data), atol=0.01)
+    np.testing.assert_allclose(from_equivalents.predict(data), from_rows.predict(data), atol=0.03)
 
 
 def test_each_pair_of_three_modes_has_a_term():

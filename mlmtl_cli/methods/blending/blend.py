@@ -101,7 +101,13 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         context.likelihood.errors(first.rows.y, first.scores[:, 0]), weights=first.rows.weights
     )
     return Trained(
-        Fit(model, stop, fitting.rounds, explain=explain), params, float(error), fits, blended, wild, plan
+        Fit(model, stop, fitting.rounds, explain=explain),
+        params,
+        float(error),
+        fits,
+        blended,
+        wild,
+        plan=plan,
     )
 
 

@@ -102,7 +102,7 @@ class Candidates:
     def add_trees(self) -> None:
         """Trees on their own, and trees for what the leading additive model misses."""
         progress.report("growing trees")
-        leaves = int(np.clip(len(self.rows) ** 0.5 / E("LV", 3.0), 4, 127))
+        leaves = int(np.clip(len(self.rows) ** 0.5 / E("LV", 2.5), 4, 127))
         edges = np.quantile(
             self.rows.x, [share := min(EDGE_ROWS / len(self.rows), 0.01), 1 - share], axis=0, method="nearest"
         )

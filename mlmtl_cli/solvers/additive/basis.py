@@ -78,9 +78,9 @@ def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, sha
     table = np.cos(np.pi * np.outer(place, waves)) / waves
     line = np.column_stack([np.ones(len(knots)), (knots - knots.mean()) / knots.std()])
     root = np.sqrt(_knot_shares(knots, values, shares))[:, None]
-    return Curve(
-        signal, knots, (table - line @ np.linalg.lstsq(root * line, root * table)[0]).astype(np.float32)
-    )
+    trend = np.linalg.lstsq(root * line, root * table)[0]
+    # The cosines are flat beyond the range, so there the effect has the slope that they did not account for.
+    return Curve(signal, knots, (table - line @ trend).astype(np.float32), -trend[1] / knots.std())
 
 
 def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:

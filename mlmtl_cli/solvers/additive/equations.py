@@ -4,14 +4,14 @@ Effects are (lanes, P) arrays and targets (lanes, n): several right-hand sides a
 A *slot* is one column of one term. Variances, one for each slot, are in units of the noise variance.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import permutations
 
 import numpy as np
 from scipy import linalg, sparse
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.rows import Rows
@@ -20,6 +20,7 @@ STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weig
 # A term is preconditioned by its diagonal if its blocks are larger, or have more columns for each row.
 BLOCK_CELLS, BLOCK_ROWS = 3e7, 3
 DENSE_COLUMNS = 1500  # likewise for the shared term
+TRIED_ROWS = 500
 GRAM_ROWS = 2**16  # of the shared term, at a time
 
 
@@ -137,10 +138,10 @@ class Equations:
 
     def _preconditioner(self, precision: Floats) -> Callable[[Floats], Floats]:
         self._factorise()
-        shifts, spread = self._shifts
-        freedom = 1 / (abs(shifts) @ precision)
+        shifts, spread, squares = self._shifts
+        freedom = 1 / (squares @ precision)
         if self.free is not None:
-            freedom *= abs(shifts) @ (1 - self.free) == 0
+            freedom *= squares @ (1 - self.free) == 0
 
         def precondition(gradient: Floats) -> Floats:
             result = self.block_inverse(gradient)
@@ -182,9 +183,13 @@ class Equations:
         return kernels.moments(z * z, units.of_row, self.weights[None].astype(np.float32), len(units))[0]
 
     @cached_property
-    def _shifts(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """Moves (J, P) from a unit to the units nested in it, and their transpose. They change no score, so
-        only the prior resists them, and the blocks alone would precondition them badly."""
+    def _shifts(self) -> tuple[sparse.csr_array, ...]:
+        """Moves (J, P), their transpose and their squares. They change no score, so only the prior resists
+        them, and the blocks alone would precondition them badly.
+
+        One kind goes from a unit to the units nested in it, and the other from a shared column to the
+        intercepts of the units that it describes.
+        """
         moves, places, signs, count = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)], 0
         positions = np.arange(self.starts[-1])
         for outer, inner in permutations(range(len(self.terms)), 2):
@@ -199,9 +204,29 @@ class Equations:
             ]
             signs += [np.ones(own.size), -np.ones(len(moves[-1]))]
             count += own.size
+        for inner, columns, values in self._described():
+            own = count + np.arange(len(columns))
+            moves += [own, np.tile(own, len(values))]
+            places += [columns, np.repeat(self.of_term(positions, inner)[:, 0], len(columns))]
+            signs += [np.ones(len(own)), -values.ravel()]
+            count += len(own)
         entries = np.concatenate(signs), (np.concatenate(moves), np.concatenate(places))
         shifts = sparse.csr_array(entries, shape=(count, len(positions)))
-        return shifts, shifts.T.tocsr()
+        return shifts, shifts.T.tocsr(), shifts.power(2)
+
+    def _described(self) -> Iterator[tuple[int, Ints, Floats]]:
+        """For each shared column that is constant within units, the coarsest such term: the term, its
+        columns, and their values (units, columns)."""
+        z, is_open = self.z[0], np.arange(self.z[0].shape[1]) > 0
+        tried = np.linspace(0, len(z) - 1, min(len(z), TRIED_ROWS)).astype(int)
+        for term in np.argsort([len(units) for units in self.units], kind="stable"):
+            units = self.units[term]
+            if term and self.terms[term].columns[0] == 0 and len(units) and units.of_row.min() >= 0:
+                example = np.empty(len(units), dtype=int)
+                example[units.of_row] = np.arange(len(z))
+                same = (np.abs(z[example[units.of_row[tried]]] - z[tried]) < 1e-6).all(axis=0) & is_open
+                is_open &= ~same
+                yield term, np.flatnonzero(same), z[np.ix_(example, same)]
 
 
 def _inner(first: Floats, second: Floats) -> Floats:

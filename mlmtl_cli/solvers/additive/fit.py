@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.likelihoods import Likelihood, Squared
+from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.solvers.additive import structure, uncertainty
 from mlmtl_cli.solvers.additive.basis import choose_basis
@@ -66,6 +66,8 @@ class Fitting:
             self.rounds += 1
             targets, weights = working_rows(data, self.scores, self.likelihood, self.rounds <= BOLD_ROUNDS)
             reml.equations.weights = weights
+            is_bold = isinstance(self.likelihood, Huber) and self.rounds <= BOLD_ROUNDS
+            reml.updates *= not is_bold
             self._left = targets - (offset := part.scores() if part else 0.0)
             reml.step(self._left, part.uncertainty if part else 0.0)
             before, self.scores = self.scores, reml.scores + offset
@@ -74,7 +76,7 @@ class Fitting:
             interacts = part is not None and part.interaction.alive
             moved = weights @ (self.scores - before) ** 2 / len(data)
             still = moved <= STILL * reml.noise * reml.slack or (self.likelihood.quadratic and not interacts)
-            if reml.settled and still and turn > interacts * (2 if self.grouping else 1):
+            if reml.settled and still and not is_bold and turn > interacts * (2 if self.grouping else 1):
                 self.converged = True
                 return
             if part is not None and interacts and turn < max_rounds:

@@ -10,7 +10,7 @@ from mlmtl_cli.core.likelihoods import Likelihood, Squared
 from mlmtl_cli.core.threads import overlapped
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.solvers.additive import kernels
-from mlmtl_cli.solvers.additive.fit import refit_additive, refit_rows
+from mlmtl_cli.solvers.additive.fit import MARGIN, refit_additive, refit_rows
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.additive.working import working_rows
 
@@ -32,6 +32,8 @@ def refit_at_any_length(model: Additive, data: Dataset, likelihood: Likelihood) 
     is_short = len(data) * sum(len(term.columns) for term in model.terms) <= MOST_CELLS
     if is_short or len(data) < 2 * len(data.observed) * (len(wanted) + 1):
         return refit_additive(model, data, likelihood)
+    if model.limits:  # all rows reach farther than a sample
+        model = replace(model, limits=(model.limits[0] - 3 * MARGIN, model.limits[1] + 3 * MARGIN))
     for _ in range(1 if likelihood.quadratic else REWEIGHTINGS):
         model = _refitted(model, data, likelihood, wanted)
     return model

@@ -120,20 +120,16 @@ class LowRankPart:
     def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
         """A least-squares fit of what the tasks' terms and the residuals hold."""
         equations, rows = self.equations, self.equations.rows
-        effects = (
-            reml.effects[:1]
-            * np.isin(
-                np.concatenate(
-                    [
-                        np.where(max(term.index, default=0) < rows.modes, term.columns, -1)
-                        for term in equations.terms
-                    ]
-                ),
-                self.columns,
-            )[equations.slot]
-        )
-        effects[0, 0] = 0.0
-        y = reml.residuals[0] + equations.scores(effects)[0]
+        # It takes a group's rows for independent, and so would never hand back what levels explain of them.
+        grouped = any(term.index == (rows.group_key,) for term in equations.terms)
+        given = [
+            np.isin(term.columns, self.columns)
+            & (number == self._own if grouped else max(term.index, default=0) < rows.modes)
+            for number, term in enumerate(equations.terms)
+        ]
+        y = reml.residuals[0] + equations.scores(reml.effects[:1] * np.concatenate(given)[equations.slot])[0]
+        if abs(mean := np.average(y, weights=equations.weights)) > y.std():  # then it is no part of a pattern
+            y -= mean
         energy = np.bincount(self.tasks.of_row, equations.weights * y**2)
         block = GramBlock(self._grams(), self._moments(y))
         stats = TaskStats(self.tasks.codes, rows.data.shape, np.bincount(self.tasks.of_row), energy, (block,))

@@ -158,18 +158,24 @@ def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Groupi
         offered &= ~np.isin(tried, present[index].columns if index in present else [])
         # Rows that are noisier than the model thinks raise the sums too, but are no evidence.
         noisier = (alone[0] * draws / (alone[1] + 1e-300)) ** E("NP", 1.0)
-        excess = squares[0] - noisier * squares[1:].mean(axis=0)
+        expected = noisier * squares[1:].mean(axis=0)
         scatter = noisier**2 * fourths[1:].mean(axis=0) * 2 / 3 * (1 + 1 / draws)
         # Each component alone, and all lines together, since many weak slopes add up.
         component = np.where(offered, grouping.component[tried], -1)
         sets = [component == each for each in np.unique(component[offered])] + [
             offered & (grouping.family[tried] == 1)
         ]
-        return [
-            _Finding(index, tried[own], total / gain[own].sum(), total / error)
-            for own in sets
-            if (total := excess[own].sum()) > EVIDENCE * (error := np.sqrt(scatter[own].sum())) + 1e-9
-        ]
+        found = []
+        for own in sets:
+            seen, mean, variance = squares[0, own].sum(), expected[own].sum(), scatter[own].sum()
+            # A sum of few squares is skewed, but its cube root is nearly normal (Wilson and Hilferty, 1931).
+            if seen > mean > 0 and 3 * mean * (np.cbrt(seen / mean) - 1) > EVIDENCE * np.sqrt(variance):
+                found.append(
+                    _Finding(
+                        index, tried[own], (seen - mean) / gain[own].sum(), (seen - mean) / np.sqrt(variance)
+                    )
+                )
+        return found
 
     return chain.from_iterable(in_parallel(findings, list(_candidates(rows, grouping))))
 

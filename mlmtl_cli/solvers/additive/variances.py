@@ -21,7 +21,7 @@ PATIENCE = 8  # updates, after which that tolerance has doubled
 MAX_STEP, MAX_PACE = np.log(8.0), 4.0
 # Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
 # REDUCTION of what it was, or after MAX_SOLVE steps.
-TOLERANCE, REDUCTION, MAX_SOLVE = 0.1, 0.02, 12
+TOLERANCE, REDUCTION, MAX_SOLVE = 0.1, float(__import__("os").environ.get("RED", 0.005)), 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +106,11 @@ class Reml:
     def step(self, y: Floats, uncertainty: float = 0.0) -> None:
         """Solve for the targets `y` and update the variances. `uncertainty` adds to the squared error."""
         equations, targets = self.equations, y[None]
+        variance = float(np.cov(y, aweights=equations.weights, ddof=0))
+        if not self.effects.any():  # a start that does not depend on the targets' origin and unit
+            self.effects[0, 0] = np.average(y, weights=equations.weights)
+            self._fitted[0] = self.effects[0, 0] * equations.z[0][:, 0].astype(float)
+            self.noise = self.noise_for(variance * equations.weights.sum())
         if len(self._signs):
             drawn = equations.scores(self.drawn_effects) + self._row_signs / np.sqrt(equations.weights)
             targets = np.vstack([targets, drawn])
@@ -133,7 +138,7 @@ class Reml:
             self.drawn_noise = np.clip(objectives[1:].mean() / self._freedom, 0.5, 2)
         # What an interaction fitted is missing from the effects as it is from the residuals.
         seen, expected = sizes[0] / self.noise_for(self.objective), sizes[1:].mean(axis=0) / self.drawn_noise
-        ceiling = np.cov(y, aweights=equations.weights, ddof=0) / self.noise + 1e-3 / equations.weights.mean()
+        ceiling = variance / self.noise + 1e-3 / equations.weights.mean()
         self._update(np.bincount(self.component, seen), np.bincount(self.component, expected), float(ceiling))
 
     def polish(self, y: Floats, tolerance: float) -> None:
