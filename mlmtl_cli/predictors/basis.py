@@ -42,7 +42,7 @@ class Curve(Stored):
     signal: Signal
     knots: Floats  # (G,) rising
     table: Floats  # (G, functions), the smoothest first
-    beyond: Floats | None = None  # (functions,) their slopes outside the knots, if they are not flat there
+    beyond: Floats | None = None  # (2, functions) their slopes below and above the knots, unless flat
 
     def functions(self, values: Floats, wanted: Ints) -> Floats:
         place = np.interp(values, self.knots, np.arange(len(self.knots), dtype=float))
@@ -52,7 +52,7 @@ class Curve(Stored):
         functions += table.take(left, axis=0)
         if self.beyond is not None and (far := (values < self.knots[0]) | (values > self.knots[-1])).any():
             excess = values[far] - np.clip(values[far], self.knots[0], self.knots[-1])
-            functions[far] += np.outer(excess.clip(-1e30, 1e30), self.beyond[wanted])
+            functions[far] += excess.clip(-1e30, 1e30)[:, None] * self.beyond[:, wanted][1 * (excess > 0)]
         return functions
 
 

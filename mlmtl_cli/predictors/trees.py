@@ -77,7 +77,7 @@ class Trees(Predictor):
     def predict(self, data: Dataset) -> Floats:
         matrix = self.columns.matrix(data)
         if len(matrix) * len(self.roots) > COMPILED_CELLS or "numba" in sys.modules:
-            from mlmtl_cli.predictors.tree_walk import leaves_sum
+            from mlmtl_cli.core.tree_walk import leaves_sum
 
             nodes = self.children, self.feature, self.threshold, self.missing_left, self.category_set
             return self.baseline + leaves_sum(

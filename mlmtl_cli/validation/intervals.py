@@ -37,13 +37,11 @@ def calibrate(held: HeldOut, final: Sample, context: Context) -> Intervals:
     held = held.take(sample_rows(held.rows, MOST_ERRORS, seed))
     means, weights = context.likelihood.mean(held.scores[:, 0]), np.ones(len(held.rows))
     errors = held.rows.y - means
-    lowest, low = np.quantile(means, [0.002, 0.1])
+    lowest, low = np.quantile(means[held.status == held.status.min()], [0.002, 0.1])
     unit = float(low - lowest + np.median(np.abs(errors)) / 2) or 1.0
     inputs = ScaleInputs(float(lowest), unit, _telling_features(held.rows.x, errors), final.level_rows())
     rows = inputs.rows(held.rows, means, held.cases, held.counts)
-    rows.x[:, 0] = (
-        20 * rows.x[:, 0]
-    ).round() / 20  # predictions that hardly differ only tell the folds apart
+    rows.x[:, 0] *= np.ptp(rows.x[:, 0]) > 0.1  # predictions that hardly differ only tell the folds apart
     scale, scales = _scale_model(replace(rows, groups=_copies(held)), errors, seed)
 
     position, scaled = inputs.position(means), errors / scales

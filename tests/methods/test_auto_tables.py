@@ -116,7 +116,7 @@ def test_a_line_goes_on_beyond_the_training_range():
     with pytest.warns(UserWarning, match="price"):
         near, far = (model.predict(rows.assign(price=price)).mean() for price in (6, 16))
 
-    assert (far - near) / 10 == pytest.approx(np.polyfit(rows["price"], model.predict(rows), 1)[0], abs=0.1)
+    assert (far - near) / 10 == pytest.approx(-0.5, abs=0.1)
 
 
 def test_a_feature_that_describes_a_level_predicts_a_new_one_and_may_be_left_blank():

@@ -49,7 +49,9 @@ def test_intervals_cover_each_status(name, trials):
 
 def test_intervals_widen_with_what_is_unknown_and_with_the_level():
     train, test = crossed(np.random.default_rng(0))
-    rows = replace(test.take(np.arange(4)), tasks=np.array([[1, 0], [7, 0], [UNSEEN, 0], [UNSEEN, UNSEEN]]))
+    rows = replace(
+        test.take(np.zeros(4, int)), tasks=np.array([[1, 0], [7, 0], [UNSEEN, 0], [UNSEEN, UNSEEN]])
+    )
     bounds = intervals("effects", train)
 
     widths = np.array([np.ptp(bounds(rows, level)[1:], axis=0) for level in (0.5, 0.9, 0.999, 0.99999)])

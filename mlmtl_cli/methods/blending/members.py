@@ -19,7 +19,7 @@ from mlmtl_cli.predictors.blend import Member, Outlet, member_scores
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.explaining import explaining_models
-from mlmtl_cli.solvers.additive.fit import Fitting
+from mlmtl_cli.solvers.additive.fit import Fitting, prepared_rows
 from mlmtl_cli.solvers.additive.long_tables import refit_at_any_length
 from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
 from mlmtl_cli.solvers.additive.working import working_rows
@@ -28,6 +28,10 @@ from mlmtl_cli.validation.stacking import fair_weights, lead
 
 E = lambda n, d: type(d)(os.environ.get(n, d))
 PILOT_ROWS = E("PR", 1500)  # held out, on which candidates are first judged
+RELEARNED_ROWS = E(
+    "RL", 150
+)  # in a smaller table, the variances tell too much of the rows that a fold holds out
+FEWEST_FOR_INTERACTION = 50
 FIRST_ROUNDS = 6
 CLOSE = E("CLOSE", 1.1)  # a likelihood with up to this multiple of the least error stays in the race
 MOST_TREES = E("MT", 300)
@@ -89,8 +93,10 @@ class Candidates:
     def add_interaction(self) -> None:
         fitting, outlet = self.fittings["terms"], self.learned["terms"].outlet
         progress.report("fitting the interaction")
-        if not fitting.shows_interaction() or not (fitting := fitting.branch()).add_interaction(
-            self.max_rounds
+        if (
+            len(self.rows) < FEWEST_FOR_INTERACTION
+            or not fitting.shows_interaction()
+            or not (fitting := fitting.branch()).add_interaction(self.max_rounds)
         ):
             self.left_out["interaction"] = "(the residuals showed none)"
             return
@@ -156,6 +162,12 @@ class Candidates:
         if data is self.rows:
             return learned
         assert isinstance(learned.predictor, Additive)
+        if len(self.rows) < RELEARNED_ROWS and not learned.predictor.interaction:
+            fitting = Fitting.started(
+                prepared_rows(_inward(data, learned.outlet), True), self._likelihood(learned.outlet)
+            )
+            fitting.search_terms(self.max_rounds)
+            return replace(learned, predictor=fitting.model())
         model = refit_at_any_length(
             learned.predictor, _inward(data, learned.outlet), self._likelihood(learned.outlet)
         )

@@ -78,9 +78,13 @@ def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, sha
     table = np.cos(np.pi * np.outer(place, waves)) / waves
     line = np.column_stack([np.ones(len(knots)), (knots - knots.mean()) / knots.std()])
     root = np.sqrt(_knot_shares(knots, values, shares))[:, None]
-    trend = np.linalg.lstsq(root * line, root * table)[0]
-    # The cosines are flat beyond the range, so there the effect has the slope that they did not account for.
-    return Curve(signal, knots, (table - line @ trend).astype(np.float32), -trend[1] / knots.std())
+    table -= line @ np.linalg.lstsq(root * line, root * table)[0]
+    # Beyond the range, an effect goes on as it did over the last third.
+    third = np.ptp(knots) / 3
+    inner = np.array([np.interp([knots[0] + third, knots[-1] - third], knots, each) for each in table.T]).T
+    return Curve(
+        signal, knots, table.astype(np.float32), np.array([inner[0] - table[0], table[-1] - inner[1]]) / third
+    )
 
 
 def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:

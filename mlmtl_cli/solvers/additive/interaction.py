@@ -13,6 +13,7 @@ from mlmtl_cli.predictors.tensors import Tucker, loadings
 from mlmtl_cli.solvers.additive.kernels import sum_outer, times_level
 
 DEAD = 0.01  # a component goes once its posterior mean holds less than this share of its second moment
+FAINT = 6.0  # or once its part of the squared scores is less than this many noise variances
 FEATURE_STEPS = 2  # conjugate-gradient steps for the feature factor in each sweep
 
 
@@ -93,7 +94,7 @@ class Interaction:
         fitted = products @ core.reshape(-1, ranks[-1])
         quadratic = np.vdot(fitted, times(projected, fitted))
         self.uncertainty = max(float(np.vdot(normal, square) - quadratic), 0.0)
-        self._fix_gauge()
+        self._fix_gauge(quadratic / noise)
         return float(quadratic - 2 * np.vdot(fitted, pull))
 
     def _rows(self) -> list[Floats]:
@@ -166,8 +167,11 @@ class Interaction:
         self.means[-1], self.covariances[-1] = basis, ((right * variances.mean(axis=0)) @ right.T)[None]
         return (right * (curvature.values @ variances)) @ right.T
 
-    def _fix_gauge(self) -> None:
-        """Whiten the core along each mode, which raises the evidence bound and leaves the weights alone."""
+    def _fix_gauge(self, energy: float = np.inf) -> None:
+        """Whiten the core along each mode, which raises the evidence bound and leaves the weights alone.
+
+        `energy` is the sum of the squared scores, in noise variances.
+        """
         axes = self.core.ndim
         for mode in range(axes if self.alive else 0):
             others = [axis + axes if axis == mode else axis for axis in range(axes)]
@@ -178,6 +182,9 @@ class Interaction:
             whitened = (vectors / roots).T @ unfold(self.core, mode)
             shares, turn = np.linalg.eigh(whitened @ whitened.T / fibres)
             turn = turn[:, shares > DEAD]
+            turned = self.means[mode] @ (vectors * roots) @ turn
+            sizes, further = np.linalg.eigh(turned.T @ turned)
+            turn = turn @ further[:, sizes > FAINT / (energy + 1e-300) * sizes.sum()]
             if not turn.size:
                 self.alive = False
                 return

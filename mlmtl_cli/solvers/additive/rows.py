@@ -96,4 +96,4 @@ def in_content_order(data: Dataset, basis: Basis) -> Ints:
     content = data.y / (data.y.std() or 1.0) + data.x @ mix
     ties = [] if data.categories is None else list(data.categories.T)
     ties += [] if data.groups is None else [data.groups]
-    return np.lexsort([data.row_weights, *ties, content, data.task_index[1]])
+    return np.lexsort([data.row_weights, *ties, content.round(7), data.task_index[1]])

@@ -21,7 +21,7 @@ import os
 E = lambda n, d: type(d)(os.environ.get(n, d))
 EVIDENCE = E("EV", 3.0)  # standard errors
 RUNNER_UP = E("RU", 0.5)  # of the clearest evidence; a weaker finding may only be its echo, and waits
-ABSORBED = E('AB',0.2)
+ABSORBED = E("AB", 0.2)
 FAR = 3.0  # standard deviations; a larger residual is no more evidence
 DEAD = E("DEAD", 0.25)  # noise variances; a component that takes less off the squared error is dropped
 MOST_FUNCTIONS, MOST_EFFECTS = E("MF", 48), 1e7  # that evidence may add to one term
@@ -117,7 +117,11 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
     """`terms`, and the components for which units' residuals agree more than the simulated ones do."""
     rows, present = reml.equations.rows, {term.index: term for term in terms}
     findings = sorted(_findings(present, reml, grouping), key=lambda each: -round(each.evidence, 3))
-    bar = max(EVIDENCE, RUNNER_UP * findings[0].evidence, np.sqrt(E("GAIN", 0.001) * len(rows))) if findings else 0.0
+    bar = (
+        max(EVIDENCE, RUNNER_UP * findings[0].evidence, np.sqrt(E("GAIN", 0.001) * len(rows)))
+        if findings
+        else 0.0
+    )
     for index, found, variance, evidence in findings:
         if evidence < bar:
             break
@@ -161,7 +165,10 @@ def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Groupi
         noisier = alone[0] * draws / (alone[1] + 1e-300)
         # Where the model has absorbed a column already, what is left of its sums is only rounding; and few
         # simulated sums may be small by chance.
-        noisier *= np.maximum((ABSORBED + 1.5 / np.sqrt(len(units) * draws)) * alone[1] / (squares[1:].sum(axis=0) + 1e-300), 1.0).clip(0, 1e30)
+        noisier *= np.maximum(
+            (ABSORBED + 1.5 / np.sqrt(len(units) * draws)) * alone[1] / (squares[1:].sum(axis=0) + 1e-300),
+            1.0,
+        ).clip(0, 1e30)
         expected = noisier * squares[1:].mean(axis=0)
         scatter = noisier**2 * fourths[1:].mean(axis=0) * 2 / 3 * (1 + 1 / draws)
         # Each component alone, and all lines together, since many weak slopes add up.

@@ -76,8 +76,7 @@ class Reml:
         families, self.family = np.unique(
             (term * width + grouping.family[columns])[self._first], return_inverse=True
         )
-        # The shared lines get a flat prior on their spread, which leaves one or two of them unshrunk.
-        self._lift = np.where(families == 1, 2 * LIFT, LIFT * (families % width < 2))
+        self._lift = LIFT * (families % width < 2)  # a curve must earn its place
         self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
         self.freedom = np.zeros(len(self._first))  # of each component: how many effects the rows determine
 
