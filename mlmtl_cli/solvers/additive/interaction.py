@@ -12,7 +12,7 @@ from mlmtl_cli.core.tensor import mode_product, row_products, unfold
 from mlmtl_cli.predictors.tensors import Tucker, loadings
 from mlmtl_cli.solvers.additive.kernels import sum_outer, times_level
 
-DEAD = 0.01  # a component goes once its posterior mean holds less than this share of its second moment
+DEAD = 0.25  # a component goes once its posterior mean holds less than this share of its second moment
 FAINT = 6.0  # or once its part of the squared scores is less than this many noise variances
 FEATURE_STEPS = 2  # conjugate-gradient steps for the feature factor in each sweep
 
