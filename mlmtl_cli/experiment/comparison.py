@@ -14,7 +14,7 @@ from mlmtl_cli.experiment.spec import Spec
 from mlmtl_cli.experiment.table_trial import check_method
 from mlmtl_cli.methods import COMPARED, COMPARED_ON_VIEWS, get_method
 from mlmtl_cli.methods.foreign import find_method, plugin_classes, read_plugins
-from mlmtl_cli.validation.trial_splits import Backtests
+from mlmtl_cli.validation.trial_splits import TimeSplits
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ def plan_comparison(
         methods += _own_classes(plugins)
         warnings += refusals
     metrics = ["log_loss", "auc", "acc"] if classify else ["mse", "rmse", "mae"]
-    if isinstance(splitter, Backtests):
+    if isinstance(splitter, TimeSplits):
         trials = min(trials, len(splitter.origins))
         metrics = metrics if classify else ["rmsse", *metrics]
     name = source.paths[0].name
@@ -112,7 +112,7 @@ def _entries(
 def describe_split(loaded: LoadedTable, trials: int) -> str:
     roles, kind, splitter = loaded.encoder.roles, loaded.source.split_kind, loaded.splitter
     rows, folds = f"{len(loaded.rows):,} rows", splitter.independent
-    if isinstance(splitter, Backtests):
+    if isinstance(splitter, TimeSplits):
         text = (
             f"Split by time: {trials} backtest(s) on {rows}. Each trains on the rows up to an origin in "
             f"{roles.time}, and tests on the next {splitter.horizon} period(s), each of length "

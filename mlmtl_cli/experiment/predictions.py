@@ -15,7 +15,7 @@ from mlmtl_cli.experiment.spec import Spec
 from mlmtl_cli.experiment.table_trial import TableTrial, unpack_predictions
 from mlmtl_cli.experiment.trial import Result
 from mlmtl_cli.experiment.workload import TrialId, Workload
-from mlmtl_cli.validation.trial_splits import Backtests
+from mlmtl_cli.validation.trial_splits import TimeSplits
 
 
 def write_predictions(
@@ -51,7 +51,7 @@ def _frame(split: TableSplit, place: Mapping[str, Any], packed: Mapping[str, str
     if len(loaded.tables) > 1:
         columns["file"] = np.concatenate([[table.name] * len(table) for table in tables])[row]
     columns["line"] = np.concatenate([table.place.numbers for table in tables])[row]
-    if isinstance(loaded.splitter, Backtests):
+    if isinstance(loaded.splitter, TimeSplits):
         columns["horizon"] = loaded.splitter.ahead(split.number)[split.test][row]
     if len(roles.targets) > 1:
         columns["target"] = np.array(roles.targets)[target]

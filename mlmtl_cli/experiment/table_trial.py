@@ -19,7 +19,7 @@ from mlmtl_cli.methods.base import Method
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.model.fitting import fit_model
 from mlmtl_cli.model.settings import Settings
-from mlmtl_cli.validation.trial_splits import Backtests
+from mlmtl_cli.validation.trial_splits import TimeSplits
 from mlmtl_cli.validation.tuning import Grids, Params
 
 LEAST_CHANCE = 1e-15  # so that one confident miss, or a class that training lacked, has a finite log loss
@@ -95,7 +95,7 @@ class TableTrial:
         yield from ((kind.label, status[known] == kind) for kind in Status)
         names = self.split.loaded.encoder.roles.targets
         yield from ((f"target={name}", target == at) for at, name in enumerate(names) if len(names) > 1)
-        if isinstance(splitter := self.split.loaded.splitter, Backtests):
+        if isinstance(splitter := self.split.loaded.splitter, TimeSplits):
             ahead = splitter.ahead(self.split.number)[self.split.test][row]
             for band in np.array_split(
                 np.arange(1, splitter.horizon + 1), min(splitter.horizon, HORIZON_BANDS)

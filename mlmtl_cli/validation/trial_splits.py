@@ -45,7 +45,7 @@ class Folds:
 
 
 @dataclass(frozen=True, eq=False)
-class Backtests:
+class TimeSplits:
     """A trial trains on the rows up to its origin, and tests on the `horizon` periods after it."""
 
     calendar: Calendar
@@ -56,7 +56,7 @@ class Backtests:
     independent: int  # how many the first are
 
     @classmethod
-    def of(cls, rows: Dataset) -> "Backtests":
+    def of(cls, rows: Dataset) -> "TimeSplits":
         assert rows.time is not None and rows.schema is not None
         calendar = calendar_of(rows)
         ends = periods = calendar.periods(rows.time)

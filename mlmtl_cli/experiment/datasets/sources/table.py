@@ -24,7 +24,7 @@ from mlmtl_cli.tables.reading.reader import read_table
 from mlmtl_cli.tables.reading.several import SeveralFiles
 from mlmtl_cli.tables.roles import ROLES, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
-from mlmtl_cli.validation.trial_splits import Backtests, Folds, SplitKind, subsample
+from mlmtl_cli.validation.trial_splits import Folds, SplitKind, TimeSplits, subsample
 
 
 def _listed(value: Any) -> Any:
@@ -125,7 +125,7 @@ class TableSource(_WithRoles):
         encoder = with_leak_warnings(encoder, concatenate([part.data for part in encoded]))
         try:
             if self.split_kind == "time":
-                splitter: Folds | Backtests = Backtests.of(rows)
+                splitter: Folds | TimeSplits = TimeSplits.of(rows)
             else:
                 splitter = Folds.of(rows, self.split_kind, self.folds)
         except InputError as error:
@@ -146,7 +146,7 @@ class LoadedTable:
     tables: Sequence[Table]  # each file's rows that have a target
     encoder: Encoder  # of the whole table, to split it and to read its targets; no fit uses it
     rows: Dataset  # one for each row of `tables`
-    splitter: Folds | Backtests
+    splitter: Folds | TimeSplits
     skipped: int  # rows without a target
     _encoded: dict[tuple[bool, str], Dataset] = field(default_factory=dict)
 
