@@ -18,9 +18,10 @@ from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.experiment.datasets import fetching
 from mlmtl_cli.experiment.datasets.catalog import default_data_dir
 from mlmtl_cli.experiment.datasets.loaders.restaurant import ASPECTS
-from mlmtl_cli.experiment.datasets.sources.base import MissingDataError, Split
-from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource
-from mlmtl_cli.experiment.trial import Rules, Trial
+from mlmtl_cli.experiment.datasets.sources.base import MissingDataError
+from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource, TableSplit
+from mlmtl_cli.experiment.table_trial import TableTrial
+from mlmtl_cli.experiment.trial import Rules
 from mlmtl_cli.methods import get_method
 
 SEED = 101  # no default was developed on this one
@@ -91,13 +92,13 @@ def _loaded(frame: pd.DataFrame, **roles: Any) -> LoadedTable:
         return TableSource(path=path, **roles).read()
 
 
-def _generated_splits(draw: Draw) -> Iterator[Split]:
+def _generated_splits(draw: Draw) -> Iterator[TableSplit]:
     for trial in range(TRIALS):
         frame = draw(_rng(trial))
         yield _loaded(frame, target="y", tasks=_modes(frame)).draw_trial(1, 0, SEED)
 
 
-def _parkinsons_splits(frame: pd.DataFrame) -> dict[str, Iterator[Split]]:
+def _parkinsons_splits(frame: pd.DataFrame) -> dict[str, Iterator[TableSplit]]:
     load = partial(_loaded, frame, target=SCORES, tasks="subject#", folds=TRIALS)
     return {
         f"Parkinsons, by {name}": map(partial(table.draw_trial, 1, seed=SEED), range(TRIALS))
@@ -105,13 +106,13 @@ def _parkinsons_splits(frame: pd.DataFrame) -> dict[str, Iterator[Split]]:
     }
 
 
-def _error_row(name: str, splits: Iterable[Split]) -> Sequence[object]:
-    """As `mlmtl compare` does: tune on validation rows, refit on those too, and score the test rows."""
-    rules = Rules(SEED, "squared", ("mse",), "rows", refit=True, breakdown=False)
+def _error_row(name: str, splits: Iterable[TableSplit]) -> Sequence[object]:
+    """As `mlmtl compare` does: fit on the training rows, and predict the test rows."""
+    rules = Rules(SEED, "auto", ("mse",), "rows", refit=True, breakdown=False)
     scores = []
-    for number, split in enumerate(splits):
-        trial = Trial(split, rules, number)
-        methods = [m for m in (*LINEAR, "auto", "boosting") if m != "last" or split.train.time is not None]
+    for split in splits:
+        trial = TableTrial(split, rules)
+        methods = [m for m in (*LINEAR, "auto", "boosting") if m != "last" or split.loaded.source.time]
         scores.append({m: trial.run(get_method(m), {}, {})["scores"]["mse"] for m in methods})
     mean = pd.DataFrame(scores).mean()
     best = mean.drop(["auto", "boosting"]).idxmin()
