@@ -38,6 +38,7 @@ from mlmtl_cli.validation.tuning import (
 )
 
 MOSTLY_OBSERVED = 0.7  # of the grid of tasks
+FEWEST_HIDDEN = 12  # tasks; with fewer, the luck of one would steer the search
 KEPT_CELLS = 2**24  # up to so many, reweighting keeps a copy of the features that is sorted by task
 MEMORY_SHARE = 0.7  # of the available memory, the most that one fit may plan to use
 HIDE_ONE_IN = 8  # tasks; hiding more would make the rest look harder than it is
@@ -158,7 +159,7 @@ def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:
     tasks, place = distinct_rows(final.observed)  # sorted, so that rows and statistics hide the same ones
     hidden = np.random.default_rng(context.seed).permutation(len(tasks)) % HIDE_ONE_IN == 0
     hidden &= task_status(tasks[~hidden], tasks) != Status.NEW_LEVEL
-    if not hidden.any():
+    if hidden.sum() < FEWEST_HIDDEN:
         return []
     return [Holdout(final.of_tasks(~hidden[place]), final.of_tasks(hidden[place]))]
 

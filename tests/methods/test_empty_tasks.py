@@ -6,6 +6,7 @@ import pytest
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 from mlmtl_cli.methods import get_method
+from mlmtl_cli.methods.penalised import _hidden_tasks
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.factors import Factors
 from mlmtl_cli.solvers.tensor.tucker import State, fit_tucker
@@ -38,3 +39,20 @@ def test_statistics_alone_tune_a_penalty_that_holds_the_empty_tasks(name, ranks)
 
     assert trained.params["penalty"] > 1e-3
     assert mse(trained.fit, test) < 0.3 * test.y.var()
+
+
+@pytest.mark.parametrize(("levels", "holdouts"), [(10, 0), (20, 1)])
+def test_a_stream_hides_the_tasks_that_rows_would_if_there_are_enough(levels, holdouts):
+    rng = np.random.default_rng(0)
+    counts = rng.integers(1, 9, size=(levels, levels)) * (rng.random((levels, levels)) < 0.5)
+    data = draw_rows(rng.normal(size=(30, levels, levels)), counts, rng)
+    fold = cross_validation(data, 0).holdouts[0]
+
+    of_rows, of_stats = (
+        _hidden_tasks(Plan(final, lambda: [fold]), Context()) for final in (data, data.stats)
+    )
+
+    assert len(of_rows) == len(of_stats) == holdouts
+    for rows, stats in zip(of_rows, of_stats, strict=True):
+        assert rows.valid.observed.tolist() == sorted(stats.valid.observed.tolist())
+        assert len(stats.train) + len(stats.valid) == len(data)

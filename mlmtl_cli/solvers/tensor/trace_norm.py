@@ -26,7 +26,8 @@ RELAXATION = 1.8
 EASY_BALANCE, HARD_BALANCE = 5.0, 1.5
 # A problem counts as easy for these iterations, and then for as long as each leaves this share of the gap.
 EASY_ITERATIONS, EASY_SHARE = 12, 0.8
-SLACK = 1.5  # a new β costs a factorisation, so smaller changes are not made
+# A new β costs a factorisation, and what the acceleration has learned, so smaller changes are not made.
+SLACK, ACCELERATED_SLACK = 1.5, 2.5
 ANDERSON_DEPTH = 5
 CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves on an easy problem's cold start
 
@@ -122,6 +123,7 @@ def fit_trace_norm(
     points, copies = stacked
     beta, points[...] = _start(norms, warm)
     reflection = np.repeat([-1.0, 2.0], count) / (1 if latent else count)  # the sum or mean of 2·B_n − Z_n
+    accelerates = warm is not None or points.size <= CACHED_CELLS
     anderson = Anderson(points.size, ANDERSON_DEPTH)
     fit_tasks, next_check, next_rebalance, previous, easy = None, 1 if warm else 8, 4, None, True
     for iteration in range(1, max_iter + 1):
@@ -131,7 +133,8 @@ def fit_trace_norm(
             balance = EASY_BALANCE if easy and not latent else HARD_BALANCE
             multipliers: Any = points - copies
             balanced = beta * balance * _size_ratio(multipliers, copies)
-            if not 1 / SLACK < balanced / beta < SLACK:
+            slack = ACCELERATED_SLACK if easy and accelerates else SLACK
+            if not 1 / slack < balanced / beta < slack:
                 points[...] = copies + multipliers * (beta / balanced)
                 beta, fit_tasks, anderson.count = balanced, None, 0
         shift = beta / (2 * count) if latent else beta * count / 2
@@ -165,7 +168,7 @@ def fit_trace_norm(
                 next_rebalance = next_rebalance if easy else iteration + 1
             previous = iteration, gap
         residuals *= RELAXATION
-        if easy and not warm and points.size > CACHED_CELLS:
+        if easy and not accelerates:
             points += residuals
         else:
             anderson.advance(points, residuals)
