@@ -12,6 +12,9 @@ from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.forecast import NewLevels, target_of
 from mlmtl_cli.predictors.series import KNOTS, along, series_tasks
 
+# How much each of `Spreads.terms` counts before any backtest. Those that ignore a series' size count little.
+TERM_SHARES = np.array([*[2, 3, 1, 1, 1.5, 0.5, 0.1] * 2, 1, 0.1, 0.5, 0.5])
+
 
 @dataclass(frozen=True, eq=False)
 class Spreads(Stored):
@@ -24,7 +27,16 @@ class Spreads(Stored):
     offsets: Floats  # (S,)
     steps: Floats  # (S,) its mean squared change over a period and over a season
     lately: Floats  # (S,) its squared departures from a straight line, over the last few periods
+    moves: Floats  # (S, KNOTS) how far its trend takes it
     counts: Ints  # (S,) its periods with rows
+
+    def least(self, series: Ints, horizons: Ints) -> Floats:
+        """(n,) a floor for the standard deviation: a trend may turn, however smooth it has been.
+
+        A trend that has lasted n periods ends within h more with a chance of about h / (n + h).
+        """
+        horizons = np.maximum(horizons, 1)
+        return 2 * np.abs(along(self.moves, series, horizons)) * horizons / (self.counts[series] + horizons)
 
     def terms(self, series: Ints, horizons: Ints, values: Floats, weights: Floats) -> Floats:
         """(n, k) guesses at the variance of a forecast's error, each right for some kind of noise.
@@ -76,10 +88,10 @@ class ForecastIntervals(Stored):
         weights = np.ones(len(data)) if data.weights is None else data.weights / self.weights[series]
         horizons = self.calendar.periods(data.time) - self.last[series]
         halves = reach * np.sqrt(self.spreads.terms(series, horizons, values, weights) @ self.mix)
+        deviations = NormalDist().inv_cdf(0.5 + level / 2)
+        halves = np.maximum(halves, deviations * self.spreads.least(series, horizons))
         if (new := series < 0).any():
-            of_level = self.new_levels.half_widths(
-                tasks[new], values[new], NormalDist().inv_cdf(0.5 + level / 2)
-            )
+            of_level = self.new_levels.half_widths(tasks[new], values[new], deviations)
             of_rows = reach * np.sqrt(self.typical) * (values[new] if self.new_levels.logged else 1.0)
             halves[:, new] = np.hypot(of_level, of_rows)
         lower, upper = (values + halves * [[-1], [1]]).clip(*self.limits[target].T) - self.shifts[target]
@@ -96,13 +108,15 @@ class ForecastIntervals(Stored):
             np.bincount(series, (data.y - (np.bincount(series, data.y) / counts)[series]) ** 2) / counts
         )
         typical = np.median(self.spreads.relative, axis=0)
+        flat = np.ones((len(tasks), len(KNOTS)))
         added = Spreads(
-            np.outer(variances, np.ones(len(KNOTS))),
-            np.tile(typical, (len(tasks), 1)),
-            0.0 * counts,
-            2 * variances,
-            variances,
-            counts,
+            plain=flat * variances[:, None],
+            relative=flat * typical,
+            offsets=0 * variances,
+            steps=2 * variances,
+            lately=variances,
+            moves=0 * flat,
+            counts=counts,
         )
         spreads = {
             each.name: np.concatenate([getattr(self.spreads, each.name), getattr(added, each.name)])

@@ -17,7 +17,7 @@ from mlmtl_cli.validation.origins import rolling_origins
 
 # A share falls as these powers of the member's squared error: over the panel, and in the series itself.
 PANEL_POWER, OWN_POWER = 8.0, 0.5
-HALF_LIFE = 3.0  # horizons
+HALF_LIFE = 2.5  # horizons
 SLIGHT = 0.02  # of a typical squared error; differences below it mean nothing
 TESTED_CELLS = 100_000  # of a larger panel, a sample of the series is tested
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals, Spreads
+from mlmtl_cli.predictors.forecast_intervals import TERM_SHARES, ForecastIntervals, Spreads
 from mlmtl_cli.validation.backtests import Backtests
 
-MIXING_ROUNDS = 15  # stopping this early keeps some weight on every term
+MIXING_ROUNDS = 25  # stopping this early keeps some weight on every term
 TAILS = -np.log1p(-np.array([0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.975, 0.99]))
 # Series share their shocks, so the backtests are worth about as many errors as they span horizons. Intervals
 # widen by this share over that number.
@@ -59,7 +59,7 @@ def _mixed(terms: Floats, errors: Floats, weights: Floats) -> Floats:
     own = terms[:, :2].sum(axis=1)
     own = own + (np.median(own[own > 0]) * 1e-6 if own.any() else 1.0)
     usual = np.array([np.median(each[each > 0]) if each.any() else np.inf for each in terms.T / own])
-    mix = np.where(np.arange(len(usual)) < 2, 3.0, 1.0) / usual / len(usual)
+    mix = TERM_SHARES / TERM_SHARES.sum() / usual
     for _ in range(MIXING_ROUNDS):
         variances = terms @ mix + 1e-200
         sizes = np.minimum(np.abs(errors) / np.sqrt(variances), 20)

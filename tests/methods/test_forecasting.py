@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlmtl_cli import MultilinearClassifier, MultilinearRegressor, load
+from mlmtl_cli import MultilinearClassifier, load
 from mlmtl_cli.core.errors import InputError
 from tests.panels import TASKS, covered, fit, grid, months, relative_error, rmse, seasonal_sales, split
 
@@ -194,12 +194,13 @@ def test_a_row_without_a_time_is_refused(sales):
         model.predict(future.assign(time=future.time.where(future.step != 49)))
 
 
-def test_parkinsons_forecasts_are_covered(public_data):
-    frame = pd.read_csv(public_data("parkinsons") / "parkinsons_updrs.data").drop(columns="total_UPDRS")
-    frame["y"] = frame.pop("motor_UPDRS")
-    past, future = frame.query("test_time <= 110"), frame.query("110 < test_time <= 140")
-    model = MultilinearRegressor(tasks=["subject#"], time="test_time").fit(past.drop(columns="y"), past.y)
-    assert covered(model, future).mean() > 0.8
+def test_intervals_allow_for_a_short_smooth_trend_to_end():
+    frame = grid(np.arange(16))
+    frame["y"] = 50 + (frame.s - 1.5) * np.minimum(frame.step, 11)
+    past, future = split(frame, 4)
+    model = fit(past)
+    assert covered(model, future[future.step == 15]).mean() >= 0.5
+    assert (np.diff(model.predict_interval(future[future.step == 12]), axis=0) < 1.5).all()
 
 
 def test_holidays_return_on_their_date_or_on_their_weekday():

@@ -72,6 +72,7 @@ class Members:
             offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
             steps=_steps(panel, season),
             lately=plain.adjusted.unrest(),
+            moves=(added := members["added smoothing"].paths) - added[:, :1],
             counts=np.diff(panel.starts),
         )
         return replace(forecast, effects=self.effects), spreads
