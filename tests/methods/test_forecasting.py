@@ -194,13 +194,13 @@ def test_a_row_without_a_time_is_refused(sales):
         model.predict(future.assign(time=future.time.where(future.step != 49)))
 
 
-def test_intervals_allow_for_a_short_smooth_trend_to_end():
+def test_intervals_allow_for_a_short_smooth_trend_to_slow():
     frame = grid(np.arange(16))
-    frame["y"] = 50 + (frame.s - 1.5) * np.minimum(frame.step, 11)
+    frame["y"] = 50 + (frame.s - 1.5) * (frame.step + np.minimum(frame.step, 11))
     past, future = split(frame, 4)
     model = fit(past)
-    assert covered(model, future[future.step == 15]).mean() >= 0.5
-    assert (np.diff(model.predict_interval(future[future.step == 12]), axis=0) < 1.5).all()
+    assert covered(model, future[future.step == 15]).all()
+    assert (np.diff(model.predict_interval(future[future.step == 12]), axis=0) < 2).all()
 
 
 def test_holidays_return_on_their_date_or_on_their_weekday():

@@ -73,7 +73,10 @@ class EffectsFit:
         # A least-squares pilot on plain differences tells each series' noise, and how fast levels move.
         left = _Filter(panel, season, 1.0).changes(np.column_stack([z, x[:, used]]))
         root = np.sqrt(data.row_weights / _noise(panel, left[:, 0])[series])
-        slopes = np.linalg.lstsq(left[:, 1:] * root[:, None], left[:, 0] * root, 1e-6)[0]
+        weighted = left[:, 1:] * root[:, None]
+        # The ridge is for columns that the filter leaves nothing of, such as a shop's area.
+        ridge = np.diag(x[:, used].var(axis=0)) * np.mean(root**2) * 1e-3
+        slopes = np.linalg.solve(weighted.T @ weighted + ridge, left[:, 0] * root @ weighted)
         rate = _smoothing_rate(panel, (left[:, 0] - left[:, 1:] @ slopes) * root)
         self.within = _Filter(panel, season, rate)
         residuals = self.within.changes((z - x[:, used] @ slopes)[:, None])[:, 0]
