@@ -1,6 +1,5 @@
 """What the target's values say: its support, its wild rows, and the likelihoods that suit it."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +16,6 @@ SPREAD_OUT = 2.0  # the ratio of a target's 95th and 5th percentile, from which 
 UNLIKE = 8.0  # the ratio of levels' spreads, from which each may need its own unit
 SPREAD_ROWS = 5  # that a level needs for a spread of its own
 CEILING = 0.03  # the share of rows at the least or greatest value that shows it to be a bound
-NEAR_ZERO = 6.0  # standard deviations; a positive target that keeps farther from zero cannot reach it anyway
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +60,12 @@ class Target:
         """Whole numbers that reach zero, or any rate that does."""
         whole = self.data.exposure is not None or (self.values == self.values.round()).all()
         return bool(self.is_spread_out and whole and self.values.min() == 0 and self.values.max() > 1)
+
+    @property
+    def zero(self) -> float | None:
+        """The y of a count of none, if squared errors are to be judged as those of counts."""
+        is_judged = self.is_count and self.context.open_likelihood and self.units.shape[1] == 1
+        return float(-self.units[0, 0] / self.units[1, 0]) if is_judged else None
 
     @cached_property
     def is_share(self) -> bool:
@@ -124,14 +128,6 @@ class Target:
         found: list[Outlet | None] = [plain, *filter(None, [unlike])]
         if not self.context.open_likelihood or not np.ptp(self.data.y):
             return found
-        if os.environ.get("LIK"):
-            return [
-                self._outlet(
-                    {"squared": Squared(), "poisson": Poisson(), "tweedie": Tweedie(), "gamma": Gamma()}[
-                        os.environ["LIK"]
-                    ]
-                )
-            ]
         if self.is_share:
             is_binary = np.isin(self.values, (0, 1)).all()
             return [self._outlet(Logistic()), *([] if is_binary else found)]

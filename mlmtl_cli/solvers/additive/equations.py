@@ -145,8 +145,7 @@ class Equations:
 
         def precondition(gradient: Floats) -> Floats:
             result = self.block_inverse(gradient)
-            for lane, values in zip(result, gradient, strict=True):
-                lane += spread @ (freedom * (shifts @ values))
+            result += (spread @ (freedom[:, None] * (shifts @ gradient.T))).T
             return result if self.free is None else result * self.free
 
         return precondition

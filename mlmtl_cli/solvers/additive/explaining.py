@@ -13,12 +13,13 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive, Term
-from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, Fitting
+from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, ROUGH, Fitting
 from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
 from mlmtl_cli.solvers.additive.structure import grouping_of
 from mlmtl_cli.solvers.additive.variances import Grouping
 
 MOST_ROWS = 300_000  # of a longer table, a sample explains
+MOST_CURVE_CELLS = 1e5
 VAGUE = 25.0  # the prior variance of a shared line: in the target's variances, or on the scale of a link
 ROWS_PER_LINE = 5  # with fewer, the lines keep the prior that was learned
 
@@ -29,7 +30,11 @@ def explaining_models(
     """One for each output of `data`, with the terms and variances of `model`, which has no interaction."""
     schema = data.schema
     if schema is None or (len(schema.targets) == 1 and not schema.classes):
-        return (_refitted(model, _rows(model, data, seed, within), likelihood, seed),)
+        rows, terms = _rows(model, data, seed, within), _without_small_curves(model, len(data))
+        if len(terms) < len(model.terms) or any(a is not b for a, b in zip(terms, model.terms, strict=True)):
+            fitting = _fitted(model, terms, rows, likelihood, seed, grouping_of(rows))
+            model = replace(model, noise=fitting.reml.noise, terms=fitting.model(ROUGH).terms)
+        return (_refitted(model, rows, likelihood, seed),)
     terms, models = _within_a_level(model.terms, len(data.shape) - 1), []
     for output in range(data.shape[-1]):
         rows = _rows(model, data.take(data.tasks[:, -1] == output), seed, within)
@@ -38,6 +43,18 @@ def explaining_models(
         own = replace(model, noise=fitting.reml.noise, terms=tuple(fitting.model().terms))
         models.append(_refitted(own, rows, likelihood, seed))
     return tuple(models)
+
+
+def _without_small_curves(model: Additive, rows: int) -> list[Term]:
+    """The levels' own curves are not quoted, and where they are many they would take most of the time."""
+    lines = [term.columns <= len(model.basis.lines) for term in model.terms[1:]]
+    if rows * sum(np.count_nonzero(~each) for each in lines) <= MOST_CURVE_CELLS:
+        return list(model.terms)
+    pairs = zip(model.terms[1:], lines, strict=True)
+    return [
+        model.terms[0],
+        *(Term(term.index, term.columns[own], term.variances[own]) for term, own in pairs if own.any()),
+    ]
 
 
 def _rows(model: Additive, data: Dataset, seed: int, within: Filter | None) -> Rows:
@@ -94,7 +111,9 @@ def _refitted(model: Additive, rows: Rows, likelihood: Likelihood, seed: int) ->
         firsts = [each.columns[0] for each in features if each.kind == "indicators" and len(each.columns) > 1]
         kept = ~np.isin(shared.columns, 1 + np.flatnonzero(np.isin(lines, firsts)))
         shared = Term((), shared.columns[kept], variances[kept])
-    fitted = _fitted(model, [shared, *model.terms[1:]], rows, likelihood, seed).model(with_errors=True)
+    fitted = _fitted(model, [shared, *model.terms[1:]], rows, likelihood, seed).model(
+        ROUGH / 1000, with_errors=True
+    )
     return replace(fitted, group_key=model.group_key, covariance=_with_correlations(fitted))
 
 

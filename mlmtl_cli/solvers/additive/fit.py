@@ -19,12 +19,12 @@ from mlmtl_cli.solvers.additive.variances import Grouping, Reml
 from mlmtl_cli.solvers.additive.working import first_scores, working_rows
 
 MAX_ROUNDS, REFIT_ROUNDS = 60, 8
-SEARCH_ROUNDS = structure.E("SR", 3)  # before the residuals are asked for further terms
-SEARCHES = structure.E("SE", 4)
+SEARCH_ROUNDS = 3  # before the residuals are asked for further terms
+SEARCHES = 4
 STILL = 1e-3  # a fit has settled once a round moves the scores by this share of the noise variance
 BOLD_ROUNDS = 5  # in which a robust fit may travel far, to reach levels that are truly far out
 MARGIN = 0.5  # how far a log or logit score may pass those of the training rows
-ROUGH, EXACT = 1e-5, 1e-10  # of the noise variance, for each row
+ROUGH, EXACT = 1e-4, 1e-10  # of the noise variance, for each row
 
 
 class Fitting:
@@ -85,8 +85,8 @@ class Fitting:
     def search_terms(self, max_rounds: int) -> None:
         """Add the terms that the residuals support, the clearest first, and drop those that come to nothing."""
         assert self.grouping is not None
-        for _ in range(SEARCHES):
-            self.run(min(SEARCH_ROUNDS, max_rounds))
+        for search in range(SEARCHES):
+            self.run(min(SEARCH_ROUNDS if search or self.rounds < SEARCH_ROUNDS else 1, max_rounds))
             old, kept = self.reml, structure.without_dead(self.reml, self.grouping)
             self.use(terms := structure.with_supported(kept, old, self.grouping))
             self.reml.continue_from(old)
@@ -94,6 +94,14 @@ class Fitting:
                 break
         self.reml.updates = SEARCH_ROUNDS * 2
         self.run(max_rounds)
+
+    def adopt_terms(self, other: "Fitting", max_rounds: int) -> None:
+        """Those of a fit of the same rows under another likelihood."""
+        unit = other.reml.equations.weights.mean() / self.reml.equations.weights.mean()
+        self.use([replace(term, variances=unit * term.variances) for term in other._terms()])
+        self.reml.updates = SEARCH_ROUNDS * 2
+        self.run(max_rounds)
+        self.converged = other.converged
 
     def cap_targets(self, most: float) -> None:
         """Lower each target to `most` times its fitted mean."""
@@ -105,7 +113,6 @@ class Fitting:
         other = copy.copy(self)
         other.use(self._terms())
         other.reml.continue_from(self.reml)
-        other.run(1)
         return other
 
     def shows_interaction(self) -> bool:
@@ -116,6 +123,7 @@ class Fitting:
         columns = choose_columns(self.reml.equations)
         if not (ranks := largest_ranks(self.rows.data.observed, len(columns))):
             return False
+        self.run(1)
         self.low_rank = LowRankPart(self.reml.equations, columns)
         self.low_rank.start_from_terms(self.reml, ranks)
         self.reml.updates = 0

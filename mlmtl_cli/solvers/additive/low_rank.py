@@ -1,7 +1,6 @@
 """The interaction as one more part of the sum: where it starts, and its turn in each round."""
 
 import math
-import os
 
 import numpy as np
 from scipy import sparse
@@ -25,7 +24,7 @@ GRAM_CELLS = 3e7  # tasks × columns²
 SWEEPS = 3  # in each round
 START_PENALTY = 0.3
 ALIGNED = 1.1
-FEW_TASKS = 1000  # among which a pattern is hard to see, and cheap to fit
+FEW_TASKS, FEW_CELLS = 1000, 3e5  # with these a pattern is hard to see, and cheap to fit
 
 
 def choose_columns(equations: Equations) -> Ints:
@@ -61,7 +60,10 @@ def shows_low_rank(reml: Reml, seed: int) -> bool:
     columns, tasks = choose_columns(equations), equations.rows.units(tuple(range(equations.rows.modes)))
     if not largest_ranks(tasks.codes, len(columns)):
         return False
-    if len(tasks) <= FEW_TASKS:
+    curves = sum(
+        np.count_nonzero(term.columns > len(equations.rows.basis.lines)) for term in equations.terms[1:]
+    )
+    if len(tasks) <= FEW_TASKS and curves * len(equations.rows) <= FEW_CELLS:
         return True
     z = equations.rows.columns(columns)
     weighted = (reml.residuals[:1] * equations.weights).astype(np.float32)
@@ -82,8 +84,6 @@ def shows_low_rank(reml: Reml, seed: int) -> bool:
                 _largest_singular_value(sparse.csr_array(((moments * signs).ravel(), places)), rng)
                 for signs in (1.0, rng.choice([-1.0, 1.0], moments.shape))
             )
-            if os.environ.get("V"):
-                print("lowrank", real / shuffled)
             if real > ALIGNED * shuffled:
                 return True
     return False

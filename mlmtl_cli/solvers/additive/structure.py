@@ -16,17 +16,17 @@ from mlmtl_cli.solvers.additive.variances import FLAT, Grouping, Reml
 
 REPLICATED = 1.1  # rows a unit, below which its intercept cannot be told from noise
 START = 0.3  # of the noise variance: what each family explains at first
-import os
-
-E = lambda n, d: type(d)(os.environ.get(n, d))
-EVIDENCE = E("EV", 3.0)  # standard errors
-RUNNER_UP = E("RU", 0.5)  # of the clearest evidence; a weaker finding may only be its echo, and waits
-ABSORBED = E("AB", 0.2)
-FAR = 3.0  # standard deviations; a larger residual is no more evidence
-DEAD = E("DEAD", 0.25)  # noise variances; a component that takes less off the squared error is dropped
-MOST_FUNCTIONS, MOST_EFFECTS = E("MF", 48), 1e7  # that evidence may add to one term
-MOST_KEYS, MOST_ADDED = 14, 10  # features tried as categories; terms added in one go
 CONSTANT = 1e-4  # the share of a column's spread within units, below which it describes them
+DEAD = 0.25  # noise variances; a component that takes less off the squared error is dropped
+
+EVIDENCE = 3.0  # standard errors
+LEAST_GAIN = 0.001  # of the squared error
+RUNNER_UP = 0.5  # of the clearest evidence; a weaker finding may only be its echo, and waits
+FAR = 3.0  # standard deviations; a larger residual is no more evidence
+ABSORBED = 0.2  # the least share of a column's sums that is taken to be left
+MOST_KEYS, MOST_ADDED = 14, 10  # features tried as categories; terms added in one go
+MOST_FUNCTIONS = 48  # of curves, in one term
+EFFECTS_A_ROW, FEW_EFFECTS = 5, 50_000  # bound a term's effects, among which those of curves count twice
 
 
 def grouping_of(rows: Rows) -> Grouping:
@@ -118,9 +118,7 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
     rows, present = reml.equations.rows, {term.index: term for term in terms}
     findings = sorted(_findings(present, reml, grouping), key=lambda each: -round(each.evidence, 3))
     bar = (
-        max(EVIDENCE, RUNNER_UP * findings[0].evidence, np.sqrt(E("GAIN", 0.001) * len(rows)))
-        if findings
-        else 0.0
+        max(EVIDENCE, RUNNER_UP * findings[0].evidence, np.sqrt(LEAST_GAIN * len(rows))) if findings else 0.0
     )
     for index, found, variance, evidence in findings:
         if evidence < bar:
@@ -133,12 +131,13 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
             present[index] = Term(index, np.empty(0, dtype=int), np.empty(0))
         term = present[index]
         columns, first = np.unique(np.append(term.columns, found), return_index=True)
-        is_curve = grouping.family[columns] > 1
-        if is_curve.sum() <= MOST_FUNCTIONS and len(columns) * len(rows.units(index)) <= MOST_EFFECTS:
+        functions = np.count_nonzero(grouping.family[columns] > 1)
+        effects = (len(columns) + functions) * len(rows.units(index))
+        if functions <= MOST_FUNCTIONS and effects <= max(EFFECTS_A_ROW * len(rows), FEW_EFFECTS):
             present[index] = Term(
                 index, columns, np.append(term.variances, np.full(len(found), variance))[first]
             )
-    return list(present.values())
+    return [term for term in present.values() if len(term.columns)]
 
 
 def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Grouping) -> Iterator[_Finding]:
@@ -200,9 +199,9 @@ def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...
         is_label = (
             factor is None or len(factor.signal.columns) > 1 or len(factor.values) == 2 or factor.signal.whole
         )
-        yield (key,), numbers if is_label and E("LAB", 1) else columns == 0
+        yield (key,), numbers if is_label else columns == 0
         if factor is None or len(factor.values) > 2:
             wide.append(key)
     for pair in combinations([*range(rows.modes), *wide], 2):
-        if pair[1] >= rows.modes and (E("FF", 1) or pair[0] < rows.modes):
+        if pair[1] >= rows.modes:
             yield pair, columns == 0

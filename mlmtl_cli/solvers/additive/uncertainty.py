@@ -73,7 +73,7 @@ def _solved(equations: Equations, pull: Floats, enough: float) -> Floats:
 
     def done(steps: int, excess: Floats) -> bool:
         reached = np.einsum("kp,kp->k", pull, effects)
-        return steps >= MAX_STEPS or bool((excess <= enough + PRECISION / 10 * reached).all())
+        return steps >= MAX_STEPS or bool((excess <= enough + PRECISION * reached).all())
 
     equations.solve(np.zeros((len(pull), len(equations.rows)), dtype=np.float32), effects, done, pull)
     return effects

@@ -21,7 +21,7 @@ PATIENCE = 8  # updates, after which that tolerance has doubled
 MAX_STEP, MAX_PACE = np.log(8.0), 4.0
 # Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
 # REDUCTION of what it was, or after MAX_SOLVE steps.
-TOLERANCE, REDUCTION, MAX_SOLVE = 0.1, float(__import__("os").environ.get("RED", 0.005)), 12
+TOLERANCE, REDUCTION, MAX_SOLVE = 0.1, 0.01, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,9 @@ class Reml:
         """Solve the real targets alone, to within `tolerance` noise variances for each row."""
         residuals, enough = (y - self._fitted[0])[None], tolerance * self.noise * len(y)
         self.equations.solve(
-            residuals, self.effects[:1], lambda steps, excess: steps >= 200 or excess[0] <= enough
+            residuals,
+            self.effects[:1],
+            lambda steps, excess: steps >= -8 * np.log10(tolerance) or excess[0] <= enough,
         )
         self._fitted[0] = y - residuals[0]
 

@@ -1,6 +1,5 @@
 """Columns whose numbers may not be negative: weights, exposures, and targets under a log link."""
 
-
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Mask

@@ -1,0 +1,126 @@
+"""The additive candidates: the terms under the likelihood that does best, a rival, and the interaction."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from mlmtl_cli.core import progress
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.threads import in_parallel
+from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, inward
+from mlmtl_cli.predictors.blend import Member, Outlet
+from mlmtl_cli.predictors.explanation import Explanation
+from mlmtl_cli.solvers.additive.explaining import explaining_models
+from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting, prepared_rows
+from mlmtl_cli.solvers.additive.long_tables import refit_at_any_length
+from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
+from mlmtl_cli.validation.stacking import lead
+
+FIRST_ROUNDS = 5  # after which likelihoods are compared
+CLOSE = 1.1  # a likelihood with up to this multiple of the least error stays in the race
+AHEAD = 1.5  # standard errors, by which a model must lead to replace one that is easier to explain
+FEWEST_FOR_INTERACTION = 50  # rows
+RELEARNED_ROWS = 150  # in a smaller table, the variances tell too much of the rows that a fold holds out
+
+
+class Terms:
+    """One additive model as its fitting stands. On other rows, its terms and variances are kept."""
+
+    def __init__(
+        self, candidates: Candidates, fitting: Fitting, outlet: Outlet | None, searched: bool = True
+    ) -> None:
+        self.candidates, self.fitting, self.outlet, self.searched = candidates, fitting, outlet, searched
+        self.model = fitting.model(ROUGH / 10)
+        self.on_pilots = in_parallel(lambda fold: self.refit(fold.train, {}), candidates.pilots)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.candidates.scores(self.on_pilots)
+
+    def refit(self, data: Dataset, _: Members) -> Member:
+        learned, likelihood = self.candidates.rows, self.fitting.likelihood
+        if data is learned:
+            return Member(self.model, self.outlet)
+        data = inward(data, self.outlet)
+        if len(learned) >= RELEARNED_ROWS or self.model.interaction:
+            return Member(refit_at_any_length(self.model, data, likelihood), self.outlet)
+        fitting = Fitting.started(prepared_rows(data, curved=True), likelihood, self.fitting.seed)
+        (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
+        return Member(fitting.model(ROUGH), self.outlet)
+
+    def enter(self, name: str) -> None:
+        self.candidates.enter(name, Candidate(self.refit), self.on_pilots)
+
+    def explanation(self, data: Dataset) -> Explanation:
+        models = explaining_models(
+            self.model, inward(data, self.outlet), self.fitting.likelihood, self.fitting.seed
+        )
+        return Explanation(models, self.outlet)
+
+
+def add_terms(candidates: Candidates, outlets: Sequence[Outlet | None], max_rounds: int) -> Terms:
+    """Enter the leading additive model, which is returned, and at most one rival."""
+    progress.report("fitting the terms")
+    ordered = candidates.rows.take(in_content_order(candidates.rows, candidates.basis))
+    shared, rounds = Rows(ordered, candidates.basis), min(FIRST_ROUNDS, max_rounds)
+
+    def first_terms(outlet: Outlet | None) -> Terms:
+        rows = shared.with_targets(inward(ordered, outlet))
+        fitting = Fitting.started(rows, candidates.likelihood(outlet), candidates.context.seed)
+        fitting.run(rounds)
+        return Terms(candidates, fitting, outlet, searched=False)
+
+    shared.columns(np.arange(candidates.basis.curve_starts[-1]))
+    simple, *others = _ranked(
+        candidates, in_parallel(first_terms, outlets if candidates.pilots else outlets[:1])
+    )
+    searched = simple.fitting.branch()
+    searched.search_terms(max_rounds)
+    racing = [Terms(candidates, searched, simple.outlet)]
+    for other in others[:1]:  # it takes the terms that were found, and learns only their variances
+        other.fitting.adopt_terms(searched, rounds)
+        racing.append(Terms(candidates, other.fitting, other.outlet))
+        racing.sort(key=lambda each: outlets.index(each.outlet))
+    leader, *rivals = _ranked(candidates, racing)
+    leader.enter("terms")
+    if candidates.pilots:  # what a search adds can mislead, as where a few rows are far noisier than the rest
+        error = candidates.error_with_leader()
+        rival = min([*rivals, simple], key=lambda each: error(each.scores))
+        if error(rival.scores) < 1 - USEFUL:
+            rival.enter("first terms" if rival is simple else f"{rival.fitting.likelihood.name} terms")
+    return leader
+
+
+def add_interaction(candidates: Candidates, terms: Terms, max_rounds: int) -> None:
+    progress.report("fitting the interaction")
+    is_promising = len(candidates.rows) >= FEWEST_FOR_INTERACTION and terms.fitting.shows_interaction()
+    if not is_promising or not (fitting := terms.fitting.branch()).add_interaction(max_rounds):
+        candidates.left_out["interaction"] = "(the residuals showed none)"
+        return
+    fitting.drop_dead_terms(max_rounds)
+    found = Terms(candidates, fitting, terms.outlet)
+    found.enter("interaction")
+    if candidates.pilots:
+        rows = candidates.weighed(terms.scores, found.scores)
+        if candidates.error(rows, terms.scores) < candidates.error(rows, found.scores):
+            return
+    candidates.leader = "interaction"
+
+
+def _ranked(candidates: Candidates, racing: list[Terms]) -> list[Terms]:
+    """The best first, without those far behind. The first is the plainest, and gives way only to a real lead."""
+    if len(racing) == 1:
+        return racing
+    rows = candidates.weighed(*(each.scores for each in racing))
+    errors = {each: candidates.error(rows, each.scores) for each in racing}
+    close = sorted(
+        (each for each in racing if errors[each] <= CLOSE * min(errors.values())), key=errors.__getitem__
+    )
+    if (
+        lead(rows, close[0].scores, racing[0].scores, np.arange(len(rows)), candidates.context.likelihood)
+        < AHEAD
+    ):
+        close.sort(key=lambda each: each is not racing[0])
+    return close

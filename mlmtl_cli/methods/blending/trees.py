@@ -1,0 +1,77 @@
+"""The tree candidates: trees on their own, and trees for what the leading additive model misses."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from mlmtl_cli.core import progress
+from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.keys import sample_rows
+from mlmtl_cli.core.threads import in_parallel
+from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, inward
+from mlmtl_cli.predictors.blend import Member
+from mlmtl_cli.solvers.additive.rows import in_content_order
+from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
+
+E = lambda n, d: type(d)(os.environ.get(n, d))
+MOST_ROUNDS = E("MT", 300)
+CATCHING_UP = 40  # the rounds that trees need to learn what the terms know
+EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
+MOST_ROWS = 600_000
+
+
+def add_trees(candidates: Candidates) -> None:
+    progress.report("growing trees")
+    added = replace(candidates.pilots[0].members[candidates.leader], base=candidates.leader)
+    starts = {"corrections": added, "trees": replace(added, edges=_usual_range(candidates.rows.x))}
+    for name, found in zip(
+        starts, in_parallel(lambda each: _grown(candidates, each), [*starts.values()]), strict=True
+    ):
+        if found is None:
+            candidates.left_out[name] = "(they brought no gain on held-out rows)"
+        else:
+            candidates.enter(name, *found)
+
+
+def _usual_range(x: Floats) -> Floats:
+    share = min(EDGE_ROWS / len(x), 0.01)
+    edges = np.quantile(x, [share, 1 - share], axis=0, method="nearest")
+    edges[:, edges[0] == edges[1]] = [[-np.inf], [np.inf]]  # a rare category is no extreme
+    return edges
+
+
+def _grown(candidates: Candidates, member: Member) -> tuple[Candidate, list[Member]] | None:
+    """`member` says what the trees add to; its predictor is replaced."""
+    base, outlet, pilots, seed = candidates.leader, member.outlet, candidates.pilots, candidates.context.seed
+    alone = member.edges is not None
+    growth = Growth(
+        int(np.clip(len(candidates.rows) ** 0.5 / E("LV", 2.5), 4, 127)), E("LR", 0.1), quickening=E("Q", 100)
+    )
+
+    def grower(data: Dataset, members: Members) -> Grower:
+        data = data.take(sample_rows(data, MOST_ROWS, seed))
+        data = data.take(in_content_order(data, candidates.basis))
+        start = member.start(members[base].predictor, data)
+        return Grower(inward(data, outlet), candidates.likelihood(outlet), growth, seed, start, centred=alone)
+
+    growers = [grower(fold.train, fold.members) for fold in pilots]
+    for each, fold in zip(growers, pilots, strict=True):
+        each.watch(fold.valid)
+    start = np.concatenate([member.start(fold.members[base].predictor, fold.valid) for fold in pilots])
+    with_leader = candidates.error_with_leader()
+
+    def error(added: list[Floats]) -> float:
+        scores = start + np.concatenate(added)
+        return with_leader(outlet.outward(scores, candidates.held.tasks) if outlet else scores)
+
+    rounds = grow_while_gaining(growers, error, MOST_ROUNDS, least=CATCHING_UP * alone)
+    on_pilots = [replace(member, predictor=each.trees(rounds)) for each in growers]
+    if not rounds or with_leader(candidates.scores(on_pilots)) > 1 - USEFUL:
+        return None
+
+    def refit(data: Dataset, members: Members) -> Member:
+        return replace(member, predictor=grower(data, members).grow(rounds).trees(rounds))
+
+    return Candidate(refit, base), on_pilots
