@@ -8,6 +8,7 @@ from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats, distinct_rows, find_rows
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.series import series_tasks
 from mlmtl_cli.solvers.forecast.cleaning import wild_rows
@@ -24,6 +25,7 @@ from mlmtl_cli.validation.origins import default_horizon
 from mlmtl_cli.validation.tuning import Trained
 
 FEWEST_PERIODS = 3
+STRAY_GAP = 50  # periods
 
 
 def as_panel(rows: Dataset, context: Context) -> Panel | None:
@@ -32,7 +34,25 @@ def as_panel(rows: Dataset, context: Context) -> Panel | None:
         return None
     panel = Panel.of(rows, calendar_of(rows))
     is_long = len(np.unique(panel.period)) >= FEWEST_PERIODS and len(panel.series) >= 2 * len(panel.tasks)
+    if is_long:
+        _refuse_stray_times(panel)
     return panel if is_long else None
+
+
+def _refuse_stray_times(panel: Panel) -> None:
+    """A mistyped year would become the present, from which every backtest and forecast is counted."""
+    periods = np.sort(panel.period)
+    most = len(periods) - 1 - max(len(periods) // 100, 1)
+    gaps = np.diff(periods[most:]) > max(periods[most] - periods[0], STRAY_GAP)
+    if gaps.any() and panel.data.schema and (column := panel.data.schema.time):
+        times = panel.calendar.times(periods[most + gaps.argmax() :][:2])
+        last, stray = (
+            str(np.datetime64(int(each), "D")) if column.kind == "date" else f"{each:.12g}" for each in times
+        )
+        raise InputError(
+            f"{column.name!r} jumps from {last} to {stray}, further than the whole history before it, and "
+            "hardly any rows are that late. Correct the time of those rows, or delete them."
+        )
 
 
 def backtested(panel: Panel, context: Context) -> tuple[Forecaster, Backtests]:

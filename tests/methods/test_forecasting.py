@@ -218,3 +218,9 @@ def test_holidays_return_on_their_date_or_on_their_weekday():
         ).max()
         < 0.3
     )
+
+
+def test_a_mistyped_year_is_refused(sales):
+    past = sales[0]
+    with pytest.raises(InputError, match="'time' jumps from 2018-12-01 to 2108-03-01"):
+        fit(past.assign(time=past.time.where(np.arange(len(past)) != 5, pd.Timestamp("2108-03-01"))))

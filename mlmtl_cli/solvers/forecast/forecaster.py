@@ -19,6 +19,7 @@ from mlmtl_cli.solvers.forecast.panel import Panel, target_shifts
 from mlmtl_cli.solvers.forecast.profiles import Learned
 
 GROWTH = 1.15  # of the history, after which a backtest fits the features' effects again
+EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for them, and the fewest cells of each series
 HUBER_RARE = 8  # rows, for each wild target that the Huber loss expects
 
 
@@ -26,6 +27,7 @@ class Forecaster:
     def __init__(self, horizon: int, context: Context) -> None:
         self.horizon, self.context = horizon, context
         self._effects: dict[str, Effects] = {}
+        self._rows = 0  # of the history that gave them
         self._seasons: Learned = {}
         self._leader: EffectsFit | None = None  # under the link that suits the target
 
@@ -37,12 +39,10 @@ class Forecaster:
         history = self.tamed(history)
         cycles, uses_features = cycles_of(history), has_features(history.data)
         links: list[Link] = ["identity", "log"] if history.data.y.min() >= 0 else ["identity"]
-        has_grown = self._leader is None or len(history.cell) > GROWTH * len(self._leader.rows)
-        if is_final or (uses_features and has_grown):
+        if is_final or (uses_features and len(history.cell) > GROWTH * self._rows):
             earlier, half_life = {} if is_final else self._effects, max(4 * self.horizon, 24)
-            fits = [
-                EffectsFit(history, link, season_of(cycles), half_life, earlier.get(link)) for link in links
-            ]
+            recent, season, self._rows = _latest(history), season_of(cycles), len(history.cell)
+            fits = [EffectsFit(recent, link, season, half_life, earlier.get(link)) for link in links]
             self._leader = self._suited(fits)
             fits = fits if uses_features else [self._leader]
             self._effects = {each.link: each.fit(self.context.seed) for each in fits}
@@ -70,3 +70,14 @@ class Forecaster:
         loss = "gamma" if leader.link == "log" and likelihood.link_name != "log" else likelihood.name
         shifts = target_shifts(leader.rows)
         return Explanation(models, Outlet(loss, len(leader.rows.shape) - 1, -shifts, np.ones(len(shifts))))
+
+
+def _latest(panel: Panel) -> Panel:
+    """Of a very large panel, each series' latest cells."""
+    share, counts = EFFECT_ROWS / len(panel.cell), np.diff(panel.starts)
+    from_end = panel.starts[1:][panel.series] - np.arange(len(panel.series))
+    return (
+        panel
+        if share >= 1
+        else panel.take(from_end <= np.maximum(share * counts, EFFECT_CELLS)[panel.series])
+    )

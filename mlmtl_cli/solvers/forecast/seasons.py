@@ -9,7 +9,7 @@ from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned, shrunk_profiles
 
 # In cycles. They differ, so that the members of the blend do.
-HALF_LIVES = {"plain": 2.5, "log": 4.0, "ratio": 6.0}
+HALF_LIVES = {"plain": 1.5, "log": 4.0, "ratio": 6.0}
 HOLIDAY = 4.0  # times the median day's departure from its weeks
 DAYS_AND_WEEKS = 4  # times as many of those are remembered as of years
 
