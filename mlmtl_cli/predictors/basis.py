@@ -87,6 +87,8 @@ class Basis(Stored):
     scale: Floats
     curves: tuple[Curve, ...] = ()
     factors: tuple[Factor, ...] = ()
+    # (2, lines) a floor and a bend; where the bend is not 0, arcsinh((x − floor) / bend) stands in for x
+    bends: Floats | None = None
 
     @cached_property
     def curve_starts(self) -> Ints:
@@ -99,7 +101,11 @@ class Basis(Stored):
         first, *edges = np.searchsorted(wanted, [1, *self.curve_starts])
         lines = wanted[first : edges[0]] - 1
         columns[:, :first] = 1.0
-        columns[:, first : edges[0]] = (x[:, self.lines[lines]] - self.centre[lines]) / self.scale[lines]
+        values = x[:, self.lines[lines]]
+        if self.bends is not None:
+            floor, bend = self.bends[:, lines]
+            values[:, bend > 0] = np.arcsinh((values - floor)[:, bend > 0] / bend[bend > 0])
+        columns[:, first : edges[0]] = (values - self.centre[lines]) / self.scale[lines]
         for curve, start, low, high in zip(self.curves, self.curve_starts, edges, edges[1:], strict=False):
             if high > low:
                 columns[:, low:high] = curve.functions(curve.signal.values(x), wanted[low:high] - start)

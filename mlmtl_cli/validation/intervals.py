@@ -13,7 +13,7 @@ from mlmtl_cli.core.likelihoods import Gamma
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.intervals import Intervals, ScaleInputs
-from mlmtl_cli.solvers.additive.basis import choose_basis
+from mlmtl_cli.solvers.additive.basis import bent, choose_basis
 from mlmtl_cli.solvers.additive.fit import Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
 from mlmtl_cli.validation.held_out import HeldOut, nesting
@@ -97,13 +97,14 @@ def _scale_model(rows: Dataset, errors: Floats, seed: int) -> tuple[Additive, Fl
         rows = replace(
             rows, x=0 * rows.x, tasks=0 * rows.tasks, categories=np.zeros((len(rows), 1), dtype=int)
         )
-    basis = choose_basis(rows, curved=True, most_functions=9)
+    basis = bent(choose_basis(rows, curved=True, most_functions=9), rows.x)
     fitting = Fitting.started(Rows(rows.take(in_content_order(rows, basis)), basis), Gamma(), seed)
     for _ in range(2):
         fitting.run(SCALE_ROUNDS // 2)
         fitting.cap_targets(GROSS)
     model = fitting.model(tolerance=1e-4)
     rows = replace(rows, y=np.minimum(roots, GROSS * np.exp(model.predict(rows))))
+    model = refit_additive(model, rows, Gamma())  # as on the folds
     scores = model.predict(rows)
     if len(rows) >= FEWEST_FOR_SCALES and len(np.unique(fold)) > 1:
         parts = [fold == each for each in np.unique(fold)]

@@ -14,7 +14,7 @@ from mlmtl_cli.solvers.additive.wild import find_wild, level_medians
 
 SPREAD_OUT = 2.0  # the ratio of a target's 95th and 5th percentile, from which a log link may suit it
 UNLIKE = 8.0  # the ratio of levels' spreads, from which each may need its own unit
-SPREAD_ROWS = 5  # that a level needs for a spread of its own
+SPREAD_ROWS = 30  # that a level needs for a spread of its own
 CEILING = 0.03  # the share of rows at the least or greatest value that shows it to be a bound
 
 
@@ -159,14 +159,17 @@ class Target:
             counts = np.bincount(codes, minlength=self.data.shape[mode])
             deviations = np.abs(y - level_medians(codes, y)[codes])
             spreads = np.bincount(codes, deviations, len(counts)) / np.maximum(counts - 1, 1)
-            known = (counts >= SPREAD_ROWS) & (spreads > 0)
-            if (
-                known.sum() > 1
-                and (ratio := spreads[known].max() / np.quantile(spreads[known], 0.25, method="lower"))
-                > widest
-            ):
-                typical = np.quantile(spreads[known], 0.5, method="lower")
-                spreads = np.where(known, np.maximum(spreads, typical / UNLIKE), np.maximum(spreads, typical))
+            if not (varying := spreads[spreads > 0]).size:
+                continue
+            typical = np.quantile(varying, 0.5, method="lower")
+            # The spread of a few rows would give away their targets, so it counts only if it is enormous.
+            is_huge = np.bincount(codes, deviations > UNLIKE**2 * typical, len(counts)) >= np.maximum(
+                counts / 3, 2
+            )
+            spreads = np.where(
+                (counts >= SPREAD_ROWS) | is_huge, np.maximum(spreads, typical / UNLIKE**2), typical
+            )
+            if (ratio := spreads.max() / np.quantile(spreads, 0.25, method="lower")) > widest:
                 centres = np.full(len(spreads) + 1, np.median(y))
                 best, widest = (
                     Outlet(self.context.likelihood.name, mode, centres, np.append(spreads, typical)),

@@ -1,6 +1,7 @@
 """The additive candidates: the terms under the likelihood that does best, a rival, and the interaction."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +13,9 @@ from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, inward
 from mlmtl_cli.predictors.blend import Member, Outlet
 from mlmtl_cli.predictors.explanation import Explanation
+from mlmtl_cli.solvers.additive.basis import bent
 from mlmtl_cli.solvers.additive.explaining import explaining_models
-from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting, prepared_rows
+from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting
 from mlmtl_cli.solvers.additive.long_tables import refit_at_any_length
 from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
 from mlmtl_cli.validation.stacking import lead
@@ -21,8 +23,12 @@ from mlmtl_cli.validation.stacking import lead
 FIRST_ROUNDS = 5  # after which likelihoods are compared
 CLOSE = 1.1  # a likelihood with up to this multiple of the least error stays in the race
 AHEAD = 1.5  # standard errors, by which a model must lead to replace one that is easier to explain
-FEWEST_FOR_INTERACTION = 50  # rows
-RELEARNED_ROWS = 150  # in a smaller table, the variances tell too much of the rows that a fold holds out
+FEWEST_FOR_INTERACTION = int(__import__("os").environ.get("FI", 50))  # rows
+import os
+
+RELEARNED_ROWS = int(
+    os.environ.get("RL", 150)
+)  # in a smaller table, the variances tell too much of the rows that a fold holds out
 
 
 class Terms:
@@ -46,7 +52,8 @@ class Terms:
         data = inward(data, self.outlet)
         if len(learned) >= RELEARNED_ROWS or self.model.interaction:
             return Member(refit_at_any_length(self.model, data, likelihood), self.outlet)
-        fitting = Fitting.started(prepared_rows(data, curved=True), likelihood, self.fitting.seed)
+        rows = Rows(data.take(in_content_order(data, self.model.basis)), self.model.basis)
+        fitting = Fitting.started(rows, likelihood, self.fitting.seed)
         (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
         return Member(fitting.model(ROUGH), self.outlet)
 
@@ -54,8 +61,9 @@ class Terms:
         self.candidates.enter(name, Candidate(self.refit), self.on_pilots)
 
     def explanation(self, data: Dataset) -> Explanation:
+        in_own_units = replace(self.model, basis=self.candidates.basis)
         models = explaining_models(
-            self.model, inward(data, self.outlet), self.fitting.likelihood, self.fitting.seed
+            in_own_units, inward(data, self.outlet), self.fitting.likelihood, self.fitting.seed
         )
         return Explanation(models, self.outlet)
 
@@ -64,15 +72,18 @@ def add_terms(candidates: Candidates, outlets: Sequence[Outlet | None], max_roun
     """Enter the leading additive model, which is returned, and at most one rival."""
     progress.report("fitting the terms")
     ordered = candidates.rows.take(in_content_order(candidates.rows, candidates.basis))
-    shared, rounds = Rows(ordered, candidates.basis), min(FIRST_ROUNDS, max_rounds)
+    plain, curbed = Rows(ordered, candidates.basis), bent(candidates.basis, ordered.x)
+    shared, rounds = (
+        (plain, plain if curbed is plain.basis else Rows(ordered, curbed)),
+        min(FIRST_ROUNDS, max_rounds),
+    )
 
     def first_terms(outlet: Outlet | None) -> Terms:
-        rows = shared.with_targets(inward(ordered, outlet))
+        rows = shared[candidates.likelihood(outlet).link_name == "log"].with_targets(inward(ordered, outlet))
         fitting = Fitting.started(rows, candidates.likelihood(outlet), candidates.context.seed)
         fitting.run(rounds)
         return Terms(candidates, fitting, outlet, searched=False)
 
-    shared.columns(np.arange(candidates.basis.curve_starts[-1]))
     simple, *others = _ranked(
         candidates, in_parallel(first_terms, outlets if candidates.pilots else outlets[:1])
     )

@@ -1,6 +1,7 @@
 """Choose the lines, curves and factors of a table, free of its units and of the order of its columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mlmtl_cli.predictors.basis import SAME_VALUE, Basis, Curve, Factor, Signal
 BANDS = 3, 9, 24  # a curve's functions up to each of these share a variance
 MOST_FUNCTIONS = 500  # of all curves together
 KNOTS = 160
+LONG_TAIL = 6.0  # a feature's range over its median, counted from its least value
 YEAR = 365.25
 REPEATS = 4  # the rows for each distinct value that let a number also be a category
 
@@ -55,6 +57,35 @@ def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -
     return Basis(x.shape[1], lines, centre[lines], scale[lines], tuple(curves), tuple(factors))
 
 
+def bent(basis: Basis, x: Floats) -> Basis:
+    """The same columns for a log link, under which a line in a long-tailed feature would explode. Such a
+    feature enters by its logarithm instead, so that the target goes with a power of it."""
+    bends, centre, scale = np.zeros((2, len(basis.lines))), basis.centre.copy(), basis.scale.copy()
+    curves = list(basis.curves)
+    for number, curve in enumerate(basis.curves):
+        values, floor = curve.signal.values(x), curve.knots[0]
+        middle = np.median(values[values > floor]) - floor
+        if not curve.signal.period and np.ptp(values) > LONG_TAIL * middle:
+            line = int(np.flatnonzero(basis.lines == curve.signal.columns[0])[0])
+            logs, at_knots = (np.arcsinh((each - floor) / (middle / 2)) for each in (values, curve.knots))
+            bends[:, line], centre[line], scale[line] = (floor, middle / 2), logs.mean(), 2 * logs.std()
+            table = _without_trend(curve.table, at_knots, _knot_shares(curve.knots, values, np.ones(len(x))))
+            curves[number] = Curve(curve.signal, curve.knots, table.astype(np.float32))
+    return (
+        replace(basis, centre=centre, scale=scale, curves=tuple(curves), bends=bends)
+        if bends.any()
+        else basis
+    )
+
+
+def _without_trend(table: Floats, values: Floats, shares: Floats) -> Floats:
+    line, root = (
+        np.column_stack([np.ones(len(values)), (values - values.mean()) / values.std()]),
+        np.sqrt(shares)[:, None],
+    )
+    return table - line @ np.linalg.lstsq(root * line, root * table)[0]
+
+
 def _features(data: Dataset) -> list[Feature]:
     if data.schema is None:
         return [Feature(str(column), "number", (column,)) for column in range(data.x.shape[1])]
@@ -76,9 +107,7 @@ def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, sha
         knots, place = np.interp(even := np.linspace(0, 1, KNOTS), place, distinct), even
     waves = np.arange(1, min(functions, len(distinct) - 1) + 1)
     table = np.cos(np.pi * np.outer(place, waves)) / waves
-    line = np.column_stack([np.ones(len(knots)), (knots - knots.mean()) / knots.std()])
-    root = np.sqrt(_knot_shares(knots, values, shares))[:, None]
-    table -= line @ np.linalg.lstsq(root * line, root * table)[0]
+    table = _without_trend(table, knots, _knot_shares(knots, values, shares))
     # Beyond the range, an effect goes on as it did over the last third.
     third = np.ptp(knots) / 3
     inner = np.array([np.interp([knots[0] + third, knots[-1] - third], knots, each) for each in table.T]).T

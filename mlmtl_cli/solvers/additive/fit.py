@@ -202,6 +202,6 @@ def refit_rows(model: Additive, rows: Rows, likelihood: Likelihood, noise: float
     fitting.use([term for term in model.terms if grouped or term.index != (model.group_key,)])
     if model.interaction:
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
-        fitting.low_rank.start_at(model.interaction.tucker)
+        fitting.low_rank.start_at(model.interaction.tucker, model.noise)
     fitting.run(REFIT_ROUNDS)
     return replace(fitting.model(ROUGH), group_key=model.group_key)

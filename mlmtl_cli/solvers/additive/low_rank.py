@@ -103,6 +103,7 @@ class LowRankPart:
         self.z = equations.rows.columns(columns)
         self.tasks = equations.rows.units(tuple(range(equations.rows.modes)))
         self.interaction: Interaction
+        self._borrowed_noise: float | None = None
         self._curvature: tuple[Floats, Curvature] | None = None
         # The tasks' own effects are integrated out; otherwise they would hold on to what they share.
         self._own = next(
@@ -114,7 +115,10 @@ class LowRankPart:
             None,
         )
 
-    def start_at(self, tucker: Tucker) -> None:
+    def start_at(self, tucker: Tucker, noise: float | None = None) -> None:
+        """With a `noise`, `tucker` has seen other rows. The terms then have their first turn without it, or
+        they would keep what it knows of those."""
+        self._borrowed_noise = noise
         self.interaction = Interaction(tucker, self.tasks.codes)
 
     def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
@@ -145,7 +149,7 @@ class LowRankPart:
 
     def scores(self) -> Floats:
         scores = np.zeros((1, len(self.z)), dtype=np.float32)
-        if self.interaction.alive:
+        if self.interaction.alive and self._borrowed_noise is None:
             weights = self.interaction.weights()[None].astype(np.float32)
             kernels.add_scores(self.z, self.tasks.of_row, weights, scores)
         return scores[0]
@@ -154,10 +158,14 @@ class LowRankPart:
         """`reml` has just been solved for what this part leaves."""
         interaction, (variance, deviations) = self.interaction, self._own_effects(reml)
         curvature = self._fresh_curvature(variance)
-        current, gradient = interaction.weights(), self._moments(reml.residuals[0])
+        current, gradient = (
+            interaction.weights() * (self._borrowed_noise is None),
+            self._moments(reml.residuals[0]),
+        )
         apply = curvature.block.apply
         moment = gradient + apply(current + deviations - curvature.variance * gradient)
         constant, noise = reml.objective + np.vdot(current, 2 * moment - apply(current)), reml.noise
+        noise, self._borrowed_noise = self._borrowed_noise or noise, None
         for _ in range(SWEEPS):
             if interaction.alive:
                 loss = interaction.sweep(curvature, moment, noise)
