@@ -59,7 +59,7 @@ def baseline_words(model: Model) -> str:
         return ""
     if isinstance(forecast := model.predictor, Forecast) and forecast.horizon:
         earlier = f"value {forecast.season} periods earlier" if forecast.season > 1 else "last value"
-        return f"The baseline is each task's {earlier}. A period is {forecast.calendar.describe()}."
+        return f"The baseline is each task's {earlier}. A period lasts {forecast.calendar.describe()}."
     if isinstance(model.predictor, Forecast):
         return (
             f"The baseline repeats each series' last {'season' if model.predictor.season > 1 else 'value'}."

@@ -200,12 +200,11 @@ class _Filter:
     def __init__(self, panel: Panel, season: int, rate: float) -> None:
         self.panel, self.rate, self.series = panel, rate, panel.series[panel.cell]
         self.later = panel.data.row_weights * (panel.cell > panel.starts[self.series])
-        # A slow level lags far behind a trend. Under a quick one, a feature's own trend is evidence too.
-        self.units = [self.series] * (rate < 0.5)
+        self.phases = None
         if 1 < season <= panel.length / 2:
             is_long = (panel.last - panel.first)[self.series] >= OWN_SEASON * season
             codes = (self.series + 1) * is_long * season + panel.period[panel.cell] % season
-            self.units.append(compress(codes, (len(panel.tasks) + 1) * season)[1])
+            self.phases = compress(codes, (len(panel.tasks) + 1) * season)[1]
 
     def __call__(self, columns: Floats) -> Floats:
         first = self.panel.cell.searchsorted(self.panel.starts[:-1])
@@ -217,14 +216,31 @@ class _Filter:
 
     def changes(self, columns: Floats) -> Floats:
         panel = self.panel
-        # Before the filter too, or a strong season would throw its first periods off.
-        for units in self.series, *self.units:
-            columns = columns - _means(columns, units, panel.data.row_weights)[units]
+        # Before the filter too, or a strong season or trend would throw its first periods off.
+        columns = self._detrended(columns)
+        if self.phases is not None:
+            columns = self._detrended(
+                columns - _means(columns, self.phases, panel.data.row_weights)[self.phases]
+            )
         means = _means(columns, panel.cell, panel.data.row_weights)
         left = columns - earlier_means(panel.starts, means, 1 - self.rate)[panel.cell]
-        for units in self.units:
-            left -= _means(left, units, self.later)[units] * (self.later > 0)[:, None]
+        if self.phases is not None:
+            left -= _means(left, self.phases, self.later)[self.phases] * (self.later > 0)[:, None]
         return left
+
+    def _detrended(self, columns: Floats) -> Floats:
+        """A slow level lags far behind a trend. Under a quick one, a feature's own trend is evidence too."""
+        series, weights = self.series, self.panel.data.row_weights
+        columns = columns - _means(columns, series, weights)[series]
+        if self.rate >= 0.5:
+            return columns
+        time = self.panel.period[self.panel.cell, None].astype(float)
+        time -= _means(time, series, weights)[series]
+        return (
+            columns
+            - time
+            * (_means(time * columns, series, weights) / (_means(time**2, series, weights) + 1e-9))[series]
+        )
 
 
 def _means(columns: Floats, units: Ints, weights: Floats) -> Floats:
