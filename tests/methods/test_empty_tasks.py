@@ -9,7 +9,7 @@ from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.penalised import _hidden_tasks
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.factors import Factors
-from mlmtl_cli.solvers.tensor.tucker import State, fit_tucker
+from mlmtl_cli.solvers.tensor.tucker import State, _annealed, fit_tucker
 from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 from tests.problems import mse
 
@@ -56,3 +56,17 @@ def test_a_stream_hides_the_tasks_that_rows_would_if_there_are_enough(levels, ho
     for rows, stats in zip(of_rows, of_stats, strict=True):
         assert rows.valid.observed.tolist() == sorted(stats.valid.observed.tolist())
         assert len(stats.train) + len(stats.valid) == len(data)
+
+
+def test_cp_reaches_a_minimum_that_annealing_alone_misses():
+    rng = np.random.default_rng(40)
+    features, *levels = (rng.normal(size=(10, 3)) for _ in range(3))
+    features *= np.sqrt(0.04 / np.mean(np.einsum("dr,ar,br->dab", features, *levels) ** 2))
+    observed = rng.permutation(100).reshape(10, 10) >= 60
+    train = draw_rows(np.einsum("dr,ar,br->dab", features, *levels), 10 * observed, rng)
+    truth = State(Factors(None, (*levels, features)), 0.1, (3, 3, 3))
+
+    cold, ideal = (fit_tucker(Problem(train), 0.1, 3, warm=start) for start in (None, truth))
+    annealed = fit_tucker(Problem(train), 0.1, 3, warm=_annealed(Problem(train), 0.1, 6, ()))
+
+    assert cold.objective <= 1.01 * ideal.objective < annealed.objective

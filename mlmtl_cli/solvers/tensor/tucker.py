@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.blocks import GramBlock, times
-from mlmtl_cli.core.dataset import Sample, observed_share
+from mlmtl_cli.core.dataset import Dataset, Sample, observed_share
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.stats import TaskStats
 from mlmtl_cli.core.tensor import row_products
@@ -59,7 +59,7 @@ def fit_tucker(
 
     `ranks` and `free` count the feature mode first. The Aₙ of a `free` mode is held at the identity and not
     penalised. One number for `ranks` holds G at the identity instead, which is CP. The fit stops when a
-    sweep gains at most `tol` of the objective. If many tasks are empty, a `thorough` fit tries two starts.
+    sweep gains at most `tol` of the objective. If many tasks are empty, a `thorough` fit tries several.
     """
     history = History()
     if (warm is None or not warm.factors.matrices[-1].any()) and has_gaps(
@@ -77,28 +77,41 @@ def has_gaps(data: Sample, full: float = FULL_GRID) -> bool:
 def _best_start(
     problem: Problem, penalty: float, ranks: Ranks, free: Collection[int], thorough: bool
 ) -> State | None:
-    """Both starts have ranks to spare, which open ways out of poor minima, and a penalty that is too high."""
+    """The starts have ranks to spare, which open ways out of poor minima, and a penalty that is too high."""
     sizes = (*problem.stats.shape, problem.stats.n_features)
     most = int(SPARE_CORE ** (1 / len(sizes)))
-    spare = (
-        ranks + SPARE_RANK
-        if isinstance(ranks, int)
-        else [max(rank, min(rank + SPARE_RANK, most)) for rank in ranks]
-    )
-    convex = None
-    if not isinstance(spare, int) and not free and math.prod(sizes) <= CONVEX_CELLS:
-        wanted = usable_ranks(sizes, [*spare[1:], spare[0]])
-        convex = State(Factors.of_tensor(problem.once(_convex_weights), wanted), 0.0, wanted)
-    elif not thorough:
+    if isinstance(ranks, int):
+        spare: Ranks = ranks + SPARE_RANK
+        tucker_ranks = [min(ranks + SPARE_RANK, most)] * len(sizes)
+    else:
+        spare = tucker_ranks = [max(rank, min(rank + SPARE_RANK, most)) for rank in ranks]
+    if free or math.prod(sizes) > CONVEX_CELLS:
         return _annealed(problem, penalty, spare, free)
-    start = warm_state(_settle(problem, 10 * penalty, spare, free, convex), State)
+    wanted = usable_ranks(sizes, [*tucker_ranks[1:], tucker_ranks[0]])
+    convex = State(Factors.of_tensor(problem.once(_convex_weights), wanted), 0.0, wanted)
+    start = warm_state(_settle(problem, 10 * penalty, tucker_ranks, free, convex), State)
+    if start and isinstance(ranks, int):
+        start = _as_cp(start, ranks)
     if not thorough:
         return start
-    fits = [
-        _settle(problem, penalty, ranks, free, each)
-        for each in (start, _annealed(problem, penalty, spare, free))
-    ]
+    starts = [start, _annealed(problem, penalty, spare, free)]
+    if isinstance(ranks, int):  # CP has more poor minima than Tucker has
+        starts.append(warm_state(_settle(problem, 10 * penalty, spare, free, None), State))
+    fits = [_settle(problem, penalty, ranks, free, each) for each in starts]
     return warm_state(min(fits, key=lambda fit: fit.objective or 0.0), State)
+
+
+def _as_cp(tucker: State, rank: int) -> State | None:
+    """Through a CP fit of the core, which has no gaps: each of its fibres is a task with orthonormal rows."""
+    core, bases = tucker.factors.core, tucker.factors.matrices
+    if core is None or not (energy := float(np.vdot(core, core))):
+        return None
+    cells = np.indices(core.shape).reshape(core.ndim, -1).T
+    rows = Dataset(np.eye(core.shape[-1])[cells[:, -1]], core.ravel(), cells[:, :-1], core.shape[:-1])
+    state = warm_state(_settle(Problem(rows), 1e-3 * energy ** (1 - 1 / core.ndim), rank, (), None), State)
+    assert state is not None
+    factors = Factors(None, tuple(map(np.matmul, bases, state.factors.matrices)))
+    return State(factors.balanced(), tucker.penalty, state.ranks)
 
 
 def _settle(
