@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlmtl_cli.core import progress
-from mlmtl_cli.core.arrays import Floats, distinct_rows, find_rows
+from mlmtl_cli.core.arrays import Floats, distinct_rows
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
@@ -71,7 +71,7 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
     progress.report("forecasting")
 
     def completed(forecast: Forecast, now: int) -> Forecast:
-        shares = tests.shares(now)[find_rows(panel.tasks, forecast.history.tasks)]
+        shares = tests.shares_of(forecast, now)
         new_levels = fit_new_levels(forecast, data.shape, context.seed)
         return replace(
             in_units(forecast, data, context.likelihood.name), shares=shares, new_levels=new_levels

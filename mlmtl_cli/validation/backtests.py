@@ -40,7 +40,7 @@ class Backtest:
 class Backtests:
     each: list[Backtest]  # the earliest first
     horizon: int
-    count: int  # of the panel's series
+    tasks: Ints  # (S, modes) of the panel's series
     year: float  # periods, or 0
 
     @classmethod
@@ -75,7 +75,7 @@ class Backtests:
                     placed.period <= origin + horizon,
                 )
             )
-        return cls(tests, horizon, len(panel.tasks), year)
+        return cls(tests, horizon, panel.tasks, year)
 
     def joined(self, field: str) -> Any:
         return np.concatenate([getattr(test, field) for test in self.each], axis=-1)
@@ -89,7 +89,9 @@ class Backtests:
         """The forecasts for `rows`, each blended by what was known at its origin."""
         return np.concatenate(
             [
-                np.einsum("mn,nm->n", test.forecasts, self.shares(test.origin)[test.series])
+                np.einsum(
+                    "mn,nm->n", test.forecasts, self.shares_of(test.forecast, test.origin)[test.placed.series]
+                )
                 for test in self.each
             ]
         )
@@ -99,6 +101,14 @@ class Backtests:
         age = max(now - test.origin, 0)
         age = self.horizon if abs(age - self.year) < 2 < age / self.horizon else age
         return 0.5 ** (age / self.horizon / HALF_LIFE)
+
+    def shares_of(self, forecast: Forecast, now: int) -> Floats:
+        """For its series. One that has yet to see a whole season leans on the member that lends it one."""
+        history = forecast.history
+        lengths = history.last - history.periods[history.starts[:-1]] + 1
+        own = np.minimum(lengths / min(forecast.season, lengths.max()), 1)[:, None]
+        is_main = np.array([name == forecast.main for name in forecast.members])
+        return own * self.shares(now)[find_rows(self.tasks, history.tasks)] + (1 - own) * is_main
 
     def shares(self, now: int) -> Floats:
         """(S, members), from the targets up to `now`; equal where nothing is known."""
@@ -115,19 +125,20 @@ class Backtests:
         """(S, members) squared errors over their mean, so that neither a large series nor a shock decides."""
         rows = np.flatnonzero(test.is_near & (test.placed.period <= now))
         series, weights = test.series[rows], test.rows.row_weights[rows]
-        squares = sum_by(series, (weights * (test.forecasts[:, rows] - test.rows.y[rows]) ** 2).T, self.count)
-        slight = SLIGHT * np.bincount(
-            series, weights * test.spreads.steps[test.placed.series[rows]], self.count
+        squares = sum_by(
+            series, (weights * (test.forecasts[:, rows] - test.rows.y[rows]) ** 2).T, len(self.tasks)
         )
-        evidence = np.minimum(np.bincount(series, minlength=self.count) / self.horizon, 1)
+        slight = SLIGHT * np.bincount(
+            series, weights * test.spreads.steps[test.placed.series[rows]], len(self.tasks)
+        )
+        evidence = np.minimum(np.bincount(series, minlength=len(self.tasks)) / self.horizon, 1)
         return squares * (evidence / (squares.mean(axis=1) + slight + 1e-24))[:, None]
 
     def error_ratios(self) -> dict[str, float]:
         """Each member's mean squared error over the blend's, with each series scaled by its own steps."""
         steps = np.concatenate([test.spreads.steps[test.placed.series] for test in self.each])
-        weights = self.joined("is_near") / np.where(steps > 0, steps, np.inf)
-        own, *others = (
-            np.vstack([self.blended, self.joined("forecasts")]) - self.rows.y
-        ) ** 2 @ weights + 1e-12
+        squares = (np.vstack([self.blended, self.joined("forecasts")]) - self.rows.y) ** 2
+        weights = self.joined("is_near") / (steps + SLIGHT * squares.mean(axis=0) + 1e-24)
+        own, *others = squares @ weights + 1e-12
         names = self.each[0].forecast.members
         return {name: float(f"{error / own:.4g}") for name, error in zip(names, others, strict=True)}

@@ -224,3 +224,15 @@ def test_a_mistyped_year_is_refused(sales):
     past = sales[0]
     with pytest.raises(InputError, match="'time' jumps from 2018-12-01 to 2108-03-01"):
         fit(past.assign(time=past.time.where(np.arange(len(past)) != 5, pd.Timestamp("2108-03-01"))))
+
+
+def test_one_exact_series_does_not_set_the_slope_of_all():
+    frame = grid(np.arange(14), 12, 1)
+    frame["truth"] = 50 + (frame.s - 6) * frame.step / 4
+    frame["y"] = frame.truth + np.random.default_rng(0).normal(0, 0.1, len(frame)) * np.where(
+        frame.s, 1, 1e-4
+    )
+    past, future = split(frame, 3)
+    model = fit(past)
+    assert rmse(model, future) < 0.12
+    assert model.model_.predictor.errors["line"] < 1

@@ -67,9 +67,11 @@ class Adjusted:
         """Paths along a line through the whole history, its slope shrunk to that of the series' relatives."""
         panel, weights, (slopes, spread, noise) = self.panel, self.weights * self.recency, self.lines
         variances = noise / (spread * np.add.reduceat(weights, panel.starts[:-1]) + 1e-9)
-        guess: Floats = np.full(len(slopes), np.average(slopes, weights=1 / variances))
+        guess: Floats = np.full(len(slopes), np.average(slopes, weights=1 / (variances + slopes.var())))
         for _ in range(1 + (panel.tasks.shape[1] > 1)):
-            between = max(np.average((slopes - guess) ** 2 - variances, weights=1 / variances), 0.0)
+            # With the spread in the weights, no series decides alone by lying exactly on its line.
+            squares = (slopes - guess) ** 2
+            between = max(np.average(squares - variances, weights=1 / (variances + squares.mean())), 0.0)
             shrunk = guess + (slopes - guess) * between / (between + variances)
             guess = of_relatives(shrunk[:, None], panel.tasks, panel.tasks)[:, 0]
         levels = panel.series_means(self.values - shrunk[panel.series] * self.ago, weights)
@@ -110,6 +112,9 @@ class Adjusted:
         scores = OWN_SAY * own + own.sum(axis=0) / max(evidence.sum() / PANEL_SAY, 1)
         shares = np.exp(scores.min(axis=1, keepdims=True) - scores)
         shares /= shares.sum(axis=1, keepdims=True)
+        # The panel vouches for trends that are learned from as many periods as its series usually have.
+        counts = np.diff(panel.starts)
+        slopes *= np.minimum(counts / min(np.median(counts), 2 * memory(self.horizon)), 1)[:, None] ** 2
         reach = np.cumsum(grid[4] ** np.arange(KNOTS[-1] + 1)[:, None], axis=0)[KNOTS] - 1
         paths = (shares * levels).sum(axis=1)[:, None] + (shares * slopes) @ reach.T + np.outer(drift, KNOTS)
         seen = np.maximum.accumulate(np.einsum("slg,sg->sl", errors, shares), axis=1)
