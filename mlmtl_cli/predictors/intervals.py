@@ -10,6 +10,8 @@ from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import Stored
 from mlmtl_cli.predictors.pooled import look_up
 
+FEW_ROWS = 6  # a level with fewer is known less well
+
 
 @dataclass(frozen=True, eq=False)
 class ScaleInputs(Stored):
@@ -30,7 +32,10 @@ class ScaleInputs(Stored):
             self.position(means),
             np.log(exposure),
             np.log(np.maximum(data.row_weights / exposure**2, 1e-9)),
-            *((1 / np.maximum(each, 1)).round(1) for each in (known if counts is None else counts.T)),
+            *(
+                np.maximum(1 / np.maximum(each, 1) - 1 / FEW_ROWS, 0) * (each > 0)
+                for each in (known if counts is None else counts.T)
+            ),
             data.x[:, self.features],
         ]
         return Dataset(np.column_stack(columns), data.y, data.tasks, data.shape, categories=cases[:, None])

@@ -21,6 +21,7 @@ from mlmtl_cli.validation.held_out import HeldOut, nesting
 TAILS = np.linspace(0.0, 7.0, 141)  # −log(1 − level), up to a level of 99.9%
 FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
 MOST_ERRORS = 60_000
+LEAST_RANGE = 0.2  # predictions or counts that differ less only tell the folds apart
 FEWEST_FOR_SCALES = 40  # with fewer errors, all rows have one scale
 SCALE_FEATURES, SCALE_ROUNDS, SCALE_FOLDS = int(os.environ.get("SF", 8)), 6, 3
 GROSS = 3.0  # times the root of a row's scale; a larger root of an error tells no more
@@ -41,7 +42,8 @@ def calibrate(held: HeldOut, final: Sample, context: Context) -> Intervals:
     unit = float(low - lowest + np.median(np.abs(errors)) / 2) or 1.0
     inputs = ScaleInputs(float(lowest), unit, _telling_features(held.rows.x, errors), final.level_rows())
     rows = inputs.rows(held.rows, means, held.cases, held.counts)
-    rows.x[:, 0] *= np.ptp(rows.x[:, 0]) > 0.1  # predictions that hardly differ only tell the folds apart
+    derived = rows.x[:, : rows.n_features - len(inputs.features)]
+    derived *= np.ptp(derived, axis=0) > LEAST_RANGE
     scale, scales = _scale_model(replace(rows, groups=_copies(held)), errors, seed)
 
     position, scaled = inputs.position(means), errors / scales

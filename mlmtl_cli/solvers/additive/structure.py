@@ -62,15 +62,20 @@ def _repeats(units: Units, others: Sequence[Units]) -> bool:
 def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool) -> list[Term]:
     """The shared term, and intercepts for the tasks' indexes, the categories and the groups.
 
-    With `all_slopes`, the tasks' indexes also get every line that varies within their units.
+    With `all_slopes`, the tasks' indexes also get every line that varies within their units. Several
+    targets or classes always do.
     """
     terms = [_started((), np.arange(len(spread)), grouping, spread)]
     terms[0].variances[0] = FLAT
-    others = [(key,) for key in range(rows.modes, rows.first_factor)]
-    for index in task_indexes(rows) + others + [(rows.group_key,)] * (rows.data.groups is not None):
+    others, schema = [(key,) for key in range(rows.modes, rows.first_factor)], rows.data.schema
+    outputs = (rows.modes - 1,) if schema and (schema.classes or len(schema.targets) > 1) else None
+    is_grouped = rows.data.groups is not None and not (schema and schema.classes)
+    for index in task_indexes(rows) + others + [(rows.group_key,)] * is_grouped:
         units = rows.units(index)
         if len(units) > 1 and len(rows) >= REPLICATED * len(units):
-            columns = np.arange(1 + len(rows.basis.lines) * (all_slopes and max(index) < rows.modes))
+            columns = np.arange(
+                1 + len(rows.basis.lines) * (all_slopes and max(index) < rows.modes or index == outputs)
+            )
             varies = (
                 _sums(rows.columns(columns), units, np.empty((0, len(rows))), np.ones(len(rows)))[-1]
                 > CONSTANT
