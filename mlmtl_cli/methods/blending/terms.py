@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset, observed_share
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, inward
 from mlmtl_cli.predictors.blend import Member, Outlet
@@ -23,12 +23,8 @@ from mlmtl_cli.validation.stacking import lead
 FIRST_ROUNDS = 5  # after which likelihoods are compared
 CLOSE = 1.1  # a likelihood with up to this multiple of the least error stays in the race
 AHEAD = 1.5  # standard errors, by which a model must lead to replace one that is easier to explain
-FEWEST_FOR_INTERACTION = int(__import__("os").environ.get("FI", 50))  # rows
-import os
-
-RELEARNED_ROWS = int(
-    os.environ.get("RL", 150)
-)  # in a smaller table, the variances tell too much of the rows that a fold holds out
+FEWEST_FOR_INTERACTION = 50  # rows
+RELEARNED_ROWS = 150  # in a smaller table, the variances tell too much of the rows that a fold holds out
 
 
 class Terms:
@@ -112,11 +108,16 @@ def add_interaction(candidates: Candidates, terms: Terms, max_rounds: int) -> No
         return
     fitting.drop_dead_terms(max_rounds)
     found = Terms(candidates, fitting, terms.outlet)
-    found.enter("interaction")
     if candidates.pilots:
-        rows = candidates.weighed(terms.scores, found.scores)
-        if candidates.error(rows, terms.scores) < candidates.error(rows, found.scores):
+        rows, tasks = candidates.weighed(terms.scores, found.scores), candidates.rows.observed
+        # Rows of seen tasks do not show what it does for tasks without rows.
+        fills_gaps = observed_share(tasks) < 1 and len(candidates.rows) > 2 * len(tasks)
+        if not fills_gaps and candidates.error_with_leader()(found.scores) > 1 - USEFUL:
+            candidates.left_out["interaction"] = "(it brought no gain on held-out rows)"
             return
+    found.enter("interaction")
+    if candidates.pilots and candidates.error(rows, terms.scores) < candidates.error(rows, found.scores):
+        return
     candidates.leader = "interaction"
 
 

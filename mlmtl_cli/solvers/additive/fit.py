@@ -121,7 +121,7 @@ class Fitting:
     def add_interaction(self, max_rounds: int) -> bool:
         """Whether any of it was kept."""
         columns = choose_columns(self.reml.equations)
-        if not (ranks := largest_ranks(self.rows.data.observed, len(columns))):
+        if not (ranks := largest_ranks(self.rows.data, len(columns))):
             return False
         self.run(1)
         self.low_rank = LowRankPart(self.reml.equations, columns)

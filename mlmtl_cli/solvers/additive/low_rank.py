@@ -3,27 +3,26 @@
 import math
 
 import numpy as np
-from scipy import sparse
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
-from mlmtl_cli.core.blocks import GramBlock
-from mlmtl_cli.core.stats import TaskStats
+from mlmtl_cli.core.arrays import Floats, Ints, find_rows
+from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.tensor import row_products
 from mlmtl_cli.predictors.additive import LowRank
 from mlmtl_cli.predictors.tensors import Tucker
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.equations import STALE, Equations
 from mlmtl_cli.solvers.additive.interaction import Curvature, Interaction
+from mlmtl_cli.solvers.additive.spectra import leading, unfolding
 from mlmtl_cli.solvers.additive.variances import Reml
-from mlmtl_cli.solvers.problem import Problem
-from mlmtl_cli.solvers.tensor.tucker import fit_tucker, usable_ranks
+from mlmtl_cli.solvers.tensor.tucker import usable_ranks
 
 MAX_RANK = 8
 MAX_CORE = 256  # entries
 SWEEP_BUDGET = 3e7  # multiplications
 GRAM_CELLS = 3e7  # tasks × columns²
 SWEEPS = 3  # in each round
-START_PENALTY = 0.3
-ALIGNED = 1.1
+FIRST_SWEEPS, TRUSTING = 4, 0.5  # these take the noise to be smaller, so that no component goes too soon
+ALIGNED = 1.04  # times the leading singular value under shuffled signs
 FEW_TASKS, FEW_CELLS = 1000, 3e5  # with these a pattern is hard to see, and cheap to fit
 
 
@@ -41,13 +40,17 @@ def choose_columns(equations: Equations) -> Ints:
     return np.sort(np.argsort(-differences, kind="stable")[: max(count, 1)])
 
 
-def largest_ranks(tasks: Ints, d: int) -> tuple[int, ...] | None:
+def largest_ranks(data: Dataset, d: int) -> tuple[int, ...] | None:
     """The ranks from which pruning starts, features first; None if there is nothing to interact."""
+    tasks = data.observed
+    feature_rank = (
+        MAX_RANK if len(data) >= 2 * len(tasks) else 2
+    )  # single rows tell little of a task's slopes
     sizes = d, *(len(np.unique(codes)) for codes in tasks.T)
     if sum(size > 1 for size in sizes) < 2 or math.prod(sizes[1:]) * d <= max(sizes) or len(tasks) < 3:
         return None
     for rank in range(MAX_RANK, 0, -1):
-        ranks = usable_ranks(sizes, [rank] * len(sizes))
+        ranks = usable_ranks(sizes, [min(rank, feature_rank), *[rank] * tasks.shape[1]])
         entries = math.prod(ranks)
         if entries <= MAX_CORE and len(tasks) * (entries / max(ranks[1:])) ** 2 <= SWEEP_BUDGET:
             break
@@ -58,7 +61,7 @@ def shows_low_rank(reml: Reml, seed: int) -> bool:
     """Whether the tasks' residuals line up along some mode more than they do with their signs shuffled."""
     equations, rng = reml.equations, np.random.default_rng(seed)
     columns, tasks = choose_columns(equations), equations.rows.units(tuple(range(equations.rows.modes)))
-    if not largest_ranks(tasks.codes, len(columns)):
+    if not largest_ranks(equations.rows.data, len(columns)):
         return False
     curves = sum(
         np.count_nonzero(term.columns > len(equations.rows.basis.lines)) for term in equations.terms[1:]
@@ -73,28 +76,12 @@ def shows_low_rank(reml: Reml, seed: int) -> bool:
     )
     sizes = np.linalg.norm(moments, axis=1, keepdims=True)
     moments /= np.maximum(sizes / (2 * np.median(sizes) + 1e-300), 1.0)  # no single task is a pattern
-    for mode, levels in enumerate(tasks.codes.T):
-        others = distinct_rows(np.delete(tasks.codes, mode, axis=1))[1]
-        places = (
-            np.repeat(levels, len(columns)),
-            (others[:, None] * len(columns) + np.arange(len(columns))).ravel(),
-        )
-        if min(len(np.unique(each)) for each in places) > 1:
-            real, shuffled = (
-                _largest_singular_value(sparse.csr_array(((moments * signs).ravel(), places)), rng)
-                for signs in (1.0, rng.choice([-1.0, 1.0], moments.shape))
-            )
-            if real > ALIGNED * shuffled:
-                return True
+    shuffled = moments * rng.choice([-1.0, 1.0], moments.shape)
+    for mode, size in enumerate(equations.rows.data.shape):
+        real, other = (unfolding(tasks.codes, each, mode, size) for each in (moments, shuffled))
+        if min(real.shape) > 1 and leading(real, 1, rng)[0][0] > ALIGNED * leading(other, 1, rng)[0][0]:
+            return True
     return False
-
-
-def _largest_singular_value(matrix: sparse.csr_array, rng: np.random.Generator) -> float:
-    """Roughly, by a few steps of the power method."""
-    vectors = rng.standard_normal((matrix.shape[0], 3))
-    for _ in range(10):
-        vectors = np.linalg.qr(matrix @ (matrix.T @ vectors))[0]
-    return float(np.linalg.norm(matrix.T @ vectors, 2))
 
 
 class LowRankPart:
@@ -122,7 +109,7 @@ class LowRankPart:
         self.interaction = Interaction(tucker, self.tasks.codes)
 
     def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
-        """A least-squares fit of what the tasks' terms and the residuals hold."""
+        """A close fit of what the tasks' terms and the residuals hold, from its leading directions."""
         equations, rows = self.equations, self.equations.rows
         # It takes a group's rows for independent, and so would never hand back what levels explain of them.
         grouped = any(term.index == (rows.group_key,) for term in equations.terms)
@@ -134,14 +121,29 @@ class LowRankPart:
         y = reml.residuals[0] + equations.scores(reml.effects[:1] * np.concatenate(given)[equations.slot])[0]
         if abs(mean := np.average(y, weights=equations.weights)) > y.std():  # then it is no part of a pattern
             y -= mean
-        energy = np.bincount(self.tasks.of_row, equations.weights * y**2)
-        block = GramBlock(self._grams(), self._moments(y))
-        stats = TaskStats(self.tasks.codes, rows.data.shape, np.bincount(self.tasks.of_row), energy, (block,))
-        size = max(energy.sum() / equations.weights.sum(), 1e-12)
-        penalty = START_PENALTY * equations.weights.mean() * size ** (1 - 1 / (len(ranks) + 1))
-        tucker = fit_tucker(Problem(stats), penalty, ranks, tol=1e-2, max_iter=8).predictor
-        assert isinstance(tucker, Tucker)
-        self.start_at(tucker)
+        curvature, moment, tasks = (
+            Curvature(self._grams(), np.zeros(len(self.columns))),
+            self._moments(y),
+            self.tasks.codes,
+        )
+        ridge = np.eye(len(self.columns)) * curvature.block.traces().mean() / len(self.columns) / 2
+        alone, rng = (
+            np.linalg.solve(curvature.block.gram + ridge, moment[:, :, None])[:, :, 0],
+            np.random.default_rng(0),
+        )
+        levels = [
+            leading(unfolding(tasks, alone, mode, size), rank, rng)[1]
+            for mode, (size, rank) in enumerate(zip(rows.data.shape, ranks[1:], strict=True))
+        ]
+        features = np.linalg.eigh(alone.T @ alone)[1][:, -ranks[0] :]
+        products = row_products(
+            [factor[codes] for factor, codes in zip(levels, tasks.T, strict=True)], len(tasks)
+        )
+        core = np.linalg.lstsq(products.T @ products, products.T @ alone @ features, rcond=1e-6)[0]
+        self.start_at(Tucker(core.reshape(*ranks[1:], -1), tuple(levels), features))
+        for _ in range(FIRST_SWEEPS):
+            if self.interaction.alive:
+                self.interaction.sweep(curvature, moment, reml.noise * TRUSTING)
 
     @property
     def uncertainty(self) -> float:
