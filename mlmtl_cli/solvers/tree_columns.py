@@ -1,6 +1,5 @@
 """Choose what trees may split on: labels as categories or mean targets, features, dates' parts and views."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,8 @@ from mlmtl_cli.predictors.pooled import look_up
 from mlmtl_cli.predictors.trees import TreeColumns, label_codes
 from mlmtl_cli.solvers.additive.basis import calendar_signals
 
-MOST_CATEGORIES = int(os.environ.get("MC", 512))
-THIN_LEVEL = int(os.environ.get("THIN", 100))  # rows; thinner levels are also given by their mean targets
+MOST_CATEGORIES = 512
+THIN_LEVEL = 100  # rows; thinner levels are also given by their mean targets
 PRIOR_ROWS = 3.0  # shrinks a level's mean
 SPARSE_COLUMNS = 32  # the commonest columns of a sparse view, such as words, that the trees may use
 

@@ -20,13 +20,11 @@ try:
 except OSError as error:
     raise FitError(f"LightGBM cannot be loaded ({error}). On macOS, run `brew install libomp`.") from error
 
-import json
-import os
 
-MOST_PACE = float(os.environ.get("MP", 3.0))
+MOST_PACE = 3.0  # times the learning rate
 CHECK_EVERY = 5  # rounds
 SLOWING = 0.25  # growth stops once the latest share of the rounds, of this size, gained under WORTHWHILE
-WORTHWHILE = float(os.environ.get("WW", 2e-3))
+WORTHWHILE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,6 @@ class Growth:
     quickening: float = (
         math.inf
     )  # the rounds after which the rate has doubled: only a clear signal lasts so long
-    randomised: bool = False  # each split is chosen among random thresholds, which suits smooth targets
 
 
 class Grower:
@@ -65,7 +62,6 @@ class Grower:
             "num_leaves": growth.leaves,
             "learning_rate": growth.learning_rate,
             "max_bin": growth.bins,
-            "extra_trees": growth.randomised,
             "min_data_in_leaf": fewest,
             "min_data_per_group": fewest,
             "min_data_in_bin": 1,
@@ -75,7 +71,7 @@ class Grower:
             "force_col_wise": True,
             "num_threads": 1,
             "verbose": -1,
-        } | json.loads(os.environ.get("LGB", "{}"))
+        }
         categorical = list(range(self.columns.n_categorical))
         # LightGBM cuts its bins at zero, which would make them depend on a feature's origin.
         self._origin = np.nan_to_num(matrix.min(axis=0) - np.ptp(matrix, axis=0))

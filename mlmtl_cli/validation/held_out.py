@@ -18,7 +18,7 @@ from mlmtl_cli.validation.splits import Holdout
 from mlmtl_cli.validation.status_splits import ENOUGH_UNITS, StatusSplits
 
 Scorer = Callable[[Dataset], Floats]  # rows → (n, predictors), or (n,) for one
-REFITTED_ROWS = 10_000
+REFITTED_ROWS = 6000
 MASKED_ROWS = 1500  # for each mode
 
 
@@ -91,7 +91,7 @@ def for_every_status(
     """
     parts = [known := HeldOut.join([HeldOut.of(*pair) for pair in zip(holdouts, folds, strict=True)])]
     tasks, further = splits.source.observed, []
-    most = max(REFITTED_ROWS // len(splits.source), 1 + (len(folds) > 1))  # refits for each case
+    most = max(REFITTED_ROWS // len(splits.source), 1)  # refits for each case
     has_gaps = len(tasks) < math.prod(len(np.unique(codes)) for codes in tasks.T)
     if has_gaps and not nesting(tasks).all(axis=0, where=~np.eye(tasks.shape[1], dtype=bool)).any():
         further += [] if known.has_enough(Status.NEW_COMBINATION) else islice(splits.combinations(), most)

@@ -1,6 +1,5 @@
 """Calibrate intervals on held-out errors: model their scale, then take quantiles of error over scale."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -23,12 +22,9 @@ FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
 MOST_ERRORS = 60_000
 LEAST_RANGE = 0.2  # predictions or counts that differ less only tell the folds apart
 FEWEST_FOR_SCALES = 40  # with fewer errors, all rows have one scale
-SCALE_FEATURES, SCALE_ROUNDS, SCALE_FOLDS = int(os.environ.get("SF", 8)), 6, 3
+SCALE_FEATURES, SCALE_ROUNDS, SCALE_FOLDS = 8, 6, 3
 GROSS = 3.0  # times the root of a row's scale; a larger root of an error tells no more
-SHAPE_ERRORS, MOST_SHAPES = (
-    int(os.environ.get("SH", 500)),
-    8,
-)  # the errors that a range of predictions needs for a shape of its own
+SHAPE_ERRORS, MOST_SHAPES = 400, 8  # the errors that a range of predictions needs for a shape of its own
 SKEW_ERRORS = 100  # with this many, the two sides are as much their own as alike
 
 

@@ -24,7 +24,7 @@ def stack(rows: Dataset, scores: Floats, units: Ints, likelihood: Likelihood, pr
     leader = scores[:, np.argmin(np.where(prior > 0, alone, np.inf))]
     prior = prior * [lead(rows, leader, column, units, likelihood) <= CLEAR for column in scores.T]
     best = prior = prior / prior.sum()
-    hopeful = alone <= HOPELESS * alone.min()
+    hopeful = alone <= max(HOPELESS * alone.min(), 0.0)
     for _ in range(1 if likelihood.quadratic else 4):
         targets, weights = working_rows(rows, scores @ best, likelihood)
         errors = (scores[:, hopeful] - targets[:, None]) * np.sqrt(weights)[:, None]
@@ -42,7 +42,8 @@ def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: 
     if count < FEWEST_UNITS:
         return 0.0
     own, other = (
-        np.bincount(units, rows.row_weights * likelihood.errors(rows.y, each)) for each in (scores, rival)
+        np.bincount(units, rows.row_weights * likelihood.errors(rows.y, each).clip(0))
+        for each in (scores, rival)
     )
     sizes, both = np.bincount(units, rows.row_weights), own + other
     # One unit with huge errors would swamp the standard error, however well the others agree with it.
@@ -75,7 +76,7 @@ def fair_weights(rows: Dataset, scores: Floats, likelihood: Likelihood, zero: fl
         expected = np.maximum(scores - zero, 0.0).mean(axis=1)
         weights = weights / (expected + LEAST_COUNT * np.mean(rows.y - zero) + 1e-300)
         weights = weights if rows.exposure is None else weights / rows.exposure
-    errors = weights * likelihood.errors(rows.y[:, None], scores).min(axis=1)
+    errors = weights * likelihood.errors(rows.y[:, None], scores).min(axis=1).clip(0)
     sizes = np.zeros(len(rows))
     for codes in rows.tasks.T + 1:
         sizes = np.maximum(

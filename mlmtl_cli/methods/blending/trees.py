@@ -1,6 +1,5 @@
 """The tree candidates: trees on their own, and trees for what the leading additive model misses."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +14,8 @@ from mlmtl_cli.predictors.blend import Member
 from mlmtl_cli.solvers.additive.rows import in_content_order
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
 
-E = lambda n, d: type(d)(os.environ.get(n, d))
-MOST_ROUNDS = E("MT", 300)
+MOST_ROUNDS = 300
+QUICKENING = 100  # rounds
 CATCHING_UP = 40  # the rounds that trees need to learn what the terms know
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
 MOST_ROWS = 600_000
@@ -46,9 +45,8 @@ def _grown(candidates: Candidates, member: Member) -> tuple[Candidate, list[Memb
     """`member` says what the trees add to; its predictor is replaced."""
     base, outlet, pilots, seed = candidates.leader, member.outlet, candidates.pilots, candidates.context.seed
     alone = member.edges is not None
-    growth = Growth(
-        int(np.clip(len(candidates.rows) ** 0.5 / E("LV", 2.5), 4, 127)), E("LR", 0.1), quickening=E("Q", 100)
-    )
+    size = len(candidates.rows) ** 0.5
+    growth = Growth(int(np.clip(size / 2.5, 4, 127)), learning_rate=0.1, quickening=QUICKENING)
 
     def grower(data: Dataset, members: Members) -> Grower:
         data = data.take(sample_rows(data, MOST_ROWS, seed))
@@ -66,7 +64,7 @@ def _grown(candidates: Candidates, member: Member) -> tuple[Candidate, list[Memb
         scores = start + np.concatenate(added)
         return with_leader(outlet.outward(scores, candidates.held.tasks) if outlet else scores)
 
-    rounds = grow_while_gaining(growers, error, MOST_ROUNDS, least=CATCHING_UP * alone)
+    rounds = grow_while_gaining(growers, error, min(int(5 * size), MOST_ROUNDS), least=CATCHING_UP * alone)
     on_pilots = [replace(member, predictor=each.trees(rounds)) for each in growers]
     if not rounds or with_leader(candidates.scores(on_pilots)) > 1 - USEFUL:
         return None

@@ -19,7 +19,7 @@ from mlmtl_cli.solvers.additive.structure import grouping_of
 from mlmtl_cli.solvers.additive.variances import Grouping
 
 MOST_ROWS = 300_000  # of a longer table, a sample explains
-MOST_CURVE_CELLS = 1e5
+LIGHT_CELLS, ROWS_PER_UNIT = 1.5e5, 8
 VAGUE = 25.0  # the prior variance of a shared line: in the target's variances, or on the scale of a link
 ROWS_PER_LINE = 5  # with fewer, the lines keep the prior that was learned
 
@@ -30,7 +30,7 @@ def explaining_models(
     """One for each output of `data`, with the terms and variances of `model`, which has no interaction."""
     schema = data.schema
     if schema is None or (len(schema.targets) == 1 and not schema.classes):
-        rows, terms = _rows(model, data, seed, within), _without_small_curves(model, len(data))
+        rows, terms = _rows(model, data, seed, within), _lighter(model, len(data))
         if len(terms) < len(model.terms) or any(a is not b for a, b in zip(terms, model.terms, strict=True)):
             fitting = _fitted(model, terms, rows, likelihood, seed, grouping_of(rows))
             model = replace(model, noise=fitting.reml.noise, terms=fitting.model(ROUGH).terms)
@@ -45,16 +45,20 @@ def explaining_models(
     return tuple(models)
 
 
-def _without_small_curves(model: Additive, rows: int) -> list[Term]:
-    """The levels' own curves are not quoted, and where they are many they would take most of the time."""
-    lines = [term.columns <= len(model.basis.lines) for term in model.terms[1:]]
-    if rows * sum(np.count_nonzero(~each) for each in lines) <= MOST_CURVE_CELLS:
+def _lighter(model: Additive, rows: int) -> list[Term]:
+    """The terms of a large model, without parts that are not quoted and would take most of the time: the
+    levels' own curves, the slopes of small units, and what features do together."""
+    if rows * sum(len(term.columns) for term in model.terms[1:]) <= LIGHT_CELLS:
         return list(model.terms)
-    pairs = zip(model.terms[1:], lines, strict=True)
-    return [
-        model.terms[0],
-        *(Term(term.index, term.columns[own], term.variances[own]) for term, own in pairs if own.any()),
-    ]
+    terms = [model.terms[0]]
+    for term in model.terms[1:]:
+        of_tasks = max(term.index) < len(model.shape)
+        has_slopes = of_tasks and rows >= ROWS_PER_UNIT * len(term.units)
+        if (kept := term.columns <= len(model.basis.lines) * has_slopes).any() and (
+            of_tasks or len(term.index) == 1
+        ):
+            terms.append(Term(term.index, term.columns[kept], term.variances[kept]))
+    return terms
 
 
 def _rows(model: Additive, data: Dataset, seed: int, within: Filter | None) -> Rows:

@@ -15,7 +15,7 @@ from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.equations import Equations
 from mlmtl_cli.solvers.additive.low_rank import LowRankPart, choose_columns, largest_ranks, shows_low_rank
 from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
-from mlmtl_cli.solvers.additive.variances import Grouping, Reml
+from mlmtl_cli.solvers.additive.variances import REDUCTION, Grouping, Reml
 from mlmtl_cli.solvers.additive.working import first_scores, working_rows
 
 MAX_ROUNDS, REFIT_ROUNDS = 60, 8
@@ -200,6 +200,7 @@ def refit_rows(model: Additive, rows: Rows, likelihood: Likelihood, noise: float
     fitting, grouped = Fitting(rows, likelihood), rows.data.groups is not None
     fitting.spread, fitting.known_noise = model.spread, noise or fitting.known_noise
     fitting.use([term for term in model.terms if grouped or term.index != (model.group_key,)])
+    fitting.reml.reduction = REDUCTION if likelihood.quadratic else 10 * REDUCTION  # the weights will change
     if model.interaction:
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
         fitting.low_rank.start_at(model.interaction.tucker, model.noise)

@@ -47,7 +47,7 @@ class Reml:
         count, size = len(equations.rows), int(equations.starts[-1])
         draws = 0 if grouping is None else int(np.clip(2**14 // count, 3 if count < 2**15 else 1, 15))
         self.effects = equations.zeros(1 + draws)
-        self.settled, self.updates = False, 0
+        self.settled, self.updates, self.reduction = False, 0, REDUCTION
         self._fitted = np.zeros((1 + draws, count))
         self._freedom = max(count - 1, 1)
         rng = np.random.default_rng(seed)
@@ -117,7 +117,7 @@ class Reml:
 
         def done(steps: int, excess: Floats) -> bool:
             first.append(excess)
-            allowed = np.append(self.noise, np.ones(len(excess) - 1)) * TOLERANCE + REDUCTION * first[0]
+            allowed = np.append(self.noise, np.ones(len(excess) - 1)) * TOLERANCE + self.reduction * first[0]
             return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
 
         self.residuals = targets - self._fitted
