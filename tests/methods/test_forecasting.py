@@ -89,7 +89,7 @@ def test_series_with_little_or_no_history_borrow_from_their_shop_and_product():
         future.query("s == 3"),
     )
     assert relative_error(model, combination) < 0.12
-    assert relative_error(model, late) < 0.1
+    assert relative_error(model, late) < 0.06
     assert np.corrcoef(model.predict(shop), shop.truth)[0, 1] > 0.97
     assert covered(model, pd.concat([combination, late, shop])).mean() > 0.85
 

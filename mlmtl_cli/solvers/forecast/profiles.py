@@ -39,7 +39,9 @@ def shrunk_profiles(
         return table
     if learned is not None and (np.ptp(panel.tasks, axis=0) > 0).sum() > 1:
         table += _of_levels(panel, sums - totals * table, totals, precision, learned)
-    return table + _repeating(sums - totals * table, totals, OWN_REPEATS)
+    # A series that has seen little of the cycle has no level from which its own profile could be measured.
+    seen = totals.any(axis=0).sum(axis=1, keepdims=True)
+    return table + _repeating(sums - totals * table, totals, OWN_REPEATS) * (seen / max(seen.max(), 1)) ** 2
 
 
 def _of_levels(panel: Panel, sums: Floats, totals: Floats, precision: Floats, learned: Learned) -> Floats:
