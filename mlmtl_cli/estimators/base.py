@@ -107,11 +107,12 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             settings,
             on_read=lambda _, notes: told.extend(notes.lines(but=Finding.WEIGHTLESS)),
         )
+        model = self._adopt(replace(model, estimator=about)).model_
         for warning in *told, *model.encoder.warnings, *filter(None, [model.record.wild]):
             warnings.warn(warning, stacklevel=2)
         for warning in model.fit_warnings:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
-        return self._adopt(replace(model, estimator=about))
+        return self
 
     def extend(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A new estimator that also knows the new levels in X; no other prediction changes."""

@@ -1,6 +1,7 @@
 """The estimator for classes."""
 
 import json
+import re
 from dataclasses import replace
 from typing import Any, Self
 
@@ -61,7 +62,12 @@ class MultilinearClassifier(ClassifierMixin, MultilinearEstimator):
         if classes := model.estimator.get("classes"):
             names = tuple(map(str, classes))
             labels = Labels(names, exact=len({name.casefold() for name in names}) < len(names))
-            model = replace(model, encoder=replace(model.encoder, class_labels=labels))
+            spelt = dict(zip(model.encoder.classes or (), names, strict=False))
+            told = [
+                re.sub(r"\d{13}", lambda code: spelt.get(code[0], code[0]), each)
+                for each in model.encoder.warnings
+            ]
+            model = replace(model, encoder=replace(model.encoder, class_labels=labels, warnings=tuple(told)))
         self._labels = np.array(classes or _as_values(model.encoder.classes or ()))
         n_targets = len(model.encoder.roles.targets)
         self.classes_ = [self._labels] * n_targets if n_targets > 1 else self._labels

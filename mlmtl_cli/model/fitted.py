@@ -151,10 +151,15 @@ class Model:
             )
 
     @cached_property
-    def support(self) -> tuple[float, float]:
-        """The least and the greatest target that the model holds possible."""
-        low, high = self.predictor.describe().get("support") or self.encoder.likelihood.support
-        return -math.inf if low is None else low, math.inf if high is None else high
+    def _supports(self) -> Floats:
+        ends = np.array(
+            self.predictor.describe().get("support") or self.encoder.likelihood.support, dtype=float
+        )
+        return np.where(np.isnan(ends.reshape(-1, 2)), [-math.inf, math.inf], ends.reshape(-1, 2))
+
+    def support(self, tasks: Ints) -> Floats:
+        """(2, n) the least and the greatest target that the model holds possible."""
+        return self._supports[tasks[:, -1] % len(self._supports)].T
 
     def predict(self, table: Table, interval: float | None = None) -> Predictions:
         encoded = self.encoder.encode(table, with_target=False)
@@ -187,7 +192,7 @@ class Model:
         return self._totals(self.encoder.likelihood.mean(scores), data)
 
     def _totals(self, values: Floats, data: Dataset) -> Floats:
-        rates = np.clip(self.encoder.restore(values, data.tasks), *self.support)
+        rates = np.clip(self.encoder.restore(values, data.tasks), *self.support(data.tasks))
         return rates if data.exposure is None else rates * data.exposure
 
     def _bounds(self, data: Dataset, scores: Floats, status: Ints, level: float) -> tuple[Floats, Floats]:
@@ -215,7 +220,7 @@ class Model:
             centre + factors * (end - centre) for end in self._bounds(edge, scores, status[rows], level)
         )
         exposure = np.maximum(1.0 if edge.exposure is None else edge.exposure, 1e-300)
-        low, high = self.support
+        low, high = self.support(edge.tasks)
         lower[rows] = np.minimum(lower[rows], np.maximum(below, low * exposure))
         upper[rows] = np.maximum(upper[rows], np.minimum(above, high * exposure))
 

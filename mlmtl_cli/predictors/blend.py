@@ -106,7 +106,7 @@ class Blend(LinearPredictor):
     shape: tuple[int, ...]  # before any extension
     errors: dict[str, dict[str, float]] = field(default_factory=dict)  # by status, over the blend's
     left_out: dict[str, str] = field(default_factory=dict)  # why a candidate was not tried, or was given up
-    support: tuple[float | None, float | None] | None = None  # in the user's units
+    support: list[float | None] | None = None  # the least and greatest of each target, in the user's units
     traits: tuple[Trait, ...] = ()
 
     def _row_of(self, tasks: Ints) -> Ints:

@@ -21,6 +21,7 @@ TAILS = np.linspace(0.0, 7.0, 141)  # −log(1 − level), up to a level of 99.9
 FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
 MOST_ERRORS = 60_000
 LEAST_RANGE = 0.2  # predictions or counts that differ less only tell the folds apart
+ERRORS_A_FEATURE = 250
 FEWEST_FOR_SCALES = 40  # with fewer errors, all rows have one scale
 SCALE_FEATURES, SCALE_ROUNDS, SCALE_FOLDS = 8, 6, 3
 GROSS = 3.0  # times the root of a row's scale; a larger root of an error tells no more
@@ -79,7 +80,9 @@ def _telling_features(x: Floats, errors: Floats) -> Ints:
         ((sizes - sizes.mean()) @ each) ** 2 / (each.var(axis=0) + 1e-12 * centred.var(axis=0))
         for each in (centred, np.abs(centred))
     )
-    return np.sort(varying[np.argsort(-telling, kind="stable")[:SCALE_FEATURES]])
+    return np.sort(
+        varying[np.argsort(-telling, kind="stable")[: min(SCALE_FEATURES, len(x) // ERRORS_A_FEATURE)]]
+    )
 
 
 def _scale_model(rows: Dataset, errors: Floats, seed: int) -> tuple[Additive, Floats]:

@@ -73,26 +73,34 @@ class Target:
             self._is_number and self.data.exposure is None and 0 <= self.values.min() < self.values.max() <= 1
         )
 
-    def support(self) -> tuple[float | None, float | None] | None:
-        """Zero for sizes, one for shares, and the ends of a scale at which many rows sit."""
-        if not self._is_number or not np.ptp(self.values):
+    def support(self) -> list[float | None] | None:
+        """The least and the greatest possible value of each target in turn, with None for no bound."""
+        if not self._is_number:
             return None
-        low, high = float(self.values.min()), float(self.values.max())
-        is_scale = self.data.exposure is None and self.units.shape[1] == 1 and not self.is_count
+        bounds = [
+            end for each in range(self.units.shape[1]) for end in self._ends(self.values[self.column == each])
+        ]
+        return bounds if any(end is not None for end in bounds) else None
+
+    def _ends(self, values: Floats) -> tuple[float | None, float | None]:
+        """Zero for sizes, one for shares, and the ends of a scale at which many rows sit."""
+        if not len(values) or not np.ptp(values):
+            return None, None
+        low, high, is_rate = float(values.min()), float(values.max()), self.data.exposure is not None
         at_low, at_high = (
-            is_scale and np.sum(self.values == end) >= max(CEILING * len(self.values), 20)
-            for end in (low, high)
+            np.sum(values == end) >= max(CEILING * len(values), 20) and not is_rate for end in (low, high)
         )
-        bounds = (
-            low if at_low else 0.0 if low >= 0 else None,
-            high if at_high else 1.0 if self.is_share else None,
+        is_share = low >= 0 and high <= 1 and not is_rate
+        # The top of a scale holds about as many rows as the value below it; the largest count has far fewer.
+        at_high = at_high and (
+            is_share or 3 * np.sum(values == high) >= np.sum(values == values[values < high].max())
         )
-        return None if bounds == (None, None) else bounds
+        return low if at_low else 0.0 if low >= 0 else None, high if at_high else 1.0 if is_share else None
 
     def tamed(self) -> tuple["Target", Ints]:
         """With the rare wild values pulled in, and their positions. A size is judged by its logarithm."""
         data, seed = self.data, self.context.seed
-        if self.context.likelihood.classifies or self.is_share:
+        if self.context.likelihood.classifies or (self.is_share and self.values.max() > 0.5):
             return self, np.empty(0, dtype=int)
         if self.is_spread_out:
             shift = (
@@ -128,18 +136,13 @@ class Target:
         found: list[Outlet | None] = [plain, *filter(None, [unlike])]
         if not self.context.open_likelihood or not np.ptp(self.data.y):
             return found
-        if self.is_share:
-            is_binary = np.isin(self.values, (0, 1)).all()
-            return [self._outlet(Logistic()), *([] if is_binary else found)]
+        if self.is_share and np.isin(self.values, (0, 1)).all():
+            return [self._outlet(Logistic())]
         if self.is_count:
             return [self._outlet(Poisson()), self._outlet(Tweedie()), *found]
-        if self.is_spread_out:
-            return [
-                *found,
-                self._outlet(Tweedie()),
-                self._outlet(Gamma() if self.values.min() > 0 else Poisson()),
-            ]
-        return found
+        others: list[Likelihood] = [Logistic()] * bool(self.is_share)
+        others += [Tweedie(), Gamma() if self.values.min() > 0 else Poisson()] * self.is_spread_out
+        return [*found, *map(self._outlet, others)]
 
     def _outlet(self, likelihood: Likelihood) -> Outlet:
         """Under a log link, one target keeps its units, and several are taken over their means."""

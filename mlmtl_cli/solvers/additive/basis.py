@@ -37,7 +37,12 @@ def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -
     features = list(dict.fromkeys(described[column] for column in lines if column in described))
     numbers = sum(each.kind != "indicators" and not two_valued[each.columns[0]] for each in features)
     functions = max(
-        (band for band in BANDS if band <= min(MOST_FUNCTIONS / max(numbers, 1), most_functions)), default=0
+        (
+            band
+            for band in BANDS
+            if band <= min(min(MOST_FUNCTIONS, len(x)) / max(numbers, 1), most_functions)
+        ),
+        default=0,
     )
     curves, factors = [], []
     for feature in features:

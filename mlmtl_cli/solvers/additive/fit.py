@@ -16,7 +16,7 @@ from mlmtl_cli.solvers.additive.equations import Equations
 from mlmtl_cli.solvers.additive.low_rank import LowRankPart, choose_columns, largest_ranks, shows_low_rank
 from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
 from mlmtl_cli.solvers.additive.variances import REDUCTION, Grouping, Reml
-from mlmtl_cli.solvers.additive.working import first_scores, working_rows
+from mlmtl_cli.solvers.additive.working import first_scores, least_noise, working_rows
 
 MAX_ROUNDS, REFIT_ROUNDS = 60, 8
 SEARCH_ROUNDS = 3  # before the residuals are asked for further terms
@@ -57,6 +57,7 @@ class Fitting:
 
     def use(self, terms: Sequence[Term]) -> None:
         self.reml = Reml(Equations(self.rows, terms), self.grouping, self.seed, self.known_noise)
+        self.reml.least_noise += least_noise(self.rows.data, self.likelihood)
 
     def run(self, max_rounds: int) -> None:
         """Reweight, solve and update the variances, until nothing moves."""

@@ -47,6 +47,7 @@ class Reml:
         count, size = len(equations.rows), int(equations.starts[-1])
         draws = 0 if grouping is None else int(np.clip(2**14 // count, 3 if count < 2**15 else 1, 15))
         self.effects = equations.zeros(1 + draws)
+        self.least_noise = 1e-14
         self.settled, self.updates, self.reduction = False, 0, REDUCTION
         self._fitted = np.zeros((1 + draws, count))
         self._freedom = max(count - 1, 1)
@@ -92,7 +93,7 @@ class Reml:
         self._fitted = equations.scores(self.effects).astype(float)
 
     def noise_for(self, squared_error: float) -> float:
-        return self.known_noise or max(squared_error / self._freedom, 1e-12)
+        return self.known_noise or max(squared_error / self._freedom, self.least_noise)
 
     @property
     def scores(self) -> Floats:
