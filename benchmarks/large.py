@@ -60,6 +60,7 @@ def main() -> None:
             "predict, to CSV that is thrown away": work.mlmtl(
                 "predict", "m", "large.parquet", "-o", os.devnull
             ),
+            "fit, the default": work.mlmtl("fit", "large.parquet", *columns, "-o", "m"),
         }
         print_table(
             f"{ROWS:,} rows × {len(FEATURES)} features × {TASKS:,} tasks in Parquet",
