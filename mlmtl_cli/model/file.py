@@ -103,7 +103,8 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
     migrate(header)
     model = Model(
         Encoder.from_json(header["encoder"]),
-        **{name: map_nodes(header[name], build) for name in _PACKED},
+        **{name: map_nodes(header[name], build) for name in _PACKED if name != "explanation"},
+        explaining=map_nodes(header["explanation"], build),
         record=Record(**header["record"]),
         estimator=header["estimator"],
     )

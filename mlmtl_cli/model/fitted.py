@@ -10,6 +10,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset, Status, task_status
+from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Likelihood, probability
 from mlmtl_cli.model.grid import possible_tasks, reading_order
@@ -119,8 +120,12 @@ class Model:
     intervals: Intervals | ForecastIntervals | None
     record: Record
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
-    explanation: Explanation | None = None
+    explaining: Explanation | Deferred[Explanation] | None = None
     history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
+
+    @property
+    def explanation(self) -> Explanation | None:
+        return self.explaining.value if isinstance(self.explaining, Deferred) else self.explaining
 
     @property
     def classifies(self) -> bool:

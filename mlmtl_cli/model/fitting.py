@@ -12,6 +12,7 @@ import numpy as np
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows
 from mlmtl_cli.core.dataset import Dataset, concatenate
+from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, using_cores
@@ -38,6 +39,7 @@ from mlmtl_cli.validation.splits import Plan, cross_validation
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
 
 NAMED_WILD = 5
+DEFERRED_CELLS = 5_000_000
 
 Notify = Callable[[Encoder, Notes], None]
 
@@ -105,8 +107,12 @@ def fit_model(
             record = _record(method, trained, fixed, encoder, context, len(plan.final))
             model = Model(encoder, trained.fit.predictor.storable(), plan.final.observed, None, record)
             if trained.fit.explain and context.assesses:
-                progress.report("estimating the effects")
-                model = replace(model, explanation=trained.fit.explain())
+                # Many callers only predict. A long table is not kept in memory for that, though.
+                explaining: Any = Deferred(trained.fit.explain)
+                if plan.final.n_features * len(plan.final) > DEFERRED_CELLS:
+                    progress.report("estimating the effects")
+                    explaining = explaining.value
+                model = replace(model, explaining=explaining)
             model = replace(model, history=trained.fit.history)
             progress.report("measuring the errors")
             return _assessed(model, method, trained, prepared, context, settings.intervals)
@@ -229,6 +235,10 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
             raise FitError(f"{method.name} diverged on the new rows, so there is no model.")
     seen = distinct_rows(np.concatenate([model.seen, data.observed]))[0]
     intervals = model.intervals and model.intervals.extended(data, record.rows + record.extension_rows)
+    if isinstance(intervals, Intervals):
+        intervals = intervals.widened(
+            data, encoder.likelihood.mean(predictor.predict(data)), model.encoder.shape
+        )
     record = replace(record, extension_rows=record.extension_rows + len(data))
     return replace(
         model, encoder=encoder, predictor=predictor, seen=seen, intervals=intervals, record=record

@@ -61,6 +61,8 @@ class Additive(LinearPredictor):
     interaction: LowRank | None = None
     group_key: int | None = None
     limits: tuple[float, float] | None = None  # of the scores, where a link would magnify a stray one
+    # For each extension: the shape before it, and the limits for tasks with a level that it added.
+    added_limits: tuple[tuple[tuple[int, ...], float, float], ...] = ()
     covariance: Floats | None = None  # of the shared term's effects, where it was computed
 
     @property
@@ -85,7 +87,10 @@ class Additive(LinearPredictor):
                 columns if len(part.columns) == len(wanted) else columns[:, wanted.searchsorted(part.columns)]
             )
             scores += np.einsum("nk,nk->n", own, effects)
-        return scores if self.limits is None else np.clip(scores, *self.limits)
+        limited = scores if self.limits is None else np.clip(scores, *self.limits)
+        for shape, low, high in self.added_limits:
+            limited = np.where((data.tasks >= shape).any(axis=1), np.clip(scores, low, high), limited)
+        return limited
 
     def task_weights(self, tasks: Ints) -> Floats:
         """(T, 1 + lines) each task's weights for the constant and the lines of the Basis."""

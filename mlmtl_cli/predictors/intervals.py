@@ -6,7 +6,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset, Status
-from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.predictors.base import Stored
 from mlmtl_cli.predictors.pooled import look_up
 
@@ -85,6 +85,27 @@ class Intervals(Stored):
             summed = variances.sum(axis=0) - (novelty.sum(axis=0) - 1) * widths[:, new] ** 2
             widths[:, new] = np.sqrt(np.maximum(summed, variances.max(axis=0)))
         return means - widths[0], means + widths[1]
+
+    def widened(self, data: Dataset, means: Floats, known: tuple[int, ...]) -> "Intervals":
+        """Wider for each level beyond the shape `known` whose rows in `data` err more than is allowed for."""
+        intervals = self
+        for mode, (codes, first) in enumerate(zip(data.tasks.T, known, strict=True)):
+            lower, upper = intervals.bounds(data, means, np.full(len(data), Status.SEEN), 0.5)
+            ratios = 2 * np.abs(data.y - means) / (upper - lower + 1e-300)
+            added = np.unique(codes[codes >= first])
+            parts = np.split(ratios[np.argsort(codes)], np.sort(codes).searchsorted(added))[1:]
+            logs = [np.log(max(np.median(np.append(part, [1.0, 1.0])), 1.0)) for part in parts]
+            if any(logs):
+                term = Term(
+                    (mode,), np.zeros(1, dtype=int), np.ones(1), added[:, None], np.append(logs, 0.0)[:, None]
+                )
+                scale, limits = (
+                    intervals.scale,
+                    (known, -np.inf, max(logs) + (intervals.scale.limits or (0, np.inf))[1]),
+                )
+                scale = replace(scale, terms=(*scale.terms, term), added_limits=(*scale.added_limits, limits))
+                intervals = replace(intervals, scale=scale)
+        return intervals
 
     def extended(self, data: Dataset, earlier_rows: int) -> "Intervals":
         """A level that `data` adds counts as new as far as it has fewer rows than the average one."""

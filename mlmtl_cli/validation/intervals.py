@@ -22,8 +22,9 @@ FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
 MOST_ERRORS = 60_000
 LEAST_RANGE = 0.2  # predictions or counts that differ less only tell the folds apart
 ERRORS_A_FEATURE = 250
-FEWEST_FOR_SCALES = 40  # with fewer errors, all rows have one scale
+FEWEST_FOR_SCALES = 80  # with fewer held-out rows, all rows have one scale
 SCALE_FEATURES, SCALE_ROUNDS, SCALE_FOLDS = 8, 6, 3
+GROWTH = 2.0  # the logarithm of the factor by which a scale may pass all that were seen
 GROSS = 3.0  # times the root of a row's scale; a larger root of an error tells no more
 SHAPE_ERRORS, MOST_SHAPES = 400, 8  # the errors that a range of predictions needs for a shape of its own
 SKEW_ERRORS = 100  # with this many, the two sides are as much their own as alike
@@ -61,9 +62,7 @@ def calibrate(held: HeldOut, final: Sample, context: Context) -> Intervals:
         if measured[Status.NEW_COMBINATION] and not measured[Status.SEEN]:
             widths[Status.SEEN] = widths[Status.NEW_COMBINATION]
     has_rows = tuple(counts > 0 for counts in final.level_rows())
-    return Intervals(
-        inputs, scale, TAILS, positions, widths.astype(np.float32), has_rows, nesting(final.observed)
-    )
+    return Intervals(inputs, scale, TAILS, positions, widths, has_rows, nesting(final.observed))
 
 
 def _copies(held: HeldOut) -> Ints:
@@ -91,10 +90,11 @@ def _scale_model(rows: Dataset, errors: Floats, seed: int) -> tuple[Additive, Fl
     It is fitted to the roots of the errors' sizes, which a heavy tail hardly disturbs.
     """
     roots = np.sqrt(np.abs(errors))
-    roots = np.maximum(roots, 1e-3 * np.median(roots) + 1e-6 * roots.max() + 1e-150)
-    fold = assign_folds(rows, seed, SCALE_FOLDS)
+    roots = np.maximum(roots, 1e-3 * np.median(roots) + 1e-6 * roots.max() + 1e-8)
+    assert rows.groups is not None
+    fold, is_few = assign_folds(rows, seed, SCALE_FOLDS), rows.groups.max() < FEWEST_FOR_SCALES
     rows = replace(rows, y=roots, groups=None)
-    if len(rows) < FEWEST_FOR_SCALES:
+    if is_few:
         rows = replace(
             rows, x=0 * rows.x, tasks=0 * rows.tasks, categories=np.zeros((len(rows), 1), dtype=int)
         )
@@ -107,7 +107,7 @@ def _scale_model(rows: Dataset, errors: Floats, seed: int) -> tuple[Additive, Fl
     rows = replace(rows, y=np.minimum(roots, GROSS * np.exp(model.predict(rows))))
     model = refit_additive(model, rows, Gamma())  # as on the folds
     scores = model.predict(rows)
-    if len(rows) >= FEWEST_FOR_SCALES and len(np.unique(fold)) > 1:
+    if not is_few:
         parts = [fold == each for each in np.unique(fold)]
         fits = in_parallel(
             lambda part: refit_additive(model, rows.take(~part), Gamma()).predict(rows.take(part)), parts
@@ -116,7 +116,9 @@ def _scale_model(rows: Dataset, errors: Floats, seed: int) -> tuple[Additive, Fl
             scores[part] = fitted
     assert model.limits is not None
     terms = tuple(replace(term, effects=2 * term.effects, rows=None) for term in model.terms)
-    return replace(model, terms=terms, limits=(2 * model.limits[0], 2 * model.limits[1])), np.exp(2 * scores)
+    return replace(model, terms=terms, limits=(2 * model.limits[0], 2 * model.limits[1] + GROWTH)), np.exp(
+        2 * scores
+    )
 
 
 def _shapes(scaled: Floats, place: Floats, count: int, units: Ints) -> Floats:

@@ -171,3 +171,59 @@ def test_intervals_hold_on_tables_of_a_dozen_rows():
         inside.append(covered(fitted(rows[:12], y[:12]), rows[12:], y[12:]).mean())
 
     assert 0.87 < np.mean(inside) < 0.97
+
+
+def test_sparse_counts_beat_a_constant_and_rare_ones_are_no_typos():
+    (rng, rows, score), (_, new, new_score) = shops(15, 600), shops(16)
+    truth = np.exp(new_score - 2.5)
+
+    model, rare = fitted(rows, rng.poisson(np.exp(score - 2.5))), fitted(rows, np.pad([1, 2, 8], (0, 597)))
+
+    assert rmse(model, new, truth) < 0.8 * truth.std()
+    assert rare.predict(rows).sum() > 5 and not rare.model_.record.wild
+
+
+def test_more_features_than_rows():
+    rng, rows, _ = shops(17, 400)
+    rows = rows.join(pd.DataFrame(rng.normal(size=(400, 80))).add_prefix("x"))
+    y = rows["x3"] - rows["x9"] + 0.5 * rng.normal(size=400)
+
+    model = fitted(rows[:60], y[:60])
+
+    assert rmse(model, rows[60:], y[60:]) < 0.9 and covered(model, rows[60:], y[60:]).mean() > 0.75
+
+
+def test_each_of_several_targets_keeps_its_own_support():
+    rng, rows, score = shops(18, 400)
+    targets = pd.DataFrame(
+        {"profit": score + rng.normal(size=400), "sold": 1 * (score > 0), "n": rng.poisson(np.exp(2 * score))}
+    )
+
+    lower, upper = fitted(rows, targets).predict_interval(rows)
+
+    assert lower[:, 0].min() < 0 == lower[:, 1:].min() and upper[:, 1].max() == 1 < upper[:, 2].max()
+
+
+def test_extend_learns_a_shop_far_larger_than_any_before():
+    rng, rows, score = shops(19, 1800)
+    is_new = (rows["shop"] == "s0").to_numpy()
+    y = rng.poisson(np.exp(score + 1) * np.where(is_new, 50, 1))
+    given, asked = is_new & (np.arange(1800) < 900), is_new & (np.arange(1800) >= 900)
+    model = fitted(rows[~is_new], y[~is_new])
+
+    extended = model.extend(rows[given], y[given])
+
+    assert extended.predict(rows[asked]).mean() == pytest.approx(y[asked].mean(), rel=0.1)
+    assert covered(extended, rows[asked], y[asked]).mean() > 0.75
+    np.testing.assert_array_equal(
+        extended.predict_interval(rows[~is_new]), model.predict_interval(rows[~is_new])
+    )
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_constant_target_under_a_log_link(loss):
+    rows = shops(20, 120)[1]
+
+    np.testing.assert_allclose(
+        fitted(rows, np.full(120, 2.5), loss=loss).predict_interval(rows), 2.5, rtol=1e-3
+    )

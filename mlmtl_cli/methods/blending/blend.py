@@ -69,7 +69,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     blended = held and replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
     ratios = _error_ratios(list(members), held, blended, context) if held else {}
     fit = fit_of(members, final, errors=ratios, left_out=candidates.left_out, support=target.support())
-    trained = Trained(replace(fit, explain=partial(terms.explanation, final)), params, wild=wild, plan=plan)
+    trained = Trained(replace(fit, explain=terms.explainer(final)), params, wild=wild, plan=plan)
     if blended is None:
         return trained
     first = blended.take(np.arange(sum(len(fold.valid) for fold in folds)))

@@ -1,6 +1,6 @@
 """The additive candidates: the terms under the likelihood that does best, a rival, and the interaction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -56,12 +56,14 @@ class Terms:
     def enter(self, name: str) -> None:
         self.candidates.enter(name, Candidate(self.refit), self.on_pilots)
 
-    def explanation(self, data: Dataset) -> Explanation:
-        in_own_units = replace(self.model, basis=self.candidates.basis)
-        models = explaining_models(
-            in_own_units, inward(data, self.outlet), self.fitting.likelihood, self.fitting.seed
-        )
-        return Explanation(models, self.outlet)
+    def explainer(self, data: Dataset) -> Callable[[], Explanation]:
+        """It holds on to nothing but the rows and the model."""
+        model, outlet = (
+            replace(self.model, basis=self.candidates.basis),
+            self.outlet,
+        )  # in the features' own units
+        likelihood, seed = self.fitting.likelihood, self.fitting.seed
+        return lambda: Explanation(explaining_models(model, inward(data, outlet), likelihood, seed), outlet)
 
 
 def add_terms(candidates: Candidates, outlets: Sequence[Outlet | None], max_rounds: int) -> Terms:

@@ -9,6 +9,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.solvers.additive.equations import Equations
+from mlmtl_cli.solvers.additive.fit import MARGIN
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.additive.working import working_rows
 
@@ -28,7 +29,7 @@ class _WithSlopes(Rows):
 
 def extend_additive(old: Additive, data: Dataset, likelihood: Likelihood) -> Additive:
     """Rows of known tasks are ignored, and the new rows' groups leave no intercept behind."""
-    start = replace(old, shape=data.shape)
+    start = replace(old, shape=data.shape, limits=None, added_limits=())
     if old.interaction:  # new levels start as UNSEEN, which is each table's last row
         tables = zip(old.interaction.tucker.levels, data.shape, strict=True)
         start = _with_levels(
@@ -40,7 +41,11 @@ def extend_additive(old: Additive, data: Dataset, likelihood: Likelihood) -> Add
     is_linear = likelihood.quadratic and (len(growing) == 1 or not old.interaction)
     for _ in range(min(len(data), 1) * (1 if is_linear else ROUNDS)):
         extended = _learn(start, extended, rows, likelihood, old.shape, growing)
-    return extended
+    limits = old.added_limits
+    if old.limits and len(data):
+        scores = np.append(extended.predict(data)[:, None] + [-MARGIN, MARGIN], old.limits)
+        limits += ((old.shape, float(scores.min()), float(scores.max())),)
+    return replace(extended, limits=old.limits, added_limits=limits)
 
 
 def _learn(

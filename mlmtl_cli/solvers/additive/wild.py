@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Huber
@@ -14,6 +14,7 @@ RARE = 0.02  # the largest share of rows that can be wild
 TABLES = 20  # one clean table in this many may have a row that looks wild
 LEAST = 6.0  # no row is wild within this many typical residuals
 FEWEST_ROWS = 15
+LONG, MEDIAN_ROWS = 500_000, 200
 PILOT_ROWS, PILOT_ROUNDS = 50_000, 8
 
 
@@ -26,6 +27,9 @@ def find_wild(data: Dataset, seed: int) -> tuple[Ints, Floats, Floats]:
     if len(data) < FEWEST_ROWS or not np.ptp(data.y):
         return np.empty(0, dtype=int), np.empty(0), np.empty(0)
     centre = np.median(data.y)
+    if len(others := np.flatnonzero(data.y != centre)) < len(data) / 2:  # as where most counts are zero
+        wild, pulled, trust = find_wild(data.take(others), seed)
+        return others[wild], pulled, trust
     data = replace(data, y=data.y - centre, weights=None, groups=None)
     sample = data if len(data) <= PILOT_ROWS else data.take(sample_rows(data, PILOT_ROWS, seed))
     fitting = Fitting.started(prepared_rows(sample, curved=False), Huber(), seed)
@@ -48,8 +52,16 @@ def find_wild(data: Dataset, seed: int) -> tuple[Ints, Floats, Floats]:
 
 
 def level_medians(codes: Ints, values: Floats) -> Floats:
-    """The lower median of each level's values; meaningless for a level without rows."""
+    """The lower median of each level's values. In a long table, a level with many rows lends only some."""
     counts = np.bincount(codes)
+    if len(codes) > LONG:
+        kept = (
+            scramble(values.astype(np.float32).view(np.int32) + codes) % (1 + counts // MEDIAN_ROWS)[codes]
+            == 0
+        )
+        kept |= (np.bincount(codes, kept) == 0)[codes]
+        codes, values = codes[kept], values[kept]
+        counts = np.bincount(codes)
     return values[np.lexsort((values, codes))][
         np.minimum(np.cumsum(counts) - counts // 2 - 1, len(values) - 1)
     ]

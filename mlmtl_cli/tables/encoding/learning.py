@@ -354,5 +354,6 @@ def with_leak_warnings(encoder: Encoder, data: Dataset) -> Encoder:
             f"{encoder.feature_names[feature]!r} nearly determines the target {target!r} (correlation "
             f"{correlations[feature]:.2f}). If it is not known when you predict, leave it out with --ignore."
             for feature in np.flatnonzero(np.abs(correlations) > TELLING_CORRELATION)[:3]
+            if encoder.feature_names[feature] != encoder.roles.time
         ]
     return replace(encoder, warnings=(*encoder.warnings, *warnings))
