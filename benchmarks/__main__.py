@@ -7,6 +7,9 @@ import click
 PARTS = ("solvers", "hardest", "estimators", "modes", "multiview", "commands", "methods", "large", "workers")
 ON_REQUEST = (
     "empty_tasks",
+    "tables",
+    "long_tables",
+    "panels",
     "accuracy",
     "effects",
 )

@@ -1,4 +1,4 @@
-"""The default on three long real tables, on one core and on two, and how its time grows. See docs/performance.md."""
+"""The default on three long real tables, and how its time grows. See docs/performance.md."""
 
 import time
 import warnings

@@ -59,6 +59,12 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
         return list(pool.map(work, items))
 
 
+def side_by_side(first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item, Result]:
+    jobs: list[Callable[[], Any]] = [first, second]
+    one, other = in_parallel(lambda job: job(), jobs)
+    return one, other
+
+
 def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with the next few items being read and worked on while the caller uses a result."""
     if (workers := min(cores(), MAX_WORKERS)) == 1:

@@ -15,7 +15,7 @@ from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
-from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, using_cores
+from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, side_by_side, using_cores
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
@@ -166,34 +166,32 @@ def _assessed(
     model: Model, method: Method, trained: Trained, prepared: _Prepared, context: Context, fully: bool
 ) -> Model:
     """`model` with its errors and, if `fully`, with intervals and importance, which take further fits."""
-    plan, sample = prepared.plan, prepared.sample
-    intervals: Intervals | ForecastIntervals | None = None
-    found: dict[str, Any] = {
-        "training_error": training_error(model, plan.final, method.takes_stats(context.likelihood))
-    }
-    if not math.isfinite(found["training_error"]):
-        raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
-    plan = trained.plan or plan
-    if fully:
-        trained = method.assessed(trained, plan, context, sample)
-    if fully and trained.intervals:
-        intervals = trained.intervals
-    elif fully and trained.predictions is not None and not model.classifies:
+    plan, sample = trained.plan or prepared.plan, prepared.sample
+    trained = method.assessed(trained, plan, context, sample) if fully else trained
+
+    def intervals() -> Intervals | ForecastIntervals | None:
+        if not fully or trained.intervals or trained.predictions is None or model.classifies:
+            return trained.intervals if fully else None
         from mlmtl_cli.validation.intervals import calibrate  # loads numba
 
-        intervals = calibrate(trained.predictions, prepared.plan.final, context)
-    if trained.wild is not None and len(trained.wild) and prepared.rows:
-        found["wild"] = _wild_warning(model, trained.wild, prepared.rows)
-    holdouts = plan.holdouts if trained.held_out else ()
-    folds = [
-        (fit.predictor, holdout.valid.rows or prepared.data)
-        for fit, holdout in zip(trained.held_out, holdouts, strict=False)
-    ] + list(trained.folds)
-    found["validation_error"] = validation_error(model, trained.validation, folds)
-    if fully and trained.predictions is not None:
-        found["accuracy"] = held_out_accuracy(model, trained, plan, sample)
-        found["importance"] = measure_importance(model, folds)
-    return replace(model, intervals=intervals, record=replace(model.record, **found))
+        return calibrate(trained.predictions, prepared.plan.final, context)
+
+    def errors() -> dict[str, Any]:
+        pairs = zip(trained.held_out, plan.holdouts if trained.held_out else (), strict=False)
+        folds = [*((fit.predictor, each.valid.rows or prepared.data) for fit, each in pairs), *trained.folds]
+        found: dict[str, Any] = {"validation_error": validation_error(model, trained.validation, folds)}
+        if trained.wild is not None and len(trained.wild) and prepared.rows:
+            found["wild"] = _wild_warning(model, trained.wild, prepared.rows)
+        if fully and trained.predictions is not None:
+            found["accuracy"] = held_out_accuracy(model, trained, plan, sample)
+            found["importance"] = measure_importance(model, folds)
+        return found
+
+    error = training_error(model, prepared.plan.final, method.takes_stats(context.likelihood))
+    if not math.isfinite(error):
+        raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
+    calibrated, found = side_by_side(intervals, errors)
+    return replace(model, intervals=calibrated, record=replace(model.record, training_error=error, **found))
 
 
 def _wild_warning(model: Model, wild: Ints, rows: Rows) -> str:

@@ -70,7 +70,7 @@ class Additive(LinearPredictor):
         return [term for term in self.terms if all(key < len(self.shape) for key in term.index)]
 
     def predict(self, data: Dataset) -> Floats:
-        parts = [*self.terms, *filter(None, [self.interaction])]
+        parts: list[Term | LowRank] = [*self.terms, *filter(None, [self.interaction])]
         wanted = np.unique(np.concatenate([part.columns for part in parts]))
         step = max(PIECE_CELLS // len(wanted), 1)
         if len(data) > step:
@@ -107,7 +107,7 @@ class Additive(LinearPredictor):
         return self.basis.restore(self.task_weights(tasks))
 
     def level_factors(self) -> list[Floats]:
-        factors = [np.zeros((size, 1)) for size in self.shape]
+        factors: list[Floats] = [np.zeros((size, 1)) for size in self.shape]
         for term in self.task_terms:
             if len(term.index) == 1:
                 levels = np.arange(self.shape[term.index[0]])

@@ -26,7 +26,9 @@ class ScaleInputs(Stored):
 
     def rows(self, data: Dataset, means: Floats, cases: Ints, counts: Ints | None = None) -> Dataset:
         """`counts` (n, modes) are the training rows of each row's levels, if they are not `level_rows`."""
-        known = [look_up(*pair) for pair in zip(self.level_rows, data.tasks.T, strict=False)]
+        known = [
+            look_up(1.0 * rows, codes) for rows, codes in zip(self.level_rows, data.tasks.T, strict=False)
+        ]
         exposure = np.ones(len(data)) if data.exposure is None else np.maximum(data.exposure, 1e-9)
         columns = [
             self.position(means),

@@ -17,7 +17,7 @@ COMPILED_CELLS = 2**21
 
 
 def label_codes(data: Dataset, id_views: tuple[str, ...]) -> list[Ints]:
-    """The level codes of each task mode, the categories, then the id in each one-hot view (-1 where it is missing)."""
+    """The codes of each task mode, of the categories, then of the id in each one-hot view (-1 if none)."""
     views = [data.views[name] for name in id_views]
     ids = [np.rint(view @ np.arange(1.0, view.shape[1] + 1)).astype(np.int64) - 1 for view in views]
     return [*data.tasks.T, *(() if data.categories is None else data.categories.T), *ids]

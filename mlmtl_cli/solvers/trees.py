@@ -32,9 +32,8 @@ class Growth:
     leaves: int
     learning_rate: float
     bins: int = 255
-    quickening: float = (
-        math.inf
-    )  # the rounds after which the rate has doubled: only a clear signal lasts so long
+    # The rounds after which the rate has doubled: only a clear signal lasts so long.
+    quickening: float = math.inf
 
 
 class Grower:

@@ -90,7 +90,7 @@ def for_every_status(
     the level away, so there, and for new combinations, the model is fitted again without those tasks.
     """
     parts = [known := HeldOut.join([HeldOut.of(*pair) for pair in zip(holdouts, folds, strict=True)])]
-    tasks, further = splits.source.observed, []
+    tasks, further = splits.source.observed, list[Holdout]()
     most = max(REFITTED_ROWS // len(splits.source), 1)  # refits for each case
     has_gaps = len(tasks) < math.prod(len(np.unique(codes)) for codes in tasks.T)
     if has_gaps and not nesting(tasks).all(axis=0, where=~np.eye(tasks.shape[1], dtype=bool)).any():

@@ -49,7 +49,7 @@ class Plan:
 
     def limited(self, held: int) -> "Plan":
         """With only the first holdouts, enough to hold out that many rows."""
-        count = np.searchsorted(np.cumsum([len(each.valid) for each in self.holdouts]), held) + 1
+        count = int(np.searchsorted(np.cumsum([len(each.valid) for each in self.holdouts]), held)) + 1
         return replace(self, make_holdouts=lambda: self.holdouts[:count])
 
 

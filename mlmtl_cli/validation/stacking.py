@@ -57,7 +57,7 @@ def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: 
 
 
 def minimise_on_simplex(gram: Floats) -> Floats:
-    """argmin wᵀ·gram·w over w ≥ 0 with Σw = 1. It is a multiple of the w ≥ 0 that minimise that plus (Σw − 1)²."""
+    """argmin wᵀ·gram·w over w ≥ 0 with Σw = 1: a multiple of the w ≥ 0 that minimise it plus (Σw − 1)²."""
     gram = gram / (np.diag(gram).min() or 1.0)
     root = np.linalg.cholesky(
         gram + np.diag(1e-7 * np.diag(gram) + 1e-12)

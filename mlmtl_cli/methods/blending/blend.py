@@ -1,6 +1,5 @@
 """Train `auto`: tame the target, try the candidates, weigh them for each status, and fit them to all rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.keys import sample_rows
-from mlmtl_cli.core.threads import in_parallel
+from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
 from mlmtl_cli.methods.blending.target import Target
 from mlmtl_cli.methods.blending.terms import add_interaction, add_terms
@@ -50,11 +49,9 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     progress.report("weighing the candidates")
     fold_members = in_parallel(lambda fold: candidates.fitted(fold.train, fold.members), folds)
     at_hand = fold_members[0] if folds and folds[0].train is final else None
-    jobs: list[Callable[[], Any]] = [
-        partial(candidates.fitted, final, at_hand),
-        partial(_held_out, candidates, plan, fold_members),
-    ]
-    members, held = in_parallel(lambda job: job(), jobs)
+    members, held = side_by_side(
+        partial(candidates.fitted, final, at_hand), partial(_held_out, candidates, plan, fold_members)
+    )
     is_leader = np.array([name == candidates.leader for name in members], dtype=float)
     shares = np.array([_shares(held, status, is_leader, candidates) for status in Status])
     used = shares.any(axis=0) | (is_leader > 0)
@@ -67,7 +64,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         return Fit(blend, Stop.STATIONARY if terms.fitting.converged else Stop.MAX_ITER, terms.fitting.rounds)
 
     blended = held and replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
-    ratios = _error_ratios(list(members), held, blended, context) if held else {}
+    ratios = _error_ratios(list(members), held, blended, context) if held and blended else {}
     fit = fit_of(members, final, errors=ratios, left_out=candidates.left_out, support=target.support())
     trained = Trained(replace(fit, explain=terms.explainer(final)), params, wild=wild, plan=plan)
     if blended is None:

@@ -1,4 +1,4 @@
-"""The candidates for `auto`'s blend: how each is fitted to any rows, and how they compare on the first folds."""
+"""The candidates for `auto`'s blend: how each is fitted to any rows, and how they compare."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,9 @@ class Candidates:
     def __init__(self, rows: Dataset, folds: Sequence[Fold], context: Context, zero: float | None) -> None:
         self.rows, self.context, self.zero = rows, context, zero
         self.basis = choose_basis(rows, curved=True)
-        self.pilots = folds[: np.searchsorted(np.cumsum([len(fold.valid) for fold in folds]), PILOT_ROWS) + 1]
+        self.pilots = folds[
+            : int(np.searchsorted(np.cumsum([len(fold.valid) for fold in folds]), PILOT_ROWS)) + 1
+        ]
         self.entered: dict[str, Candidate] = {}
         self.left_out: dict[str, str] = {}
         self.leader = "terms"
@@ -54,11 +56,13 @@ class Candidates:
     def fitted(self, data: Dataset, at_hand: Members | None = None) -> Members:
         """Every candidate for these rows."""
         members = dict(at_hand or {})
+
+        def refit(name: str) -> Member:
+            return self.entered[name].refit(data, members)
+
         while missing := [name for name in self.entered if name not in members]:
             ready = [name for name in missing if self.entered[name].base in (None, *members)]
-            members |= zip(
-                ready, in_parallel(lambda name: self.entered[name].refit(data, members), ready), strict=True
-            )
+            members |= zip(ready, in_parallel(refit, ready), strict=True)
         return {name: members[name] for name in self.entered}
 
     def likelihood(self, outlet: Outlet | None) -> Likelihood:

@@ -124,7 +124,7 @@ def add_interaction(candidates: Candidates, terms: Terms, max_rounds: int) -> No
 
 
 def _ranked(candidates: Candidates, racing: list[Terms]) -> list[Terms]:
-    """The best first, without those far behind. The first is the plainest, and gives way only to a real lead."""
+    """The best first, without those far behind. The first given is the plainest, and wins a near tie."""
     if len(racing) == 1:
         return racing
     rows = candidates.weighed(*(each.scores for each in racing))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.schema import Feature
 from mlmtl_cli.predictors.basis import SAME_VALUE, Basis, Curve, Factor, Signal
@@ -34,7 +34,7 @@ def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -
         return Basis(x.shape[1], lines, centre[lines], scale[lines])
 
     described = {column: each for each in _features(data) for column in each.columns}
-    features = list(dict.fromkeys(described[column] for column in lines if column in described))
+    features = list(dict.fromkeys(described[column] for column in lines.tolist() if column in described))
     numbers = sum(each.kind != "indicators" and not two_valued[each.columns[0]] for each in features)
     functions = max(
         (
@@ -111,7 +111,7 @@ def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, sha
     if len(distinct) > KNOTS:
         knots, place = np.interp(even := np.linspace(0, 1, KNOTS), place, distinct), even
     waves = np.arange(1, min(functions, len(distinct) - 1) + 1)
-    table = np.cos(np.pi * np.outer(place, waves)) / waves
+    table: Floats = np.cos(np.pi * np.outer(place, waves)) / waves
     table = _without_trend(table, knots, _knot_shares(knots, values, shares))
     # Beyond the range, an effect goes on as it did over the last third.
     third = np.ptp(knots) / 3
@@ -123,7 +123,7 @@ def _curve(signal: Signal, values: Floats, distinct: Floats, functions: int, sha
 
 def _knot_shares(knots: Floats, values: Floats, shares: Floats) -> Floats:
     nearest: Ints = np.searchsorted((knots[1:] + knots[:-1]) / 2, values)
-    return np.bincount(nearest, shares, len(knots))
+    return sum_by(nearest, shares, len(knots))
 
 
 def calendar_signals(date: Feature, x: Floats) -> Iterator[Signal]:

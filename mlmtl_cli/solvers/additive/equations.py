@@ -7,6 +7,7 @@ A *slot* is one column of one term. Variances, one for each slot, are in units o
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -136,9 +137,13 @@ class Equations:
         self._gram_weights = None
         self._factorise()
 
-    def _preconditioner(self, precision: Floats) -> Callable[[Floats], Floats]:
+    def prepare(self) -> tuple[sparse.csr_array, ...]:
+        """Bring the preconditioner up to date, after which solves may run side by side."""
         self._factorise()
-        shifts, spread, squares = self._shifts
+        return self._shifts
+
+    def _preconditioner(self, precision: Floats) -> Callable[[Floats], Floats]:
+        shifts, spread, squares = self.prepare()
         freedom = 1 / (squares @ precision)
         if self.free is not None:
             freedom *= squares @ (1 - self.free) == 0
@@ -152,7 +157,10 @@ class Equations:
 
     def _factorise(self) -> None:
         old = self._gram_weights
-        if old is None or np.abs(self.weights - old).sum() * STALE**2 > np.minimum(self.weights, old).sum():
+        if old is None or (
+            old is not self.weights
+            and np.abs(self.weights - old).sum() * STALE**2 > np.minimum(self.weights, old).sum()
+        ):
             self._gram_weights, self._factors = self.weights, {}
             self._grams = [self._gram(term) for term in range(len(self.terms))]
         for term, gram in enumerate(self._grams):
@@ -189,7 +197,11 @@ class Equations:
         One kind goes from a unit to the units nested in it, and the other from a shared column to the
         intercepts of the units that it describes.
         """
-        moves, places, signs, count = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)], 0
+        moves: list[Any] = [np.empty(0, int)]
+        places: list[Any] = [np.empty(0, int)]
+        signs: list[Any] = [np.empty(0)]
+        count = 0
+        own: Ints
         positions = np.arange(self.starts[-1])
         for outer, inner in permutations(range(len(self.terms)), 2):
             _, above, below = np.intersect1d(self.terms[outer].columns, self.terms[inner].columns, True, True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared
@@ -35,7 +36,7 @@ class Fitting:
         self.scores = first_scores(rows.data, likelihood)
         self.rounds, self.converged = 0, True
         self.low_rank: LowRankPart | None = None
-        self.spread = np.empty(0)
+        self.spread: Floats = np.empty(0)
         self.grouping: Grouping | None = None
         self.known_noise = 1.0 if likelihood.classifies and (np.abs(rows.data.y) == 1).all() else None
         self.reml: Reml
@@ -84,7 +85,7 @@ class Fitting:
                 part.update(reml)
 
     def search_terms(self, max_rounds: int) -> None:
-        """Add the terms that the residuals support, the clearest first, and drop those that come to nothing."""
+        """Add the terms that the residuals support, the clearest first, and drop any that fade."""
         assert self.grouping is not None
         for search in range(SEARCHES):
             self.run(min(SEARCH_ROUNDS if search or self.rounds < SEARCH_ROUNDS else 1, max_rounds))

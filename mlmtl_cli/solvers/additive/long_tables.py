@@ -8,7 +8,7 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Likelihood, Squared
 from mlmtl_cli.core.threads import overlapped
-from mlmtl_cli.predictors.additive import Additive, Term
+from mlmtl_cli.predictors.additive import Additive, LowRank, Term
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.fit import MARGIN, refit_additive, refit_rows
 from mlmtl_cli.solvers.additive.rows import Rows
@@ -27,7 +27,7 @@ class _GivenRows(Rows):
 
 def refit_at_any_length(model: Additive, data: Dataset, likelihood: Likelihood) -> Additive:
     """If the table is long, `model` must come from a sample of it, which settles all that no task has."""
-    own = [*model.task_terms[1:], *filter(None, [model.interaction])]
+    own: list[Term | LowRank] = [*model.task_terms[1:], *filter(None, [model.interaction])]
     wanted = np.unique(np.concatenate([[0], *(part.columns for part in own)]))
     is_short = len(data) * sum(len(term.columns) for term in model.terms) <= MOST_CELLS
     if is_short or len(data) < 2 * len(data.observed) * (len(wanted) + 1):

@@ -116,7 +116,7 @@ def _errors(equations: Equations, term: int, model: Additive) -> Floats:
 
 def _is_new(term: Term, codes: Ints, known: tuple[int, ...]) -> Mask:
     sizes = [known[key] if key < len(known) else np.inf for key in term.index]
-    return (codes >= np.array(sizes)).any(axis=1)
+    return np.sum(codes >= np.array(sizes), axis=1) > 0
 
 
 def _slopes(model: Additive, data: Dataset, mode: int) -> Floats:

@@ -42,7 +42,8 @@ class Rows:
         self.group_key = self.first_factor + len(basis.factors)
         self._keys: dict[int, Ints] = {}
         self._units: dict[tuple[int, ...], Units] = {}
-        self._wanted, self._columns = np.empty(0, dtype=np.intp), np.empty((len(data), 0), dtype=np.float32)
+        self._wanted: Ints = np.empty(0, dtype=np.intp)
+        self._columns: Floats = np.empty((len(data), 0), dtype=np.float32)
 
     def __len__(self) -> int:
         return len(self.data)

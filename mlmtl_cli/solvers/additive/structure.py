@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,10 +35,8 @@ def grouping_of(rows: Rows) -> Grouping:
     for each in schema.features if schema else ():
         if each.kind == "indicators":
             feature[list(each.columns)] = each.columns[0]
-    component, family = (
-        [[0], 1 + np.unique(feature[basis.lines], return_inverse=True)[1]],
-        [[0], [1] * len(basis.lines)],
-    )
+    component: list[Any] = [[0], 1 + np.unique(feature[basis.lines], return_inverse=True)[1]]
+    family = [[0], [1] * len(basis.lines)]
     for number, (curve, start) in enumerate(zip(basis.curves, basis.curve_starts, strict=False)):
         component.append(start + np.searchsorted(BANDS, np.arange(curve.table.shape[1]), "right"))
         family.append([2 + number] * curve.table.shape[1])
@@ -74,7 +72,7 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
         units = rows.units(index)
         if len(units) > 1 and len(rows) >= REPLICATED * len(units):
             columns = np.arange(
-                1 + len(rows.basis.lines) * (all_slopes and max(index) < rows.modes or index == outputs)
+                1 + len(rows.basis.lines) * ((all_slopes and max(index) < rows.modes) or index == outputs)
             )
             varies = (
                 _sums(rows.columns(columns), units, np.empty((0, len(rows))), np.ones(len(rows)))[-1]

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, sum_by
+from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.solvers.additive.equations import Equations
 
 FLAT = 1e30  # the variance of the overall intercept
@@ -18,6 +19,7 @@ TIE = 3.0  # degrees of freedom that tie a component's variance to its family's
 LIFT = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
 SETTLED = 0.25  # standard errors
 PATIENCE = 8  # updates, after which that tolerance has doubled
+HALVED_ROWS = 12_000  # from which the lanes are solved in two halves, however many cores there are
 MAX_STEP, MAX_PACE = np.log(8.0), 4.0
 # Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
 # REDUCTION of what it was, or after MAX_SOLVE steps.
@@ -66,16 +68,16 @@ class Reml:
             signs *= np.sqrt(
                 (signs.shape[1] - 1) / np.maximum(np.square(signs).sum(axis=1, keepdims=True), 1e-9)
             )
-        term = np.repeat(np.arange(len(equations.terms)), np.diff(equations.slot_starts))
+        owner = np.repeat(np.arange(len(equations.terms)), np.diff(equations.slot_starts))
         columns, width = (
             np.concatenate([each.columns for each in equations.terms]),
             len(grouping.component) + 2,
         )
         _, self._first, self.component = np.unique(
-            term * width + grouping.component[columns], return_index=True, return_inverse=True
+            owner * width + grouping.component[columns], return_index=True, return_inverse=True
         )
         families, self.family = np.unique(
-            (term * width + grouping.family[columns])[self._first], return_inverse=True
+            (owner * width + grouping.family[columns])[self._first], return_inverse=True
         )
         self._lift = LIFT * (families % width < 2)  # a curve must earn its place
         self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
@@ -114,15 +116,23 @@ class Reml:
         if len(self._signs):
             drawn = equations.scores(self.drawn_effects) + self._row_signs / np.sqrt(equations.weights)
             targets = np.vstack([targets, drawn])
-        first: list[Floats] = []
+        self.residuals, noises = targets - self._fitted, np.append(self.noise, np.ones(len(targets) - 1))
 
-        def done(steps: int, excess: Floats) -> bool:
-            first.append(excess)
-            allowed = np.append(self.noise, np.ones(len(excess) - 1)) * TOLERANCE + self.reduction * first[0]
-            return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
+        def solve(lanes: slice) -> list[Floats]:
+            """Returns the lanes' excess before each step."""
+            excesses: list[Floats] = []
 
-        self.residuals = targets - self._fitted
-        equations.solve(self.residuals, self.effects, done)
+            def done(steps: int, excess: Floats) -> bool:
+                excesses.append(excess)
+                allowed = noises[lanes] * TOLERANCE + self.reduction * excesses[0]
+                return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
+
+            equations.solve(self.residuals[lanes], self.effects[lanes], done)
+            return excesses
+
+        half = len(targets) // 2 * (len(y) >= HALVED_ROWS)
+        equations.prepare()
+        first = in_parallel(solve, [slice(half), slice(half, None)] if half else [slice(None)])[0]
         self._fitted = targets - self.residuals
         sizes = (
             np.array([np.bincount(equations.slot, lane**2) for lane in self.effects]) / equations.variances
@@ -139,7 +149,11 @@ class Reml:
         # What an interaction fitted is missing from the effects as it is from the residuals.
         seen, expected = sizes[0] / self.noise_for(self.objective), sizes[1:].mean(axis=0) / self.drawn_noise
         ceiling = variance / self.noise + 1e-3 / equations.weights.mean()
-        self._update(np.bincount(self.component, seen), np.bincount(self.component, expected), float(ceiling))
+        self._update(
+            sum_by(self.component, seen, len(self._first)),
+            sum_by(self.component, expected, len(self._first)),
+            float(ceiling),
+        )
 
     def polish(self, y: Floats, tolerance: float) -> None:
         """Solve the real targets alone, to within `tolerance` noise variances for each row."""
