@@ -9,6 +9,7 @@ from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.dataset import Dataset
 
 FOLDS = 5
+PIECE_ROWS = 500_000
 RARELY_EQUAL = 0.002
 
 
@@ -34,7 +35,14 @@ def sample_rows(data: Dataset, count: int, seed: int) -> Ints:
     """The rising positions of `count` rows, or of all if they are no more."""
     if len(data) <= count:
         return np.arange(len(data))
-    return np.sort(np.argpartition(row_keys(replace(data, groups=None), seed), count)[:count])
+    data, starts = replace(data, groups=None), range(0, len(data), PIECE_ROWS)
+    pieces = (data.take(np.arange(start, min(start + PIECE_ROWS, len(data)))) for start in starts)
+    keys = (
+        row_keys(data, seed)
+        if len(starts) == 1
+        else np.concatenate([row_keys(each, seed) for each in pieces])
+    )
+    return np.sort(np.argpartition(keys, count)[:count])
 
 
 def row_keys(data: Dataset, seed: int) -> Ints:

@@ -14,7 +14,7 @@ from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
 from mlmtl_cli.methods.blending.target import Target
-from mlmtl_cli.methods.blending.terms import add_interaction, add_terms
+from mlmtl_cli.methods.blending.terms import add_terms
 from mlmtl_cli.methods.blending.trees import add_trees
 from mlmtl_cli.predictors.blend import Blend, member_scores
 from mlmtl_cli.predictors.traits import filled, find_traits
@@ -42,7 +42,6 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     learning = folds[0].train if len(folds) == 1 and final.time is None else _rows(plan.final)
     candidates, rounds = Candidates(learning, folds, context, target.zero), params.get("max_iter", MAX_ROUNDS)
     terms = add_terms(candidates, target.outlets(), rounds)
-    add_interaction(candidates, terms, rounds)
     if folds and len(final) >= FEWEST_FOR_TREES:
         add_trees(candidates)
 
@@ -61,7 +60,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         explaining = np.tile(is_leader[used], (len(Status) + 1, 1))
         all_shares = np.vstack([shares[:, used], explaining[0]])
         blend = Blend(kept, all_shares, explaining, data.observed, data.shape, traits=traits, **facts)
-        return Fit(blend, Stop.STATIONARY if terms.fitting.converged else Stop.MAX_ITER, terms.fitting.rounds)
+        return Fit(blend, Stop.STATIONARY if terms.converged else Stop.MAX_ITER, terms.rounds)
 
     blended = held and replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
     ratios = _error_ratios(list(members), held, blended, context) if held and blended else {}

@@ -32,7 +32,7 @@ class Target:
 
     @cached_property
     def column(self) -> Ints:
-        return self.data.tasks[:, -1] if self.units.shape[1] > 1 else np.zeros(len(self.data), dtype=int)
+        return self.data.tasks[:, -1] if self.units.shape[1] > 1 else np.broadcast_to(0, len(self.data))
 
     @cached_property
     def values(self) -> Floats:

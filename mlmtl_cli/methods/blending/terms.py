@@ -34,6 +34,8 @@ class Terms:
         self, candidates: Candidates, fitting: Fitting, outlet: Outlet | None, searched: bool = True
     ) -> None:
         self.candidates, self.fitting, self.outlet, self.searched = candidates, fitting, outlet, searched
+        self.likelihood, self.seed = fitting.likelihood, fitting.seed
+        self.rounds, self.converged = fitting.rounds, fitting.converged
         self.model = fitting.model(ROUGH / 10)
         self.on_pilots = in_parallel(lambda fold: self.refit(fold.train, {}), candidates.pilots)
 
@@ -42,19 +44,20 @@ class Terms:
         return self.candidates.scores(self.on_pilots)
 
     def refit(self, data: Dataset, _: Members) -> Member:
-        learned, likelihood = self.candidates.rows, self.fitting.likelihood
+        learned, likelihood = self.candidates.rows, self.likelihood
         if data is learned:
             return Member(self.model, self.outlet)
         data = inward(data, self.outlet)
         if len(learned) >= RELEARNED_ROWS or self.model.interaction:
             return Member(refit_at_any_length(self.model, data, likelihood), self.outlet)
         rows = Rows(data.take(in_content_order(data, self.model.basis)), self.model.basis)
-        fitting = Fitting.started(rows, likelihood, self.fitting.seed)
+        fitting = Fitting.started(rows, likelihood, self.seed)
         (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
         return Member(fitting.model(ROUGH), self.outlet)
 
     def enter(self, name: str) -> None:
         self.candidates.enter(name, Candidate(self.refit), self.on_pilots)
+        del self.fitting  # it holds the columns of every term
 
     def explainer(self, data: Dataset) -> Callable[[], Explanation]:
         """It holds on to nothing but the rows and the model."""
@@ -62,12 +65,12 @@ class Terms:
             replace(self.model, basis=self.candidates.basis),
             self.outlet,
         )  # in the features' own units
-        likelihood, seed = self.fitting.likelihood, self.fitting.seed
+        likelihood, seed = self.likelihood, self.seed
         return lambda: Explanation(explaining_models(model, inward(data, outlet), likelihood, seed), outlet)
 
 
 def add_terms(candidates: Candidates, outlets: Sequence[Outlet | None], max_rounds: int) -> Terms:
-    """Enter the leading additive model, which is returned, and at most one rival."""
+    """Enter the leading additive model, which is returned, at most one rival, and the interaction."""
     progress.report("fitting the terms")
     ordered = candidates.rows.take(in_content_order(candidates.rows, candidates.basis))
     plain, curbed = Rows(ordered, candidates.basis), bent(candidates.basis, ordered.x)
@@ -93,19 +96,21 @@ def add_terms(candidates: Candidates, outlets: Sequence[Outlet | None], max_roun
         racing.append(Terms(candidates, other.fitting, other.outlet))
         racing.sort(key=lambda each: outlets.index(each.outlet))
     leader, *rivals = _ranked(candidates, racing)
+    fitting = leader.fitting
     leader.enter("terms")
     if candidates.pilots:  # what a search adds can mislead, as where a few rows are far noisier than the rest
         error = candidates.error_with_leader()
         rival = min([*rivals, simple], key=lambda each: error(each.scores))
         if error(rival.scores) < 1 - USEFUL:
-            rival.enter("first terms" if rival is simple else f"{rival.fitting.likelihood.name} terms")
+            rival.enter("first terms" if rival is simple else f"{rival.likelihood.name} terms")
+    _add_interaction(candidates, leader, fitting, max_rounds)
     return leader
 
 
-def add_interaction(candidates: Candidates, terms: Terms, max_rounds: int) -> None:
+def _add_interaction(candidates: Candidates, terms: Terms, fitting: Fitting, max_rounds: int) -> None:
     progress.report("fitting the interaction")
-    is_promising = len(candidates.rows) >= FEWEST_FOR_INTERACTION and terms.fitting.shows_interaction()
-    if not is_promising or not (fitting := terms.fitting.branch()).add_interaction(max_rounds):
+    is_promising = len(candidates.rows) >= FEWEST_FOR_INTERACTION and fitting.shows_interaction()
+    if not is_promising or not (fitting := fitting.branch()).add_interaction(max_rounds):
         candidates.left_out["interaction"] = "(the residuals showed none)"
         return
     fitting.drop_dead_terms(max_rounds)

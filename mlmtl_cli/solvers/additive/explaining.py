@@ -18,7 +18,7 @@ from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
 from mlmtl_cli.solvers.additive.structure import grouping_of
 from mlmtl_cli.solvers.additive.variances import Grouping
 
-MOST_ROWS = 300_000  # of a longer table, a sample explains
+MOST_ROWS = 200_000  # of a longer table, a sample explains
 LIGHT_CELLS, ROWS_PER_UNIT = 1.5e5, 8
 VAGUE = 25.0  # the prior variance of a shared line: in the target's variances, or on the scale of a link
 ROWS_PER_LINE = 5  # with fewer, the lines keep the prior that was learned
