@@ -66,8 +66,10 @@ def calibrate(held: HeldOut, final: Sample, context: Context) -> Intervals:
 
 
 def _copies(held: HeldOut) -> Ints:
-    """An id for each row of the table, which may have been asked for under several cases."""
+    """An id for each row of the table, which may have been asked for under several cases, or for each task
+    that was hidden whole."""
     content = np.column_stack([held.tasks, held.rows.y, held.rows.x.sum(axis=1).round(9)])
+    content[held.cases == Status.NEW_COMBINATION, -2:] = 0.0
     return np.unique(content, axis=0, return_inverse=True)[1].ravel()
 
 
@@ -100,6 +102,14 @@ def _scale_model(rows: Dataset, errors: Floats, seed: int) -> tuple[Additive, Fl
         )
     basis = bent(choose_basis(rows, curved=True, most_functions=9), rows.x)
     fitting = Fitting.started(Rows(rows.take(in_content_order(rows, basis)), basis), Gamma(), seed)
+    # What a task's errors are like when it is seen says nothing of a task without rows.
+    case = (len(rows.shape),)
+    fitting.use(
+        [
+            replace(term, index=term.index + case * (len(term.index) > 1))
+            for term in fitting.reml.equations.terms
+        ]
+    )
     for _ in range(2):
         fitting.run(SCALE_ROUNDS // 2)
         fitting.cap_targets(GROSS)

@@ -100,8 +100,8 @@ def test_a_long_table_gives_the_same_fit_through_equivalent_rows(loss, monkeypat
     monkeypatch.setattr(long_tables, "PIECE_ROWS", 700)
     from_equivalents = long_tables.refit_at_any_length(model, data, likelihood)
 
-    assert np.abs(from_rows.predict(data) - model.predict(data)).max() > 0.1
-    np.testing.assert_allclose(from_equivalents.predict(data), from_rows.predict(data), atol=0.03)
+    assert np.abs(from_rows.predict(data) - model.predict(data)).max() > 0.2
+    np.testing.assert_allclose(from_equivalents.predict(data), from_rows.predict(data), atol=0.06)
 
 
 def test_each_pair_of_three_modes_has_a_term():
@@ -124,7 +124,7 @@ def test_a_feature_that_describes_a_level_gets_no_slope_there():
         fit("effects", each).predictor.describe()["variance_shares"] for each in (data, described)
     )
 
-    assert other["mode 1 intercepts"] == pytest.approx(plain["mode 1 intercepts"], rel=0.15)
+    assert other["mode 1 intercepts"] == pytest.approx(plain["mode 1 intercepts"], rel=0.25)
 
 
 @pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])

@@ -10,7 +10,7 @@ from mlmtl_cli.solvers.additive.equations import Equations
 
 DRAWS = 6, 48  # the fewest and the most
 EFFORT = 1200  # draws × √rows
-LANE_CELLS = 2e7  # bounds the arrays of one solve
+LANE_CELLS = 5e6  # bounds the arrays of one solve
 PRECISION = 1e-3  # of a variance
 MAX_STEPS = 40
 
