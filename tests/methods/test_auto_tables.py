@@ -183,6 +183,22 @@ def test_sparse_counts_beat_a_constant_and_rare_ones_are_no_typos():
     assert rare.predict(rows).sum() > 5 and not rare.model_.record.wild
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_interaction_keeps_its_weak_components_in_the_fit_and_in_the_folds(seed):
+    rng = np.random.default_rng(seed)
+    shop, product = rng.integers(12, size=900), rng.integers(10, size=900)
+    urban, treat = np.linspace(0, 1, 12)[shop], np.linspace(0, 1, 10)[product]
+    price, promoted = rng.uniform(-1, 1, 900), rng.random(900) < 0.25
+    truth = 10 * urban - 25 * treat + 45 * urban * treat - (4 + 10 * treat * (1 - urban) + 3 * urban) * price
+    truth += (4 + 22 * urban * treat + 6 * (1 - urban) * (1 - treat)) * promoted
+    rows = pd.DataFrame({"shop": shop, "product": product, "price": price, "promoted": promoted})
+
+    model = fitted(rows, truth + (noise := rng.normal(0, 3, 900)))
+
+    assert rmse(model, rows, truth) < 0.9
+    assert model.model_.record.validation_error < 1.17 * noise.var()
+
+
 def test_more_features_than_rows():
     rng, rows, _ = shops(17, 400)
     rows = rows.join(pd.DataFrame(rng.normal(size=(400, 80))).add_prefix("x"))

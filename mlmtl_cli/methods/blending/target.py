@@ -139,7 +139,8 @@ class Target:
         if self.is_share and np.isin(self.values, (0, 1)).all():
             return [self._outlet(Logistic())]
         if self.is_count:
-            return [self._outlet(Poisson()), self._outlet(Tweedie()), *found]
+            is_rare = not np.median(self.values)  # then a level's spread only counts its few events
+            return [self._outlet(Poisson()), self._outlet(Tweedie()), *found[: 1 if is_rare else None]]
         others: list[Likelihood] = [Logistic()] * bool(self.is_share)
         others += [Tweedie(), Gamma() if self.values.min() > 0 else Poisson()] * self.is_spread_out
         return [*found, *map(self._outlet, others)]

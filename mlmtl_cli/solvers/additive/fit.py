@@ -60,8 +60,9 @@ class Fitting:
         self.reml = Reml(Equations(self.rows, terms), self.grouping, self.seed, self.known_noise)
         self.reml.least_noise += least_noise(self.rows.data, self.likelihood)
 
-    def run(self, max_rounds: int) -> None:
-        """Reweight, solve and update the variances, until nothing moves."""
+    def run(self, max_rounds: int, held: int = 0) -> None:
+        """Reweight, solve and update the variances, until nothing moves. The interaction stays as it is for
+        the first `held` rounds."""
         reml, data, part = self.reml, self.rows.data, self.low_rank
         self.converged = False
         for turn in range(1, max_rounds + 1):
@@ -78,10 +79,15 @@ class Fitting:
             interacts = part is not None and part.interaction.alive
             moved = weights @ (self.scores - before) ** 2 / len(data)
             still = moved <= STILL * reml.noise * reml.slack or (self.likelihood.quadratic and not interacts)
-            if reml.settled and still and not is_bold and turn > interacts * (2 if self.grouping else 1):
+            if (
+                reml.settled
+                and still
+                and not is_bold
+                and turn > held + interacts * (2 if self.grouping else 1)
+            ):
                 self.converged = True
                 return
-            if part is not None and interacts and turn < max_rounds:
+            if part is not None and interacts and held < turn < max_rounds:
                 part.update(reml)
 
     def search_terms(self, max_rounds: int) -> None:
@@ -129,7 +135,8 @@ class Fitting:
         self.low_rank = LowRankPart(self.reml.equations, columns)
         self.low_rank.start_from_terms(self.reml, ranks)
         self.reml.updates = 0
-        self.run(max_rounds)
+        # Until the terms give up what the interaction took, their variances would hide its weak components.
+        self.run(max_rounds, held=2)
         return self.low_rank.interaction.alive
 
     def drop_dead_terms(self, max_rounds: int) -> None:

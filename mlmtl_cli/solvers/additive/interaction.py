@@ -38,8 +38,9 @@ class Curvature:
 class Interaction:
     """The posterior, factorised over the core, the feature factor and each level. Features come last."""
 
-    def __init__(self, start: Tucker, tasks: Ints) -> None:
+    def __init__(self, start: Tucker, tasks: Ints, prunes: bool = True) -> None:
         assert start.core is not None
+        self.prunes = prunes
         indexed = [np.unique(codes, return_inverse=True) for codes in tasks.T]
         self.codes, self.positions = [codes for codes, _ in indexed], [position for _, position in indexed]
         self.count = len(tasks)
@@ -94,7 +95,7 @@ class Interaction:
         fitted = products @ core.reshape(-1, ranks[-1])
         quadratic = np.vdot(fitted, times(projected, fitted))
         self.uncertainty = max(float(np.vdot(normal, square) - quadratic), 0.0)
-        self._fix_gauge(quadratic / noise)
+        self._fix_gauge(quadratic / noise if self.prunes else np.inf)
         return float(quadratic - 2 * np.vdot(fitted, pull))
 
     def _rows(self) -> list[Floats]:
@@ -181,7 +182,7 @@ class Interaction:
             roots = np.sqrt(np.maximum(values, 1e-12 * values[-1]))
             whitened = (vectors / roots).T @ unfold(self.core, mode)
             shares, turn = np.linalg.eigh(whitened @ whitened.T / fibres)
-            turn = turn[:, shares > DEAD]
+            turn = turn[:, shares > (DEAD if self.prunes else 1e-6)]
             turned = self.means[mode] @ (vectors * roots) @ turn
             sizes, further = np.linalg.eigh(turned.T @ turned)
             turn = turn @ further[:, sizes > FAINT / (energy + 1e-300) * sizes.sum()]

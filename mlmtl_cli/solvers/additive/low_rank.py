@@ -90,7 +90,8 @@ class LowRankPart:
         self.z = equations.rows.columns(columns)
         self.tasks = equations.rows.units(tuple(range(equations.rows.modes)))
         self.interaction: Interaction
-        self._borrowed_noise: float | None = None
+        self._noise: float | None = None
+        self._waits = False
         self._curvature: tuple[Floats, Curvature] | None = None
         # The tasks' own effects are integrated out; otherwise they would hold on to what they share.
         self._own = next(
@@ -104,9 +105,9 @@ class LowRankPart:
 
     def start_at(self, tucker: Tucker, noise: float | None = None) -> None:
         """With a `noise`, `tucker` has seen other rows. The terms then have their first turn without it, or
-        they would keep what it knows of those."""
-        self._borrowed_noise = noise
-        self.interaction = Interaction(tucker, self.tasks.codes)
+        they would keep what it knows of those. That turn fits badly, so the ranks and the noise are held."""
+        self._noise, self._waits = noise, noise is not None
+        self.interaction = Interaction(tucker, self.tasks.codes, prunes=noise is None)
 
     def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
         """A close fit of what the tasks' terms and the residuals hold, from its leading directions."""
@@ -151,7 +152,7 @@ class LowRankPart:
 
     def scores(self) -> Floats:
         scores = np.zeros((1, len(self.z)), dtype=np.float32)
-        if self.interaction.alive and self._borrowed_noise is None:
+        if self.interaction.alive and not self._waits:
             weights = self.interaction.weights()[None].astype(np.float32)
             kernels.add_scores(self.z, self.tasks.of_row, weights, scores)
         return scores[0]
@@ -161,16 +162,16 @@ class LowRankPart:
         interaction, (variance, deviations) = self.interaction, self._own_effects(reml)
         curvature = self._fresh_curvature(variance)
         current, gradient = (
-            interaction.weights() * (self._borrowed_noise is None),
+            interaction.weights() * (not self._waits),
             self._moments(reml.residuals[0]),
         )
         apply = curvature.block.apply
         moment = gradient + apply(current + deviations - curvature.variance * gradient)
         constant, noise = reml.objective + np.vdot(current, 2 * moment - apply(current)), reml.noise
-        noise, self._borrowed_noise = self._borrowed_noise or noise, None
+        self._waits = False
         for _ in range(SWEEPS):
             if interaction.alive:
-                loss = interaction.sweep(curvature, moment, noise)
+                loss = interaction.sweep(curvature, moment, self._noise or noise)
                 noise = reml.noise_for(constant + loss + interaction.uncertainty)
 
     def result(self, shape: tuple[int, ...]) -> LowRank | None:
