@@ -48,11 +48,13 @@ class Terms:
         if data is learned:
             return Member(self.model, self.outlet)
         data = inward(data, self.outlet)
-        if len(learned) >= RELEARNED_ROWS or self.model.interaction:
+        if len(learned) >= RELEARNED_ROWS:
             return Member(refit_at_any_length(self.model, data, likelihood), self.outlet)
         rows = Rows(data.take(in_content_order(data, self.model.basis)), self.model.basis)
         fitting = Fitting.started(rows, likelihood, self.seed)
         (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
+        if self.model.interaction:
+            fitting.add_interaction(2 * FIRST_ROUNDS)
         return Member(fitting.model(ROUGH), self.outlet)
 
     def enter(self, name: str) -> None:

@@ -136,7 +136,7 @@ class Fitting:
         self.low_rank.start_from_terms(self.reml, ranks)
         self.reml.updates = 0
         # Until the terms give up what the interaction took, their variances would hide its weak components.
-        self.run(max_rounds, held=2)
+        self.run(max_rounds, held=1)
         return self.low_rank.interaction.alive
 
     def drop_dead_terms(self, max_rounds: int) -> None:
