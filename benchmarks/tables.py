@@ -19,6 +19,7 @@ from mlmtl_cli import MultilinearClassifier, MultilinearRegressor
 from mlmtl_cli.core.figures import BLUE, GREEN, GREY, ORANGE, figure_style, save_figure
 
 PEERS = {"LightGBM": peers.lightgbm, "CatBoost": peers.catboost, "GPBoost": peers.gpboost}
+UNFINISHED = ("home runs", peers.gpboost)  # it takes several minutes, where the others take seconds
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "tables.png"
 
 
@@ -56,26 +57,31 @@ def _rows(ratios: dict[str, np.ndarray]) -> Iterator[list[str]]:
     found = []
     for name, table in TABLES.items():
         train, test = table.split()
-        own, *others = (measured(method, train, test, table) for method in (ours, *PEERS.values()))
+        own, *others = (
+            (np.nan,) * 3 if (name, method) == UNFINISHED else measured(method, train, test, table)
+            for method in (ours, *PEERS.values())
+        )
         ratios[name] = np.array([own[0] / other[0] for other in others])
-        found.append([*ratios[name], ratios[name].max(), own[2], own[1], *(other[1] for other in others)])
+        found.append(
+            [*ratios[name], np.nanmax(ratios[name]), own[2], own[1], *(other[1] for other in others)]
+        )
         yield [name, table.kind, f"{len(train):,}", *_cells(found[-1])]
     values = np.array(found)
     summary = [
-        *np.exp(np.log(values[:, :4]).mean(axis=0)),
+        *np.exp(np.nanmean(np.log(values[:, :4]), axis=0)),
         np.nanmean(values[:, 4]),
-        *values[:, 5:].sum(axis=0),
+        *np.nansum(values[:, 5:], axis=0),
     ]
     yield ["geometric mean, mean coverage, total time", "", "", *_cells(summary)]
 
 
 def _cells(row: list[float]) -> list[str]:
-    coverage = "" if np.isnan(row[4]) else f"{row[4]:.0%}"
-    return [*(f"{ratio:.2f}" for ratio in row[:4]), coverage, *(f"{each:.1f}" for each in row[5:])]
+    formats = [".2f"] * 4 + [".0%"] + [".1f"] * 4
+    return ["" if np.isnan(value) else format(value, each) for value, each in zip(row, formats, strict=True)]
 
 
 def draw(ratios: dict[str, np.ndarray]) -> None:
-    names = sorted(ratios, key=lambda name: ratios[name].max())
+    names = sorted(ratios, key=lambda name: np.nanmax(ratios[name]))
     with figure_style():
         figure = Figure(figsize=(6.4, 4.8), layout="constrained")
         axes = figure.subplots()

@@ -80,6 +80,7 @@ class Reml:
             (owner * width + grouping.family[columns])[self._first], return_inverse=True
         )
         self._lift = LIFT * (families % width < 2)  # a curve must earn its place
+        self._is_own_curve = (families % width >= 2) & (families >= width)
         self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
         self.freedom = np.zeros(len(self._first))  # of each component: how many effects the rows determine
 
@@ -175,6 +176,8 @@ class Reml:
             np.bincount(family),
             np.array([SMALLEST, LARGEST]) / self.equations.weights.mean(),
         )
+        # A unit's curve that could swing wider than the targets do would go astray where it has few rows.
+        high = np.where(self._is_own_curve, min(high, ceiling), high)
         common = members / np.bincount(family, 1 / old)
         size, freedom = np.bincount(family, seen), np.bincount(family, expected)
         lift = self._lift / (1 + common / (4 * ceiling))
@@ -190,7 +193,7 @@ class Reml:
             expected + TIE
         )
         relevance *= (np.bincount(family, 1 / relevance) / members)[family]
-        variances = np.clip(updated[family] * relevance, low, high)[self.component]
+        variances = np.clip(updated[family] * relevance, low, high[family])[self.component]
         self.equations.variances = np.append(FLAT, variances[1:])
         moved = np.abs(move) * (updated > low) * (updated < high) * np.sqrt(freedom / 2)
         shifted = np.abs(np.log(relevance / before)) * np.sqrt(expected / 2)
