@@ -24,7 +24,7 @@ lint: $(call with,dev)
 wheel: $(call with,dev)
 	$(BIN)/python -m build --wheel
 
-# PARTS picks some of the benchmarks, as in: make bench PARTS="solvers shapes"
+# PARTS picks some of the benchmarks, as in: make bench PARTS="solvers tables"
 bench: $(call with,bench)
 	$(BIN)/python -m benchmarks $(PARTS)
 

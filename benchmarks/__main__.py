@@ -10,7 +10,7 @@ ON_REQUEST = (
     "tables",
     "long_tables",
     "panels",
-    "accuracy",
+    "coverage",
     "effects",
 )
 

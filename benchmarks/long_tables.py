@@ -21,13 +21,19 @@ def _real() -> Iterator[list[object]]:
     for name, table in LARGE.items():
         train, test = table.split()
         own, rival = (measured(method, train, test, table) for method in (ours, peers.catboost))
-        model = MultilinearRegressor(tasks=table.tasks.split(), n_jobs=2)
-        start = time.perf_counter()
-        with warnings.catch_warnings(action="ignore"):
-            model.fit(train.drop(columns=table.target), train[table.target]).predict(test)
-            model.predict_interval(test)
-        speed_up = own[1] / (time.perf_counter() - start)
-        yield [name, f"{len(train):,}", f"{own[0]:.4g}", f"{rival[0]:.4g}", own[1], rival[1], speed_up]
+        yield [name, f"{len(train):,}", f"{own[0]:.4g}", f"{rival[0]:.4g}", own[1], rival[1]]
+
+
+def _two_cores() -> Iterator[list[object]]:
+    for name in "all lecturers", "films":
+        table, seconds = LARGE[name], []
+        train = table.split()[0]
+        for jobs in 1, 2:
+            model, start = MultilinearRegressor(tasks=table.tasks.split(), n_jobs=jobs), time.perf_counter()
+            with warnings.catch_warnings(action="ignore"):
+                model.fit(train.drop(columns=table.target), train[table.target])
+            seconds.append(time.perf_counter() - start)
+        yield [name, *seconds, seconds[0] / seconds[1]]
 
 
 def _generated(rows: int, shops: int, brands: int) -> pd.DataFrame:
@@ -64,7 +70,7 @@ def _growth() -> Iterator[list[object]]:
 
 def main() -> None:
     warm_up()
-    header = ["Table", "Rows", "MSE", "CatBoost's", "CPU s", "CatBoost's", "Speed-up on two cores"]
+    header = ["Table", "Rows", "MSE", "CatBoost's", "CPU s", "CatBoost's"]
     print_table("Long real tables", header, _real())
     table = LARGE["all lecturers"]
     methods = {
@@ -78,3 +84,4 @@ def main() -> None:
         ([name, f"{each[0]:.4f}", each[1]] for name, each in results),
     )
     print_table("How the default's time grows", ["", "CPU s", "× the first"], _growth())
+    print_table("Wall time of a default fit", ["Table", "One core, s", "Two cores, s", "Ratio"], _two_cores())

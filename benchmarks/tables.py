@@ -19,7 +19,7 @@ from mlmtl_cli import MultilinearClassifier, MultilinearRegressor
 from mlmtl_cli.core.figures import BLUE, GREEN, GREY, ORANGE, figure_style, save_figure
 
 PEERS = {"LightGBM": peers.lightgbm, "CatBoost": peers.catboost, "GPBoost": peers.gpboost}
-UNFINISHED = ("home runs", peers.gpboost)  # it takes several minutes, where the others take seconds
+UNFINISHED = {"home runs", "citations"}  # GPBoost needs minutes for these, where the others need seconds
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "tables.png"
 
 
@@ -58,7 +58,9 @@ def _rows(ratios: dict[str, np.ndarray]) -> Iterator[list[str]]:
     for name, table in TABLES.items():
         train, test = table.split()
         own, *others = (
-            (np.nan,) * 3 if (name, method) == UNFINISHED else measured(method, train, test, table)
+            (np.nan,) * 3
+            if method is peers.gpboost and name in UNFINISHED
+            else measured(method, train, test, table)
             for method in (ours, *PEERS.values())
         )
         ratios[name] = np.array([own[0] / other[0] for other in others])

@@ -1,17 +1,13 @@
-"""The test error of `auto` beside the other methods, and how often intervals cover. See docs/auto.md."""
+"""How often intervals cover, for each status and method. See docs/intervals.md."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+import math
+from collections.abc import Callable, Sequence
 from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import accuracy_tables as tables
 from benchmarks.harness import print_table
 from mlmtl_cli import MultilinearRegressor
 from mlmtl_cli.core.dataset import Status
@@ -19,62 +15,32 @@ from mlmtl_cli.experiment.datasets import fetching
 from mlmtl_cli.experiment.datasets.catalog import default_data_dir
 from mlmtl_cli.experiment.datasets.loaders.restaurant import ASPECTS
 from mlmtl_cli.experiment.datasets.sources.base import MissingDataError
-from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSource, TableSplit
-from mlmtl_cli.experiment.table_trial import TableTrial
-from mlmtl_cli.experiment.trial import Rules
-from mlmtl_cli.methods import get_method
+from mlmtl_cli.experiment.datasets.synthetic import tucker_weights
 
 SEED = 101  # no default was developed on this one
 TRIALS = 10
-LINEAR = (
-    *("task-mean", "last", "pooled", "rr", "mtl-c", "mtl-nc", "grr", "gmtl-c", "gmtl-nc"),
-    *("mlmtl-c", "mlmtl-nc", "latent", "scaled-latent", "cp", "effects", "bayes"),
-)
-GENERATED = {
-    "unrelated tasks": tables.unrelated_tasks,
-    "identical tasks": tables.identical_tasks,
-    "heavy-tailed features": tables.heavy_tailed_features,
-    "four task modes": tables.four_task_modes,
-}
-WITH_INTERVALS = "auto", "effects", "mlmtl-nc", "rr", "pooled"
+METHODS = "auto", "effects", "mlmtl-nc"
 LEVEL = 0.9
 SCORES = ["motor_UPDRS", "total_UPDRS"]  # the Parkinsons targets
+ROWS, WEIGHTS = 8000, (11, 50, 15)  # of the generated table: an intercept and 10 features, then the modes
 
 Draw = Callable[[np.random.Generator], pd.DataFrame]
 
 
 def main() -> None:
-    warnings.filterwarnings("ignore", ".*tasks without training rows")  # rr is asked for those on purpose
-    splits = {name: _generated_splits(draw) for name, draw in GENERATED.items()}
-    samples: dict[str, Draw] = {"generated": partial(tables.mixed_effects, shape=(50, 15), rows=8000)}
+    samples: dict[str, Draw] = {"generated": _generated}
     try:
         recordings, ratings = fetching.load("parkinsons", default_data_dir())[0]["recordings"], _ratings()
     except MissingDataError as missing:
         print(f"Only generated tables are measured. {missing}")
         forecasts = []
     else:
-        splits |= _parkinsons_splits(recordings)
         samples["restaurant"] = lambda rng: ratings
         forecasts = [_forecast_row(recordings)]
     print_table(
-        f"Test MSE, mean of {TRIALS} trials",
-        [
-            "Data",
-            "`auto`",
-            "Best other linear method",
-            "`auto` against it",
-            "`effects`",
-            "`bayes`",
-            "`boosting`",
-        ],
-        (_error_row(name, trials) for name, trials in splits.items()),
-    )
-    print_table(
         f"Test rows inside {LEVEL:.0%} intervals, mean of {TRIALS} trials",
         ["Data", "Method", *(f"`{status.label}`" for status in Status)],
-        chain(
-            (_coverage_row(*data, method) for data in samples.items() for method in WITH_INTERVALS), forecasts
-        ),
+        chain((_coverage_row(*data, method) for data in samples.items() for method in METHODS), forecasts),
     )
 
 
@@ -86,38 +52,16 @@ def _modes(frame: pd.DataFrame) -> list[str]:
     return [name for name in frame.columns if name.startswith("mode")]
 
 
-def _loaded(frame: pd.DataFrame, **roles: Any) -> LoadedTable:
-    with TemporaryDirectory() as folder:
-        frame.to_parquet(path := Path(folder) / "table.parquet")
-        return TableSource(path=path, **roles).read()
-
-
-def _generated_splits(draw: Draw) -> Iterator[TableSplit]:
-    for trial in range(TRIALS):
-        frame = draw(_rng(trial))
-        yield _loaded(frame, target="y", tasks=_modes(frame)).draw_trial(1, 0, SEED)
-
-
-def _parkinsons_splits(frame: pd.DataFrame) -> dict[str, Iterator[TableSplit]]:
-    load = partial(_loaded, frame, target=SCORES, tasks="subject#", folds=TRIALS)
-    return {
-        f"Parkinsons, by {name}": map(partial(table.draw_trial, 1, seed=SEED), range(TRIALS))
-        for name, table in {"row": load(), "time": load(time="test_time")}.items()
-    }
-
-
-def _error_row(name: str, splits: Iterable[TableSplit]) -> Sequence[object]:
-    """As `mlmtl compare` does: fit on the training rows, and predict the test rows."""
-    rules = Rules(SEED, "auto", ("mse",), "rows", refit=True, breakdown=False)
-    scores = []
-    for split in splits:
-        trial = TableTrial(split, rules)
-        methods = [m for m in (*LINEAR, "auto", "boosting") if m != "last" or split.loaded.source.time]
-        scores.append({m: trial.run(get_method(m), {}, {})["scores"]["mse"] for m in methods})
-    mean = pd.DataFrame(scores).mean()
-    best = mean.drop(["auto", "boosting"]).idxmin()
-    shown = [f"{mean[method]:#.4g}" for method in ("auto", best, "effects", "bayes", "boosting")]
-    return name, shown[0], f"`{best}` {shown[1]}", f"{mean['auto'] / mean[best] - 1:+.1%}", *shown[2:]
+def _generated(rng: np.random.Generator) -> pd.DataFrame:
+    """Shared weights, a deviation for each level and for each task, and an interaction of rank 2."""
+    d, *shape = WEIGHTS
+    parts = (1, 1), (shape[0], 1), (1, shape[1]), shape
+    effects = sum(rng.standard_normal((d, *part)) for part in parts) / math.sqrt(6 * d)
+    weights = effects + tucker_weights(WEIGHTS, 2, rng, signal_variance=1 / 3)
+    tasks, x = rng.integers(shape, size=(ROWS, 2)).T, rng.standard_normal((ROWS, d - 1))
+    own = weights[:, tasks[0], tasks[1]].T
+    y = own[:, 0] + (x * own[:, 1:]).sum(axis=1) + 0.5 * rng.standard_normal(ROWS)
+    return pd.DataFrame(x).add_prefix("x").assign(mode0=tasks[0], mode1=tasks[1], y=y)
 
 
 def _ratings() -> pd.DataFrame:
