@@ -22,7 +22,7 @@ REWEIGHTINGS = 3
 class _GivenRows(Rows):
     def __init__(self, data: Dataset, model: Additive, wanted: Ints) -> None:
         super().__init__(data, model.basis)
-        self._wanted, self._columns = wanted, data.x.astype(np.float32)
+        self._computed = wanted, data.x.astype(np.float32)
 
 
 def refit_at_any_length(model: Additive, data: Dataset, likelihood: Likelihood) -> Additive:

@@ -42,8 +42,8 @@ class Rows:
         self.group_key = self.first_factor + len(basis.factors)
         self._keys: dict[int, Ints] = {}
         self._units: dict[tuple[int, ...], Units] = {}
-        self._wanted: Ints = np.empty(0, dtype=np.intp)
-        self._columns: Floats = np.empty((len(data), 0), dtype=np.float32)
+        # Threads share this, so it is replaced in one step, and only by finished columns.
+        self._computed: tuple[Ints, Floats] = np.empty(0, np.intp), np.empty((len(data), 0), np.float32)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -57,16 +57,16 @@ class Rows:
 
     def columns(self, wanted: Ints) -> Floats:
         """(n, len(wanted)) float32. Columns that were asked for before are not computed again."""
-        if not np.isin(wanted, self._wanted).all():
-            self._wanted, self._columns = wanted, np.empty((len(self), len(wanted)), dtype=np.float32)
+        known, columns = self._computed
+        if not np.isin(wanted, known).all():
+            known, columns = wanted, np.empty((len(self), len(wanted)), dtype=np.float32)
             for start in range(0, len(self), PIECE_ROWS):
                 piece = slice(start, start + PIECE_ROWS)
-                self._columns[piece] = self.basis.columns(self.data.x[piece], wanted, np.float32)
+                columns[piece] = self.basis.columns(self.data.x[piece], wanted, np.float32)
             if self.within is not None and wanted.any():
-                self._columns[:, wanted > 0] = self.within(self._columns[:, wanted > 0])
-        if len(wanted) == len(self._wanted):
-            return self._columns
-        return self._columns.take(self._wanted.searchsorted(wanted), axis=1)
+                columns[:, wanted > 0] = self.within(columns[:, wanted > 0])
+            self._computed = known, columns
+        return columns if len(wanted) == len(known) else columns.take(known.searchsorted(wanted), axis=1)
 
     def key(self, number: int) -> Ints:
         if number not in self._keys:
