@@ -1,8 +1,8 @@
 import numpy as np
-from problems import draw, low_rank
 
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.rows import Rows
+from tests.problems import draw, low_rank
 
 
 def test_whoever_asks_while_columns_are_being_computed_gets_finished_ones():
