@@ -95,7 +95,7 @@ class Search:
         self.unvisited = set(grids)
         self.failure: Exception | None = None
         self._errors: dict[str, float] = {}  # by `_key`
-        self._tried: list[Params] = []
+        self._tried: list[tuple[Params, float]] = []
 
     @property
     def data(self) -> Sample:
@@ -130,7 +130,7 @@ class Search:
             self.failure, self._errors[key] = failure, math.inf
             return math.inf, warm
         self._errors[key] = error
-        self._tried.append(params)
+        self._tried.append((params, error))
         if not self.fits or error < self.error - gain * abs(self.error):
             self.params, self.error, self.fits = params, error, fits
         return error, fits
@@ -172,9 +172,7 @@ class Search:
             return
         others = {name: None}
         line = sorted(
-            (each[name], self._errors[_key(each)])
-            for each in self._tried
-            if {**each, **others} == self.params | others
+            (each[name], error) for each, error in self._tried if {**each, **others} == self.params | others
         )
         best = [value for value, _ in line].index(self.params[name])
         if not 0 < best < len(line) - 1:

@@ -169,6 +169,12 @@ def test_penalties_by_mode_win_when_one_mode_alone_is_low_rank(name):
     assert mse(tuned.fit, test) < 0.5 * mse(shared.fit, test)
 
 
+def test_penalties_by_mode_stay_equal_if_no_mode_gains_from_its_own():
+    data, valid, test = three_samples((12, 12, 12), (2, 2, 2), 2)
+    tuned = train("mlmtl-nc", validated(data, valid), mode_weights="tune", ranks=2)
+    assert tuned.params["mode_weights"] == (1.0, 1.0, 1.0) and mse(tuned.fit, test) < 0.03
+
+
 def test_a_high_rank_in_the_task_modes_is_found():
     data, valid, test = three_samples((10, 10, 12), (10, 10, 2), 4)
     assert mse(train("mlmtl-nc", validated(data, valid)).fit, test) < 0.04
