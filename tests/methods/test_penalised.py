@@ -170,7 +170,7 @@ def test_penalties_by_mode_win_when_one_mode_alone_is_low_rank(name):
 
 
 def test_penalties_by_mode_stay_equal_if_no_mode_gains_from_its_own():
-    data, valid, test = three_samples((12, 12, 12), (2, 2, 2), 2)
+    data, valid, test = three_samples((12, 12, 12), (2, 2, 2), 4)
     tuned = train("mlmtl-nc", validated(data, valid), mode_weights="tune", ranks=2)
     assert tuned.params["mode_weights"] == (1.0, 1.0, 1.0) and mse(tuned.fit, test) < 0.03
 
