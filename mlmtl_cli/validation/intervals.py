@@ -14,7 +14,7 @@ from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.intervals import Intervals, ScaleInputs
 from mlmtl_cli.solvers.additive.basis import bent, choose_basis
 from mlmtl_cli.solvers.additive.fit import Fitting, refit_additive
-from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
+from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.validation.held_out import HeldOut, nesting
 
 TAILS = np.linspace(0.0, 7.0, 141)  # −log(1 − level), up to a level of 99.9%
@@ -101,7 +101,7 @@ def _scale_model(rows: Dataset, errors: Floats, seed: int) -> tuple[Additive, Fl
             rows, x=0 * rows.x, tasks=0 * rows.tasks, categories=np.zeros((len(rows), 1), dtype=int)
         )
     basis = bent(choose_basis(rows, curved=True, most_functions=9), rows.x)
-    fitting = Fitting.started(Rows(rows.take(in_content_order(rows, basis)), basis), Gamma(), seed)
+    fitting = Fitting.started(Rows.ordered(rows, basis), Gamma(), seed)
     # What a task's errors are like when it is seen says nothing of a task without rows.
     case = (len(rows.shape),)
     fitting.use(

@@ -17,7 +17,7 @@ from mlmtl_cli.solvers.additive.basis import bent
 from mlmtl_cli.solvers.additive.explaining import explaining_models
 from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting
 from mlmtl_cli.solvers.additive.long_tables import refit_at_any_length
-from mlmtl_cli.solvers.additive.rows import Rows, in_content_order
+from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.validation.stacking import lead
 
 FIRST_ROUNDS = 5  # after which likelihoods are compared
@@ -50,8 +50,7 @@ class Terms:
         data = inward(data, self.outlet)
         if len(learned) >= RELEARNED_ROWS:
             return Member(refit_at_any_length(self.model, data, likelihood), self.outlet)
-        rows = Rows(data.take(in_content_order(data, self.model.basis)), self.model.basis)
-        fitting = Fitting.started(rows, likelihood, self.seed)
+        fitting = Fitting.started(Rows.ordered(data, self.model.basis), likelihood, self.seed)
         (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
         if self.model.interaction:
             fitting.add_interaction(2 * FIRST_ROUNDS)
@@ -74,21 +73,25 @@ class Terms:
 def add_terms(candidates: Candidates, outlets: Sequence[Outlet | None], max_rounds: int) -> Terms:
     """Enter the leading additive model, which is returned, at most one rival, and the interaction."""
     progress.report("fitting the terms")
-    ordered = candidates.rows.take(in_content_order(candidates.rows, candidates.basis))
-    plain, curbed = Rows(ordered, candidates.basis), bent(candidates.basis, ordered.x)
-    shared, rounds = (
-        (plain, plain if curbed is plain.basis else Rows(ordered, curbed)),
-        min(FIRST_ROUNDS, max_rounds),
-    )
+    plain = Rows.ordered(candidates.rows, candidates.basis)
+    curbed = bent(plain.basis, plain.data.x)
+    for_log_link = plain if curbed is plain.basis else Rows(plain.data, curbed)
+    rounds = min(FIRST_ROUNDS, max_rounds)
 
-    def first_terms(outlet: Outlet | None) -> Terms:
-        rows = shared[candidates.likelihood(outlet).link_name == "log"].with_targets(inward(ordered, outlet))
+    def rows_for(outlet: Outlet | None) -> Rows:
+        shared = for_log_link if candidates.likelihood(outlet).link_name == "log" else plain
+        return shared.with_targets(inward(plain.data, outlet))
+
+    def first_terms(entry: tuple[Outlet | None, Rows]) -> Terms:
+        outlet, rows = entry
         fitting = Fitting.started(rows, candidates.likelihood(outlet), candidates.context.seed)
         fitting.run(rounds)
         return Terms(candidates, fitting, outlet, searched=False)
 
+    # The rows come first, or each thread would compute the shared columns for itself.
+    tried = outlets if candidates.pilots else outlets[:1]
     simple, *others = _ranked(
-        candidates, in_parallel(first_terms, outlets if candidates.pilots else outlets[:1])
+        candidates, in_parallel(first_terms, [(each, rows_for(each)) for each in tried])
     )
     searched = simple.fitting.branch()
     searched.search_terms(max_rounds)

@@ -15,7 +15,7 @@ from mlmtl_cli.solvers.additive import structure, uncertainty
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.equations import Equations
 from mlmtl_cli.solvers.additive.low_rank import LowRankPart, choose_columns, largest_ranks, shows_low_rank
-from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
+from mlmtl_cli.solvers.additive.rows import Filter, Rows
 from mlmtl_cli.solvers.additive.variances import REDUCTION, Grouping, Reml
 from mlmtl_cli.solvers.additive.working import first_scores, least_noise, working_rows
 
@@ -193,8 +193,7 @@ def _without_groups(model: Additive, key: int) -> Additive:
 
 
 def prepared_rows(data: Dataset, curved: bool) -> Rows:
-    basis = choose_basis(data, curved)
-    return Rows(data.take(in_content_order(data, basis)), basis)
+    return Rows.ordered(data, choose_basis(data, curved))
 
 
 def refit_additive(

@@ -45,6 +45,10 @@ class Rows:
         # Threads share this, so it is replaced in one step, and only by finished columns.
         self._computed: tuple[Ints, Floats] = np.empty(0, np.intp), np.empty((len(data), 0), np.float32)
 
+    @classmethod
+    def ordered(cls, data: Dataset, basis: Basis) -> "Rows":
+        return cls(data.take(in_content_order(data, basis)), basis)
+
     def __len__(self) -> int:
         return len(self.data)
 
