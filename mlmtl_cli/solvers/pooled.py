@@ -163,7 +163,7 @@ def fit_pooled(
             if warm and state and state.design is design
             else None
         )
-        fit = fit_reweighted(data, likelihood, solve, offset=offset, tol=max(100 * tol**2, 1e-15), warm=warm)
+        fit = fit_reweighted(data, likelihood, solve, offset=offset, tol=100 * tol**2, warm=warm)
     if use_features:
         return fit
     return replace(fit, predictor=replace(fit.predictor, weights=start.weights))  # type: ignore[type-var]

@@ -12,6 +12,7 @@ from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.solvers.result import Fit, History, Stop
 
 MAX_ROUNDS = 300
+ROUNDING = 4 * float(np.finfo(float).eps)
 MAX_CAUTION = 1e4  # for a loss that no parabola bounds
 
 # Lowers Σ weights·(targets − scores)² plus a penalty: (targets, weights, the last fit, a tolerance) → the
@@ -36,6 +37,7 @@ def fit_reweighted(
     y, row_weights, history = data.y, data.row_weights, History()
     last, scores = _start(data, likelihood, offset, warm)
     best, objective, progress, caution = None, math.inf, 1.0, 1.0 if last is None else 0.25
+    settled = False
     centre, strictness, most_caution = scores, 1.0, 1.0 if likelihood.bounded else MAX_CAUTION
     for _ in range(MAX_ROUNDS):
         descent, curvature = likelihood.parabola(y, centre, min(caution, 1.0))
@@ -47,7 +49,9 @@ def fit_reweighted(
         inner_tol = share * max(tol / 3, min(progress, 1e-1) / 10) / strictness
         fit, change = solve(working - offset, row_weights * curvature / 2, last, inner_tol)
         value = _loss(data, likelihood, offset + change) + fit.penalty_term
-        if value > objective * (1 + tol) and caution < most_caution:
+        # A loss cannot be computed more closely than its terms are rounded, however small their sum is.
+        rounding = ROUNDING * (value + float(row_weights @ (curvature * (1 + np.abs(centre)))))
+        if value > objective * (1 + tol) + rounding and caution < most_caution:
             centre, caution = scores, min(most_caution, 4 * caution + 0.1)
             history.record(objective)
             continue
@@ -65,12 +69,12 @@ def fit_reweighted(
         last = best = replace(fit, objective=value, gap=gap)
         centre = scores = offset + change
         objective, caution = value, caution / 4
-        if progress <= tol:
+        if settled := progress <= tol + rounding / (value or 1.0):
             break
         if warm is None and len(history) == 1:  # a safe first step points the right way, but is short
             centre, caution = offset + _stretched(data, likelihood, offset, change, fit.penalty_term), 0.0
     assert best is not None
-    stop = Stop.MAX_ITER if progress > tol else Stop.STATIONARY if best.gap is None else Stop.DUALITY_GAP
+    stop = Stop.MAX_ITER if not settled else Stop.STATIONARY if best.gap is None else Stop.DUALITY_GAP
     return replace(best, stop=stop, iterations=len(history), history=tuple(history))
 
 
