@@ -28,14 +28,14 @@ class _PlotFile(click.Path):
 
 PLOT_FILE = _PlotFile(dir_okay=False, path_type=Path)
 
+# Not read from core.likelihoods, which would load NumPy for --help.
+LOSSES = "auto", "squared", "huber", "logistic", "poisson", "negative-binomial", "tweedie", "gamma"
 loss_option = click.option(
     "--loss",
-    type=click.Choice(
-        ["auto", "squared", "huber", "logistic", "poisson", "tweedie", "gamma"], case_sensitive=False
-    ),
+    type=click.Choice(LOSSES, case_sensitive=False),
     metavar="NAME",
     callback=lambda context, option, name: None if name == "auto" else name,
-    help="auto, squared, huber, logistic, poisson, tweedie or gamma. With auto, labels are classes, and for "
+    help=f"{', '.join(LOSSES)}. With auto, labels are classes, and for "
     "numbers the method auto chooses while others use squared.  [default: auto]",
 )
 seed_option = click.option(

@@ -39,9 +39,13 @@ class Dataset:
     time: Floats | None = None  # (n,) larger is later
     views: Mapping[str, Any] = field(default_factory=dict)  # (n, width) dense or CSR; a zero row is missing
     categories: Ints | None = None  # (n, c) codes, or UNSEEN, of the features with too many for indicators
-    # (n,) y is then a rate, and `weights` include exposure^(2 − power), which gives the totals' deviance.
+    # (n,) y is then a rate, and `weights` include the likelihood's `exposure_weights`.
     exposure: Floats | None = None
     schema: Schema | None = None
+    blank: Mask | None = None  # (n, d) the cells of x that the table left empty, and that hold a stand-in
+    doubted: Floats | None = (
+        None  # (n,) what was taken off doubtful targets; y plus this is as the user gave it
+    )
 
     def __post_init__(self) -> None:
         # Narrow types would overflow in products.
@@ -92,6 +96,38 @@ class Dataset:
     def row_weights(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def target(self) -> Ints:
+        """(n,) which of the targets each row has: several are the last mode."""
+        is_wide = self.schema is not None and len(self.schema.targets) > 1
+        return self.tasks[:, -1] if is_wide else np.zeros(len(self), dtype=np.int64)
+
+    @cached_property
+    def units(self) -> tuple[Floats, Floats]:
+        """(n,) centres and scales that take y to the user's units, at each row's exposure."""
+        pairs = np.array(self.schema.targets if self.schema else [(0.0, 1.0)]).T
+        centre, scale = np.broadcast_to(pairs, (2, len(self))) if pairs.size == 2 else pairs[:, self.target]
+        return (centre, scale) if self.exposure is None else (centre * self.exposure, scale * self.exposure)
+
+    @cached_property
+    def actual(self) -> Floats:
+        """(n,) y in the user's units, free of the rounding that scaling left at whole numbers."""
+        centre, scale = self.units
+        values = self.y * scale + centre
+        is_whole = np.abs(values - values.round()) < 1e-13 * (np.abs(centre) + np.abs(values))
+        return np.where(is_whole, values.round(), values)
+
+    def with_doubts(self, rows: Ints, y: Floats) -> "Dataset":
+        """With nearer targets `y` in these rows."""
+        if not len(rows):
+            return self
+        mended, before = self.y.copy(), 0.0 if self.doubted is None else self.doubted
+        mended[rows] = y
+        return replace(self, y=mended, doubted=before + (self.y - mended))
+
+    def as_given(self) -> "Dataset":
+        return self if self.doubted is None else replace(self, y=self.y + self.doubted, doubted=None)
+
     def take(self, rows: Ints | Mask) -> "Dataset":
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         columns: dict[str, Any] = {
@@ -114,7 +150,7 @@ class Dataset:
         return kept
 
     def _columns(self) -> dict[str, Any]:
-        names = "x", "y", "tasks", "weights", "groups", "time", "categories", "exposure"
+        names = "x", "y", "tasks", "weights", "groups", "time", "categories", "exposure", "blank", "doubted"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 

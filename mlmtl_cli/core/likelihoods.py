@@ -1,11 +1,11 @@
 """How a target depends on a score f: the link, the loss, and what reweighting and duality gaps need.
 
-The loss of a number is its deviance, and that of a class its log loss.
+The loss of a number is its deviance, and that of a class its log loss. With an exposure, y is a rate.
 """
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,16 +13,19 @@ from mlmtl_cli.core.arrays import Floats, Mask
 from mlmtl_cli.core.errors import InputError
 
 MAX_LOG = 300.0  # the exponential of a score must survive squaring
+NORMAL_MAD = 1.4826  # the standard deviation of a normal variable over its median absolute value
 
 
 class Likelihood:
     name: ClassVar[str]
     link_name: ClassVar[str] = "identity"
     support: ClassVar[tuple[float, float]] = -math.inf, math.inf  # of y
-    power: ClassVar[float] = 0.0  # the variance of y grows as its mean to this power
+    power: ClassVar[float] = 0.0  # the variance of a total grows as its exposure to this power
     quadratic: ClassVar[bool] = False  # one least-squares fit minimises the loss, so statistics will do
     bounded: ClassVar[bool] = True  # the parabola of curvature `bound` stays above the loss
     classifies: ClassVar[bool] = False
+    robust: ClassVar[bool] = False  # far rows pull no harder than near ones, so errors are absolute ones
+    learned: ClassVar[tuple[str, ...]] = ()  # the fields that `refitted` estimates
     loss_unit: ClassVar[float] = 0.5  # the loss times this is minus a log-likelihood of dispersion 1
     error_name: ClassVar[str]  # of the mean of `errors`
 
@@ -32,6 +35,26 @@ class Likelihood:
 
     def link(self, mean: Floats) -> Floats:
         return mean
+
+    def variance(self, mean: Floats) -> Floats:
+        """Of y at an exposure of 1, up to a dispersion."""
+        return mean**self.power
+
+    def exposure_weights(self, exposure: Floats) -> Floats:
+        """Under these, the loss of the rates is that of the totals with log exposure as an offset."""
+        return np.where(exposure > 0, exposure, 1.0) ** (2 - self.power)
+
+    def of_rates(self, exposure: Floats | None) -> Self:
+        """The likelihood of rows at these exposures, under those weights."""
+        return self
+
+    def near(self, y: Floats, f: Floats) -> Self:
+        """In units that suit the residuals at f, for a fit that tunes nothing."""
+        return self
+
+    def refitted(self, y: Floats, f: Floats, weights: Floats, exposure: Floats | None, used: float) -> Self:
+        """With the `learned` fields estimated. Fitting f has `used` that share of the degrees of freedom."""
+        return self
 
     def value(self, y: Floats, f: Floats) -> Floats:
         raise NotImplementedError
@@ -107,7 +130,12 @@ class Huber(Likelihood):
     delta: float = 1.345
 
     name = "huber"
+    robust = True
     error_name = "MAE"
+
+    def near(self, y: Floats, f: Floats) -> Self:
+        spread = NORMAL_MAD * float(np.median(np.abs(y - f)))
+        return replace(self, delta=Huber.delta * spread) if spread else self
 
     def value(self, y: Floats, f: Floats) -> Floats:
         clipped = np.minimum(np.abs(y - f), self.delta)
@@ -205,7 +233,7 @@ class Logistic(Likelihood):
 
 
 class LogLink(Likelihood):
-    """The mean is exp(f), and the variance its `power`, between 1 and 2 (Tweedie, 1984)."""
+    """The mean is exp(f). By default the variance is its `power`, between 1 and 2 (Tweedie, 1984)."""
 
     link_name = "log"
     support = 0.0, math.inf
@@ -219,18 +247,18 @@ class LogLink(Likelihood):
         return np.log(np.maximum(mean, math.exp(-MAX_LOG)))
 
     def descent(self, y: Floats, f: Floats) -> Floats:
-        return 2 * (y - self.mean(f)) * self.mean((1 - self.power) * f)
+        return 2 * (y - (mean := self.mean(f))) * mean / self.variance(mean)
 
     def curvature(self, y: Floats, f: Floats) -> Floats:
-        mixed = (2 - self.power) * self.mean(f) + (self.power - 1) * y
-        return 2 * mixed * self.mean((1 - self.power) * f)
+        mean = self.mean(f)
+        return 2 * ((2 - self.power) * mean + (self.power - 1) * y) * mean / self.variance(mean)
 
     def information(self, y: Floats, f: Floats) -> Floats:
-        return 2 * self.mean((2 - self.power) * f)
+        return 2 * (mean := self.mean(f)) ** 2 / self.variance(mean)
 
     def bound(self, y: Floats, f: Floats) -> Floats:
         # No parabola stays above an exponential. This one moves no score by more than 1.
-        return 2 * np.maximum(y, self.mean(f)) * self.mean((1 - self.power) * f)
+        return 2 * np.maximum(y, mean := self.mean(f)) * mean / self.variance(mean)
 
     def dual(self, y: Floats, u: Floats) -> Floats:
         f = self.link(self.mean_at(y, u))  # where no mean has that descent, the least score stands in for −∞
@@ -287,10 +315,56 @@ class Gamma(LogLink):
         return y > 0
 
 
-LIKELIHOODS = {each.name: each for each in (Squared(), Huber(), Logistic(), Poisson(), Tweedie(), Gamma())}
+@dataclass(frozen=True, eq=False)
+class NegativeBinomial(LogLink):
+    """Poisson counts at a rate that varies from row to row: their variance is mean + mean² / shape."""
+
+    shape: Any = 1.0  # a number, or one for each row
+
+    name = "negative-binomial"
+    power = 1.0
+    learned = ("shape",)
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean + mean**2 / self.shape
+
+    def of_rates(self, exposure: Floats | None) -> Self:
+        return self if exposure is None else replace(self, shape=self.shape / exposure)
+
+    def value(self, y: Floats, f: Floats) -> Floats:
+        mean = self.mean(f)
+        return 2 * (y * (self.link(y) - f) + (y + self.shape) * np.log1p((mean - y) / (y + self.shape)))
+
+    def curvature(self, y: Floats, f: Floats) -> Floats:
+        return self.information(y, f) * (y + self.shape) / (self.mean(f) + self.shape)
+
+    def mean_at(self, y: Floats, u: Floats) -> Floats:
+        return (y - u / 2) / np.maximum(1 + u / (2 * self.shape), 1e-100)
+
+    def refitted(self, y: Floats, f: Floats, weights: Floats, exposure: Floats | None, used: float) -> Self:
+        """By the likelihood of the totals, adjusted for the fitted means (Cox and Reid, 1987)."""
+        from scipy.optimize import minimize_scalar
+        from scipy.special import betaln
+
+        exposure = np.ones(len(y)) if exposure is None else exposure
+        y, mean, weights = y * exposure, self.mean(f) * exposure, weights / exposure
+
+        def loss(log_shape: float) -> float:
+            shape = math.exp(log_shape)
+            spread = (shape + y - used / 2) * np.log1p(mean / shape)
+            return float(weights @ (betaln(shape, y + 1) + np.log(shape + y) + y * log_shape + spread))
+
+        return replace(self, shape=math.exp(minimize_scalar(loss, bounds=(-7, 14)).x))
 
 
-def get_likelihood(name: str) -> Likelihood:
+LIKELIHOODS = {
+    each.name: each
+    for each in (Squared(), Huber(), Logistic(), Poisson(), NegativeBinomial(), Tweedie(), Gamma())
+}
+
+
+def get_likelihood(name: str, **learned: float) -> Likelihood:
     if name not in LIKELIHOODS:
         raise InputError(f"there is no loss {name!r}. Use auto, {', '.join(LIKELIHOODS)}.")
-    return LIKELIHOODS[name]
+    likelihood: Any = LIKELIHOODS[name]
+    return replace(likelihood, **learned)

@@ -29,3 +29,7 @@ class Schema:
     weight_scale: float = 1.0  # `Dataset.weights` times this are on the scale of the user's weights
     horizon: int | None = None  # how many periods ahead a forecast is validated, if the user said
     season: int | None = None  # the periods in a cycle, if the user said
+    range: tuple[float | None, float | None] | None = (
+        None  # the values that a target can take, if the user said
+    )
+    percentages: tuple[bool, ...] = ()  # for each target, whether its cells were written as such

@@ -7,6 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.likelihoods import LIKELIHOODS
 from mlmtl_cli.estimators import inputs
 from mlmtl_cli.estimators.base import MultilinearEstimator
 from mlmtl_cli.model.ahead import forecast_frame
@@ -31,7 +32,7 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
     random_state : seeds the folds and the samplers.
     features, ignore, categorical : columns to use (by default all others), to leave out, to read as labels.
     views : the columns of each view, by its name, for the multi-view methods.
-    loss : "auto" (the default), "squared", "huber", "poisson", "tweedie" or "gamma".
+    loss : "auto" (the default), "squared", "huber", "poisson", "negative-binomial", "tweedie" or "gamma".
     params : other parameters of the method.
     intervals : whether to calibrate `predict_interval`, which costs a cross-validation. None does so unless
         a penalty is given.
@@ -40,7 +41,7 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
     n_jobs : the most cores to use. None takes all, within a limit that threadpoolctl or joblib has set.
     """
 
-    _losses = ("auto", "squared", "huber", "poisson", "tweedie", "gamma")
+    _losses = ("auto", *(name for name, each in LIKELIHOODS.items() if not each.classifies))
 
     def predict(self, X: Any) -> Floats:
         return self._shaped(self._predict(X).scores)

@@ -67,7 +67,7 @@ class Trial:
         return _blind(self.split.test)
 
     def context(self, method: Method) -> Context:
-        return Context(
+        context = Context(
             likelihood=get_likelihood(self.rules.loss),
             seed=self.seed,
             intercept=self.split.intercept,
@@ -75,6 +75,7 @@ class Trial:
             unlabelled=concatenate([_blind(self.valid), *[self.blind_test] * method.transductive]),
             assesses=False,
         )
+        return replace(context, likelihood=method.likelihood_for(self.split.train, context))
 
     def check(self, method: Method) -> None:
         """Raise InputError if the rules or the method do not suit these rows."""

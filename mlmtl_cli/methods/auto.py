@@ -12,7 +12,6 @@ from mlmtl_cli.methods.base import Family, Method
 from mlmtl_cli.methods.parameters import Iterations
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.additive import Additive
-from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.splits import Plan, cross_validation
@@ -47,7 +46,7 @@ class Auto(Method):
         from mlmtl_cli.solvers.additive.new_levels import extend_additive
         from mlmtl_cli.solvers.forecast.newcomers import with_new_series
 
-        if isinstance(predictor, Forecast):
+        if predictor.needs_time:
             return with_new_series(predictor, data)
         if not predictor.shares[-1].any():
             raise InputError("no member of this blend can be extended. Fit again on all the rows.")

@@ -53,6 +53,14 @@ class Method:
         """`warm` is a fit of the same shape, but maybe of other rows."""
         raise NotImplementedError
 
+    def likelihood_for(self, data: Dataset, context: Context) -> Likelihood:
+        """The context's, with its own parameters learned from `data`."""
+        if not context.likelihood.learned or not self.takes(context.likelihood):
+            return context.likelihood
+        from mlmtl_cli.solvers.additive.fit import with_learned_parameters  # loads numba
+
+        return with_learned_parameters(context.likelihood, data, context.seed)
+
     def search(self, search: Search) -> None:
         """Steer the search through the parameters that the caller left open."""
 

@@ -5,23 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from mlmtl_cli.core import progress
-from mlmtl_cli.core.arrays import Floats, distinct_rows
+from mlmtl_cli.core.arrays import find_rows
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.likelihoods import Squared, get_likelihood
+from mlmtl_cli.core.limits import find_limits
+from mlmtl_cli.predictors.distribution import FEW_ROWS
 from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.series import series_tasks
-from mlmtl_cli.solvers.forecast.cleaning import wild_rows
 from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.forecaster import Forecaster
 from mlmtl_cli.solvers.forecast.naive import SEASONAL, in_units
 from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
-from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, mean_weights
+from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of
 from mlmtl_cli.solvers.result import Fit, Stop
-from mlmtl_cli.validation.backtests import Backtests
-from mlmtl_cli.validation.forecast_intervals import calibrate
-from mlmtl_cli.validation.held_out import HeldOut
+from mlmtl_cli.validation.backtests import Backtest, Backtests
+from mlmtl_cli.validation.held_out import HeldOut, Scorer, for_every_status
 from mlmtl_cli.validation.origins import default_horizon
+from mlmtl_cli.validation.splits import Holdout
+from mlmtl_cli.validation.stacking import error_ratios
+from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Trained
 
 FEWEST_PERIODS = 3
@@ -55,56 +58,93 @@ def _refuse_stray_times(panel: Panel) -> None:
         )
 
 
-def backtested(panel: Panel, context: Context) -> tuple[Forecaster, Backtests]:
+def backtested(panel: Panel, actual: Panel, context: Context) -> tuple[Forecaster, Backtests]:
     schema = panel.data.schema
     horizon, season = (schema.horizon, schema.season) if schema else (None, None)
     forecaster = Forecaster(horizon or default_horizon(panel.calendar, season, panel.length), context)
-    return forecaster, Backtests.run(panel, forecaster.tamed(panel), forecaster.horizon, forecaster.fit)
+    return forecaster, Backtests.run(panel, actual, forecaster.horizon, forecaster.fit)
 
 
 def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | None:
     """None if no series has rows on both sides of any origin."""
     progress.report("backtesting")
-    forecaster, tests = backtested(panel, context)
+    forecaster, tests = backtested(panel, actual := panel.tamed(), context)
     if not tests.each:
         return None
     progress.report("forecasting")
 
     def completed(forecast: Forecast, now: int) -> Forecast:
-        shares = tests.shares_of(forecast, now)
-        new_levels = fit_new_levels(forecast, data.shape, context.seed)
-        return replace(
-            in_units(forecast, data, context.likelihood.name), shares=shares, new_levels=new_levels
-        )
+        return in_units(tests.blended(forecast, now), data, context.likelihood.name)
 
-    forecast, spreads = forecaster.fit(panel, is_final=True)
-    usual, traits = usual_features(panel)
-    forecast = replace(
-        completed(forecast, panel.end), usual=usual, traits=traits, errors=tests.error_ratios()
+    forecast, (usual, traits) = (
+        completed(forecaster.fit(panel, is_final=True), panel.end),
+        usual_features(panel),
     )
-    usual_weights = mean_weights(data, distinct_rows(series_tasks(data))[1])
-    held = _held_out(tests, forecast, usual_weights, context)
-    error = np.average(context.likelihood.errors(held.rows.y, held.scores[:, 0]), weights=held.rows.weights)
+    forecast = replace(forecast, new_levels=fit_new_levels(forecast, data.shape, context.seed))
+    past = [
+        replace(completed(test.forecast, test.origin), new_levels=forecast.new_levels) for test in tests.each
+    ]
+    held = HeldOut.join([_held_out(*pair) for pair in zip(tests.each, past, strict=True)])
+    blended = context.likelihood.mean(held.scores[:, 0]) + forecast.shifts_for(held.tasks)
+    ratios = error_ratios(
+        tests.judged(panel.end), tests.forecasts, blended, list(forecast.members), Squared()
+    )
+    near = held.take(held.is_stated)
+    errors = context.likelihood.errors(near.rows.as_given().y, near.scores[:, 0])
+
     # Where a predictor is needed, the test that ends with the history stands for all.
-    latest = min(tests.each, key=lambda test: abs(test.origin + tests.horizon - panel.end))
-    rows = replace(latest.rows, y=latest.rows.y - forecast.shifts_for(latest.rows.tasks))
+    at = int(np.argmin([abs(test.origin + tests.horizon - panel.end) for test in tests.each]))
+    latest = replace(past[at], new_levels=fit_new_levels(past[at], data.shape, context.seed))
+    rows = tests.each[at].later.rows.take(tests.each[at].is_near)
+    limits = find_limits(actual.rows, actual.expected - forecast.shifts_for(actual.data.tasks))
+    multiplies = forecast.explained is not None and forecast.explained.link == "log"
     return Trained(
-        Fit(forecast, Stop.EXACT, explain=forecaster.explanation),
+        Fit(
+            replace(forecast, usual=usual, traits=traits, errors=ratios),
+            Stop.EXACT,
+            explain=forecaster.explanation,
+        ),
         {},
-        float(error),
-        predictions=held,
-        wild=wild_rows(panel),
-        folds=((completed(latest.forecast, latest.origin), rows),),
-        intervals=calibrate(forecast, spreads, tests, usual_weights),
+        float(np.average(errors, weights=near.rows.weights)),
+        predictions=HeldOut.join([held, _as_new_series(latest, rows, context.seed)]),
+        doubted=None if actual.data.doubted is None else actual.data.doubted[np.argsort(panel.positions)],
+        limits=tuple(each.with_log_link() if multiplies else each for each in limits),
+        folds=((latest, rows),),
     )
 
 
-def _held_out(tests: Backtests, forecast: Forecast, usual_weights: Floats, context: Context) -> HeldOut:
-    """The backtests' forecasts up to the horizon, and as a second score the seasonal naive ones."""
-    rows, series, naive = tests.rows, tests.joined("series"), list(forecast.members).index(SEASONAL)
-    shifts = forecast.shifts_for(rows.tasks)
-    rows = replace(rows, y=rows.y - shifts, weights=rows.row_weights * usual_weights[series])
-    scores = context.likelihood.link(np.array([tests.blended, tests.joined("forecasts")[naive]]) - shifts).T
-    return HeldOut(rows, rows.tasks, np.ones_like(rows.tasks), 0 * series, scores).take(
-        tests.joined("is_near")
+def _held_out(test: Backtest, forecast: Forecast) -> HeldOut:
+    """A backtest's forecasts, and as a second score the seasonal naive ones."""
+    rows, likelihood = test.later.rows, get_likelihood(forecast.loss)
+    blended = np.einsum("mn,nm->n", test.forecasts, forecast.shares[test.placed.series])
+    means = np.array([blended, test.forecasts[list(forecast.members).index(SEASONAL)]]) - forecast.shifts_for(
+        rows.tasks
+    )
+    counts, cases = np.full_like(rows.tasks, FEW_ROWS), np.full(len(rows), Status.SEEN)
+    held = HeldOut.plain(rows, rows.tasks, counts, cases, likelihood.link(means).T)
+    clues, horizons = forecast.error_clues(rows, means[0]), forecast.horizons(rows)
+    return replace(held, clues=clues, is_stated=test.is_near, horizons=horizons)
+
+
+def _as_new_series(forecast: Forecast, rows: Dataset, seed: int) -> HeldOut:
+    """How `rows` fare if their series, or one of its levels, has no history."""
+    tasks, likelihood = forecast.history.tasks, get_likelihood(forecast.loss)
+    series = Dataset(np.empty((len(tasks), 0)), np.zeros(len(tasks)), tasks, rows.shape)
+
+    def without_others(kept: Sample) -> Scorer:
+        among = find_rows(kept.observed, tasks) >= 0
+        levels = fit_new_levels(forecast, rows.shape, seed, among)
+        history = replace(forecast.history, tasks=np.where(among[:, None], tasks, np.array(rows.shape)))
+        return replace(forecast, history=history, new_levels=levels).predict
+
+    splits = StatusSplits(series, rows, seed, False)
+    held = for_every_status([Holdout(series, rows)], [forecast.predict], splits, without_others)
+    held = held.take(held.status != Status.SEEN)
+    nobody = replace(forecast, history=replace(forecast.history, tasks=tasks + rows.shape))
+    clues = nobody.error_clues(held.rows, likelihood.mean(held.scores[:, 0]))
+    return replace(
+        held,
+        scores=np.pad(held.scores, [(0, 0), (0, 1)], constant_values=np.nan),
+        clues=clues,
+        horizons=forecast.horizons(held.rows),
     )

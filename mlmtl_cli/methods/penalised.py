@@ -95,7 +95,7 @@ class Penalised(Method):
         tunable = {"penalty", "ranks"} & self.parameters.keys()
         if tunable <= search.fixed.keys() and search.params.get("mode_weights") != "tune":
             return
-        tunes_delta = isinstance(search.context.likelihood, Huber) and "penalty" not in search.fixed
+        tunes_delta = search.context.likelihood.robust and "penalty" not in search.fixed
         if tunes_delta:
             spread = _robust_spread(search.problem(search.data).rows.y)
             search.default(delta=Huber().delta * spread / 2)
@@ -202,7 +202,7 @@ def _typical_problem(search: Search) -> Problem:
         tunes = "penalty" not in search.fixed and search.plan.holdouts
         return search.problem(search.plan.holdouts[0].train) if tunes else final
     rows = final.rows
-    if isinstance(likelihood, Huber):  # an outlier pulls no harder than a residual of delta does
+    if likelihood.robust:  # an outlier pulls no harder than a residual of delta does
         centre = np.full(len(rows), np.median(rows.y) if search.context.intercept else 0.0)
         return Problem(replace(rows, y=likelihood.descent(rows.y, centre) / 2))
     centre = np.full(len(rows), likelihood.best_constant(rows.y, rows.row_weights))

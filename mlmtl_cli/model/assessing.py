@@ -8,11 +8,10 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, find_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
-from mlmtl_cli.core.likelihoods import Huber, probability
+from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.model.explain.accuracy import Errors, Outcomes, typical
 from mlmtl_cli.model.fitted import Model, class_probabilities
 from mlmtl_cli.predictors import LinearPredictor, Predictor
-from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.validation.held_out import HeldOut
 from mlmtl_cli.validation.splits import Plan, held_out_rows
 from mlmtl_cli.validation.tuning import Trained
@@ -63,7 +62,7 @@ def validation_error(
     encoder, likelihood = model.encoder, model.encoder.likelihood
     scales = encoder.target_scale(model.seen)
     if tuned is not None and not (np.ptp(scales) or encoder.is_multiclass or encoder.exposure):
-        return float(tuned * np.max(scales) ** (1 if isinstance(likelihood, Huber) else 2))
+        return float(tuned * np.max(scales) ** (1 if likelihood.robust else 2))
     total = weight = 0.0
     for predictor, rows in folds:
         scores, scale = predictor.predict(rows), encoder.target_scale(rows.tasks)
@@ -82,8 +81,8 @@ def held_out_accuracy(model: Model, trained: Trained, plan: Plan, sample: Datase
     `baseline` is the typical error of each task's mean or, for a task without rows, of the overall mean.
     A method may bring a better baseline as a second held-out score.
     """
-    held = trained.predictions
-    assert held is not None
+    assert trained.predictions is not None
+    held = trained.predictions.take(trained.predictions.is_stated)
     targets, accuracy = model.encoder.roles.targets, dict[str, dict[str, Errors]]()
     for target, outcomes in (
         _outcomes(model, held.rows, held.scores[:, 0], held.status).by_target(targets).items()
@@ -91,19 +90,16 @@ def held_out_accuracy(model: Model, trained: Trained, plan: Plan, sample: Datase
         accuracy[target] = {status: part.errors() for status, part in outcomes.by_status().items()}
         for errors in accuracy[target].values():
             errors.pop("coverage", None)
-    for outcomes in _baselines(model, held, plan, sample, trained.wild):
+    for outcomes in _baselines(model, held, plan, sample):
         for target, own in outcomes.by_target(targets).items():
             for status, part in own.by_status().items():
                 accuracy.get(target, {}).get(status, {})["baseline"] = typical(part.errors())
     return accuracy
 
 
-def _baselines(
-    model: Model, held: HeldOut, plan: Plan, sample: Dataset | None, wild: Ints | None
-) -> list[Outcomes]:
-    if isinstance(model.predictor, Forecast) and model.predictor.horizon:
-        return [_outcomes(model, held.rows, held.scores[:, 1])]  # the seasonal naive forecast
+def _baselines(model: Model, held: HeldOut, plan: Plan, sample: Dataset | None) -> list[Outcomes]:
     if held.scores.shape[1] > 1:
+        held = held.take(~np.isnan(held.scores[:, 1]))
         return [_outcomes(model, held.rows, held.scores[:, 1], held.status)]
     link, data, width = model.encoder.likelihood.link, plan.final.rows, len(model.encoder.outputs)
     output = held.rows.tasks[:, -1] % width
@@ -113,10 +109,7 @@ def _baselines(
     baselines = [guesses.take(guesses.status != Status.SEEN)]
     if data is not None:
         (tasks, task), weighted = data.task_index, _weighted(data)
-        is_tame = np.ones(len(data), dtype=bool)
-        is_tame[[] if wild is None else wild] = False  # the model's own errors do not count them either
-        masks = [mask & is_tame for mask in held_out_rows(data, model.record.seed)]
-        weighted *= is_tame[:, None]
+        masks = held_out_rows(data, model.record.seed)
         rows = np.concatenate([np.flatnonzero(mask) for mask in masks] or [np.arange(0)])
         sums = np.concatenate(
             [sum_by(task, weighted * ~mask[:, None], len(tasks))[task[mask]] for mask in masks] or [sums[:0]]
@@ -154,4 +147,6 @@ def _outcomes(model: Model, rows: Dataset, scores: Floats, status: Ints | None =
     if model.classifies:
         chances = probability(np.column_stack([-scores, scores]))
         return Outcomes(1.0 * (rows.y > 0), chances, weights, status, target)
-    return Outcomes(encoder.totals(rows.y, rows), model.means(scores, rows), weights, status, target)
+    return Outcomes(
+        encoder.totals(rows.as_given().y, rows), model.means(scores, rows), weights, status, target
+    )

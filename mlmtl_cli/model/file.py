@@ -13,8 +13,9 @@ import numpy as np
 from mlmtl_cli import __version__
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.files import atomic_path
+from mlmtl_cli.core.limits import Limit
 from mlmtl_cli.model.fitted import Model, Record
-from mlmtl_cli.model.migrations import FORMAT, Node, map_nodes, migrate
+from mlmtl_cli.model.old_formats.migrations import FORMAT, Node, map_nodes, migrate
 from mlmtl_cli.predictors import LinearPredictor, Predictor, Stored, predictor_kinds
 from mlmtl_cli.tables.encoding.encoder import Encoder
 
@@ -34,6 +35,7 @@ def save_model(model: Model, path: Path) -> None:
         "mlmtl_model_format": FORMAT,
         "written_by": __version__,
         "record": asdict(model.record),
+        "limits": list(map(asdict, model.limits)),
         "estimator": model.estimator,
         "encoder": model.encoder.to_json(),
         **{name: _pack(getattr(model, name), arrays) for name in _PACKED},
@@ -106,6 +108,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
         **{name: map_nodes(header[name], build) for name in _PACKED if name != "explanation"},
         explaining=map_nodes(header["explanation"], build),
         record=Record(**header["record"]),
+        limits=tuple(Limit(**each) for each in header["limits"]),
         estimator=header["estimator"],
     )
     if not isinstance(model.predictor, Predictor) or (model.seen.max(axis=0) >= model.encoder.shape).any():

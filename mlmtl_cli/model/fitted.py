@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from mlmtl_cli.core.dataset import Dataset, Status, task_status
 from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Likelihood, probability
+from mlmtl_cli.core.limits import Limit, Limits, limits_of_rows
 from mlmtl_cli.model.grid import possible_tasks, reading_order
+from mlmtl_cli.model.old_formats.forecasts import ForecastIntervals
+from mlmtl_cli.model.old_formats.intervals import Intervals, old_bounds
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.explanation import Explanation
-from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals
-from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.predictors.marginals import Marginals
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
 from mlmtl_cli.tables.encoding.marks import Finding, Mark
 from mlmtl_cli.tables.table import Table
@@ -117,8 +119,9 @@ class Model:
     encoder: Encoder
     predictor: Predictor
     seen: Ints  # (T, modes) the tasks that had training rows
-    intervals: Intervals | ForecastIntervals | None
+    intervals: Distribution | Intervals | ForecastIntervals | None  # the last two are of earlier formats
     record: Record
+    limits: Limits
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explaining: Explanation | Deferred[Explanation] | None = None
     history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
@@ -155,21 +158,14 @@ class Model:
                 "without them. Fit it again with more rows, or with intervals=True."
             )
 
-    @cached_property
-    def _supports(self) -> Floats:
-        ends = np.array(
-            self.predictor.describe().get("support") or self.encoder.likelihood.support, dtype=float
-        )
-        return np.where(np.isnan(ends.reshape(-1, 2)), [-math.inf, math.inf], ends.reshape(-1, 2))
-
-    def support(self, tasks: Ints) -> Floats:
-        """(2, n) the least and the greatest target that the model holds possible."""
-        return self._supports[tasks[:, -1] % len(self._supports)].T
+    def within_limits(self, values: Floats, data: Dataset) -> Floats:
+        binding = tuple(each if each.binds else Limit() for each in self.limits)
+        return np.clip(values, *limits_of_rows(binding, data.target)[:2])
 
     def predict(self, table: Table, interval: float | None = None) -> Predictions:
         encoded = self.encoder.encode(table, with_target=False)
         data, width = encoded.data, len(self.encoder.outputs)
-        if data.time is None and isinstance(self.predictor, Forecast):
+        if data.time is None and self.predictor.needs_time:
             self.encoder.times(table, required=True)  # raises, naming the column or the blank cell
         tasks, position = data.task_index
         status = task_status(self.seen, tasks)[position]
@@ -182,9 +178,14 @@ class Model:
         bounds = None
         if interval is not None:
             self.check_interval(interval)
-            lower, upper = self._bounds(data, scores, status, interval)
-            self._widen(lower, upper, encoded, status, interval)
-            bounds = lower.reshape(-1, width), upper.reshape(-1, width)
+            if not len(data):
+                ends: Floats = np.empty((2, 0))
+            elif isinstance(self.intervals, Distribution):
+                reach = NormalDist().inv_cdf(0.5 + interval / 2)
+                ends = self.marginals(encoded, values).quantiles(np.array([-reach, reach])).T
+            else:
+                ends = old_bounds(self, data, status, interval, self._widening(encoded))
+            bounds = ends[0].reshape(-1, width), ends[1].reshape(-1, width)
         status = status.reshape(-1, width)[:, : len(self.encoder.roles.targets)]
         return Predictions(values.reshape(-1, width), status, bounds, encoded.marks)
 
@@ -194,40 +195,40 @@ class Model:
 
     def means(self, scores: Floats, data: Dataset) -> Floats:
         """(n,) the expected targets in the user's units, for the predictor's scores."""
-        return self._totals(self.encoder.likelihood.mean(scores), data)
+        return self.within_limits(self.encoder.totals(self.encoder.likelihood.mean(scores), data), data)
 
-    def _totals(self, values: Floats, data: Dataset) -> Floats:
-        rates = np.clip(self.encoder.restore(values, data.tasks), *self.support(data.tasks))
-        return rates if data.exposure is None else rates * data.exposure
+    def marginals(self, encoded: Encoded, means: Floats) -> Marginals:
+        """The distribution of each row about its expected target.
 
-    def _bounds(self, data: Dataset, scores: Floats, status: Ints, level: float) -> tuple[Floats, Floats]:
-        assert self.intervals is not None
-        lower, upper = self.intervals.bounds(data, self.encoder.likelihood.mean(scores), status, level)
-        return self._totals(lower, data), self._totals(upper, data)
-
-    def _widen(self, lower: Floats, upper: Floats, encoded: Encoded, status: Ints, level: float) -> None:
-        """Stretch the bounds of doubtful rows, in place.
-
-        Nothing shows whether an effect goes on beyond the training range or ends there. So the bounds also
-        hold the interval at the range's edge, which grows with the distance from it.
+        Nothing shows whether an effect goes on beyond the training range or ends there. So a row out there
+        has the errors of one at the range's edge, widened, and also the difference between the two.
         """
+        assert isinstance(self.intervals, Distribution)
+        data, widening = encoded.data, self._widening(encoded)
+        at_edge, data = means.copy(), replace(data, tasks=self.predictor.own_tasks(data.tasks))
+        if len(far := np.flatnonzero(widening > 1)):
+            data = replace(data, x=np.where(widening[:, None] > 1, self.encoder.within_range(data.x), data.x))
+            at_edge[far] = self.means(self.predictor.predict(data.take(far)), data.take(far))
+        (tasks, position), (centre, unit) = data.task_index, data.units
+        status, y = (
+            task_status(self.predictor.own_tasks(self.seen), tasks)[position],
+            (at_edge - centre) / (unit + 1e-300),
+        )
+        places, scales = self.intervals.errors(data, y, status, self.predictor.error_clues(data, y))
+        low, high, whole = limits_of_rows(self.limits, data.target)
+        low, high = np.where(means < low, -np.inf, low), np.where(means > high, np.inf, high)
+        scales *= (unit * widening)[:, None]
+        return Marginals(
+            means, low, high, whole, self.intervals.shapes, places, scales, np.abs(means - at_edge)
+        )
+
+    def _widening(self, encoded: Encoded) -> Floats:
+        """(n,) the factor by which the errors of doubtful rows are taken to be larger."""
         factors = np.ones(encoded.rows.max(initial=0) + 1)
         for mark in encoded.marks:
-            if mark.caution and self.record.widens:
+            if mark.caution:
                 factors[mark.rows] += mark.beyond if mark.finding is Finding.FAR else self._worth(mark.column)
-        if not len(rows := np.flatnonzero(factors[encoded.rows] > 1)):
-            return
-        edge, factors = encoded.data.take(rows), factors[encoded.rows[rows]]
-        edge = replace(edge, x=self.encoder.within_range(edge.x))
-        scores = self.predictor.predict(edge)
-        centre = self.means(scores, edge)
-        below, above = (
-            centre + factors * (end - centre) for end in self._bounds(edge, scores, status[rows], level)
-        )
-        exposure = np.maximum(1.0 if edge.exposure is None else edge.exposure, 1e-300)
-        low, high = self.support(edge.tasks)
-        lower[rows] = np.minimum(lower[rows], np.maximum(below, low * exposure))
-        upper[rows] = np.maximum(upper[rows], np.minimum(above, high * exposure))
+        return factors[encoded.rows]
 
     def _worth(self, column: str) -> float:
         """The share by which the error rises without a column, or without its view."""

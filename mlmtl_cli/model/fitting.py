@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core import progress
-from mlmtl_cli.core.arrays import Ints, distinct_rows
+from mlmtl_cli.core.arrays import Floats, distinct_rows
 from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
+from mlmtl_cli.core.limits import Limit, Limits, find_limits
 from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, side_by_side, using_cores
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
@@ -24,9 +25,7 @@ from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.model.rows import Rows, load_chunks, load_table
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
-from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals
-from mlmtl_cli.predictors.intervals import Intervals
+from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.encoding.marks import Notes
@@ -103,9 +102,15 @@ def fit_model(
         is_large = width >= THREADED_FEATURES and len(plan.final) * width**2 >= THREADED_WORK
         with blas_threads(cores() if is_large else 1):
             progress.report(f"fitting {method.name}")
+            context = replace(context, likelihood=method.likelihood_for(prepared.data, context))
+            learned = {name: getattr(context.likelihood, name) for name in likelihood.learned}
+            encoder = replace(encoder, loss_parameters=learned)
             trained = method.train(plan, fixed, grids, context)
             record = _record(method, trained, fixed, encoder, context, len(plan.final))
-            model = Model(encoder, trained.fit.predictor.storable(), plan.final.observed, None, record)
+            limits = _limits(trained, prepared.data, context)
+            model = Model(
+                encoder, trained.fit.predictor.storable(), plan.final.observed, None, record, limits
+            )
             if trained.fit.explain and context.assesses:
                 # Many callers only predict. A long table is not kept in memory for that, though.
                 explaining: Any = Deferred(trained.fit.explain)
@@ -138,13 +143,23 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _
     return _Prepared(cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows)
 
 
+def _limits(trained: Trained, data: Dataset, context: Context) -> Limits:
+    """A method that finds none of its own predicts as its objective says, unless the user gave a range."""
+    if context.likelihood.classifies:
+        return (Limit(),) * len(data.schema.targets if data.schema else [0])
+    if trained.limits:
+        return trained.limits
+    is_given, limits = bool(data.schema and data.schema.range), find_limits(data)
+    has_log_link = context.likelihood.link_name == "log"
+    return tuple(replace(each.with_log_link() if has_log_link else each, binds=is_given) for each in limits)
+
+
 def _record(
     method: Method, trained: Trained, fixed: Params, encoder: Encoder, context: Context, rows: int
 ) -> Record:
     fit, roles = trained.fit, encoder.roles
     held_out = "the latest rows" if roles.time else f"held-out {'groups' if roles.group else 'rows'}"
-    if isinstance(fit.predictor, Forecast) and fit.predictor.horizon:
-        held_out = f"backtests up to {fit.predictor.horizon} period(s) ahead"
+    held_out = (fit.predictor.validation_words or [held_out])[0]
     return Record(
         method=method.name,
         loss=context.likelihood.name,
@@ -169,19 +184,25 @@ def _assessed(
     plan, sample = trained.plan or prepared.plan, prepared.sample
     trained = method.assessed(trained, plan, context, sample) if fully else trained
 
-    def intervals() -> Intervals | ForecastIntervals | None:
-        if not fully or trained.intervals or trained.predictions is None or model.classifies:
-            return trained.intervals if fully else None
-        from mlmtl_cli.validation.intervals import calibrate  # loads numba
+    def intervals() -> Distribution | None:
+        if not fully or trained.predictions is None or model.classifies:
+            return None
+        from mlmtl_cli.validation.calibration import calibrate  # loads numba
 
-        return calibrate(trained.predictions, prepared.plan.final, context)
+        final = prepared.plan.final
+        if (
+            isinstance(final, Dataset)
+            and (tasks := model.predictor.own_tasks(final.tasks)) is not final.tasks
+        ):
+            final = replace(final, tasks=tasks)
+        return calibrate(trained.predictions, final, model.limits, context)
 
     def errors() -> dict[str, Any]:
         pairs = zip(trained.held_out, plan.holdouts if trained.held_out else (), strict=False)
         folds = [*((fit.predictor, each.valid.rows or prepared.data) for fit, each in pairs), *trained.folds]
         found: dict[str, Any] = {"validation_error": validation_error(model, trained.validation, folds)}
-        if trained.wild is not None and len(trained.wild) and prepared.rows:
-            found["wild"] = _wild_warning(model, trained.wild, prepared.rows)
+        if trained.doubted is not None and prepared.rows:
+            found["wild"] = _doubt_warning(model, trained.doubted, prepared.rows)
         if fully and trained.predictions is not None:
             found["accuracy"] = held_out_accuracy(model, trained, plan, sample)
             found["importance"] = measure_importance(model, folds)
@@ -194,15 +215,16 @@ def _assessed(
     return replace(model, intervals=calibrated, record=replace(model.record, training_error=error, **found))
 
 
-def _wild_warning(model: Model, wild: Ints, rows: Rows) -> str:
+def _doubt_warning(model: Model, doubted: Floats, rows: Rows) -> str:
+    wild = np.argsort(-np.abs(doubted), kind="stable")[: np.count_nonzero(doubted)]
     named = rows.data.take(wild[:NAMED_WILD])
     targets = np.array(model.encoder.roles.targets)[named.tasks[:, -1] % len(model.encoder.roles.targets)]
     cells = zip(wild, targets.tolist(), model.encoder.totals(named.y, named), strict=False)
     places = "; ".join(f"{rows.place(row)}: {name!r} is {value:.6g}" for row, name, value in cells)
     more = f" (and {len(wild) - NAMED_WILD:,} more)" if len(wild) > NAMED_WILD else ""
     return (
-        f"{places}{more}. That is far from what similar rows suggest, so the fit used a nearer value. "
-        "Correct the cell if it is a mistake."
+        f"{places}{more}. That is far from what similar rows suggest, and nothing like it recurs, so the fit "
+        "used a nearer value. The stated errors still count it in full. Correct the cell if it is a mistake."
     )
 
 
@@ -232,11 +254,12 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
         if not np.isfinite(predictor.predict(data)).all():
             raise FitError(f"{method.name} diverged on the new rows, so there is no model.")
     seen = distinct_rows(np.concatenate([model.seen, data.observed]))[0]
-    intervals = model.intervals and model.intervals.extended(data, record.rows + record.extension_rows)
-    if isinstance(intervals, Intervals):
-        intervals = intervals.widened(
-            data, encoder.likelihood.mean(predictor.predict(data)), model.encoder.shape
-        )
+    means, own = (
+        encoder.likelihood.mean(predictor.predict(data)),
+        replace(data, tasks=predictor.own_tasks(data.tasks)),
+    )
+    clues, earlier = predictor.error_clues(data, means), record.rows + record.extension_rows
+    intervals = model.intervals and model.intervals.extended(own, means, clues, earlier)
     record = replace(record, extension_rows=record.extension_rows + len(data))
     return replace(
         model, encoder=encoder, predictor=predictor, seen=seen, intervals=intervals, record=record

@@ -23,6 +23,13 @@ class Stored:
 
 
 class Predictor(Stored):
+    needs_time: ClassVar[bool] = False  # of each row to predict
+
+    @property
+    def validation_words(self) -> tuple[str, str] | None:
+        """What it was tested on, and a sentence on its baseline, unless those are the usual ones."""
+        return None
+
     def predict(self, data: Dataset) -> Floats:
         """(n,) scores: targets, or log-odds under logistic loss. Levels may be UNSEEN."""
         raise NotImplementedError
@@ -30,6 +37,19 @@ class Predictor(Stored):
     def describe(self) -> dict[str, Any]:
         """Facts for `inspect` and trials.csv, such as the ranks in use, as JSON values."""
         return {}
+
+    def own_tasks(self, tasks: Ints) -> Ints:
+        """The tasks as it tells them apart."""
+        return tasks
+
+    def error_clues(self, data: Dataset, means: Floats) -> Floats:
+        """(n, k) what it knows of the size of its own errors, if anything: first a guess at it, then the
+        prediction's size over that guess, and then columns that may correct the guess."""
+        return np.empty((len(data), 0))
+
+    def horizons(self, data: Dataset) -> Ints:
+        """(n,) how many periods each row lies after the training rows; 0 where that means nothing."""
+        return np.zeros(len(data), dtype=np.int64)
 
     def level_factors(self) -> list[Floats] | None:
         """For each task mode, (levels, k) coordinates in which alike levels lie close."""

@@ -45,10 +45,13 @@ class Outlet(Stored):
         y = np.clip((data.y - centre) / scale, *likelihood.support)
         for edge in np.array(likelihood.support)[np.isfinite(likelihood.support)]:
             y[np.abs(y - edge) < 1e-12 * np.abs(centre / scale).clip(1)] = edge  # undo rounding
-        weights = (
-            data.weights if data.exposure is None else data.row_weights / data.exposure**likelihood.power
+        if data.exposure is None:
+            return replace(data, y=y)
+        return replace(
+            data,
+            y=y,
+            weights=data.row_weights * likelihood.exposure_weights(data.exposure) / data.exposure**2,
         )
-        return replace(data, y=y, weights=weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +109,6 @@ class Blend(LinearPredictor):
     shape: tuple[int, ...]  # before any extension
     errors: dict[str, dict[str, float]] = field(default_factory=dict)  # by status, over the blend's
     left_out: dict[str, str] = field(default_factory=dict)  # why a candidate was not tried, or was given up
-    support: list[float | None] | None = None  # the least and greatest of each target, in the user's units
     traits: tuple[Trait, ...] = ()
 
     def _row_of(self, tasks: Ints) -> Ints:
@@ -160,5 +162,5 @@ class Blend(LinearPredictor):
             for name, each in self.members.items()
         }
         facts = {"blend": chosen, "members": members, "error_ratios": self.errors, "left_out": self.left_out}
-        facts |= {"likelihood": self.leader.outlet and self.leader.outlet.loss, "support": self.support}
+        facts |= {"likelihood": self.leader.outlet and self.leader.outlet.loss}
         return {name: value for name, value in facts.items() if value}

@@ -11,12 +11,9 @@ from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import LinearPredictor, Stored
 from mlmtl_cli.predictors.calendar import Calendar
-from mlmtl_cli.predictors.series import MOST_LOG, Effects, Member, Placed, cell_keys, series_tasks
+from mlmtl_cli.predictors.series import Effects, Member, Placed, along, cell_keys, series_tasks
 
-
-def target_of(tasks: Ints, count: int) -> Ints:
-    """(n,) which of `count` targets each row has: several are the last mode."""
-    return tasks[:, -1] if count > 1 else np.zeros(len(tasks), dtype=np.int64)
+SLIGHT = 0.02  # of a variance; differences below it mean nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,33 +45,39 @@ class History(Stored):
 class NewLevels(Stored):
     """Where a series without history stands: an additive model of the levels of those with one."""
 
-    kind = "new_levels"
+    kind = "series_levels"
 
     additive: Additive
     logged: bool
 
     def means(self, tasks: Ints) -> Floats:
         levels = self.additive.task_weights(tasks)[:, 0]
-        return np.exp(levels + self._skew(tasks)) if self.logged else levels
+        return np.exp(levels) if self.logged else levels
 
-    def half_widths(self, tasks: Ints, means: Floats, deviations: float) -> Floats:
-        """(2, n) from the means down and up to that many standard deviations."""
-        reach = np.sqrt(self._variances(tasks)) * [[-deviations], [deviations]]
-        return np.abs(
-            means * np.expm1(reach.clip(max=MOST_LOG) - self._skew(tasks)) if self.logged else reach
-        )
 
-    def _skew(self, tasks: Ints) -> Floats:
-        """A log-normal's log mean less its mean log, unless it is so wide that a few values make its mean."""
-        return np.minimum(self._variances(tasks), 1) / 2
+@dataclass(frozen=True, eq=False)
+class Spreads(Stored):
+    """How much each series has varied."""
 
-    def _variances(self, tasks: Ints) -> Floats:
-        variances = np.ones(len(tasks))
-        for term in self.additive.terms[1:]:
-            assert term.rows is not None
-            rows = np.append(term.rows, 0)[find_rows(term.units, tasks[:, term.index])]
-            variances += 1 / (1 / term.variances[0] + rows)
-        return variances * self.additive.noise
+    kind = "series_spreads"
+
+    plain: Floats  # (S, KNOTS) the mean squared error of its smoothing
+    relative: Floats  # (S, KNOTS) the same for log(value + offset); 0 where values may be negative
+    offsets: Floats  # (S,)
+    steps: Floats  # (S,) its mean squared change over a period and over a season
+    counts: Ints  # (S,) its periods with rows
+    weights: Floats  # (S,) the mean weight of its rows
+
+    def clues(self, series: Ints, horizons: Ints, values: Floats) -> Floats:
+        """As `Predictor.error_clues`. The guess is a mean of three, each right for some kind of noise."""
+        horizons, sizes = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
+        relative = along(self.relative, series, horizons) * (sizes + self.offsets[series]) ** 2
+        variance = (along(self.plain, series, horizons) + relative + self.steps[series]) / 3
+        # A series that has never moved may yet do so, as the quietest others have.
+        quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
+        guess = np.sqrt(np.where(self.steps[series] > 0, variance, quiet))
+        known = np.log([horizons, self.weights[series], self.counts[series]])
+        return np.column_stack([guess, sizes / guess, known.T])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,8 @@ class Forecast(LinearPredictor):
     As a linear predictor it is `explained`: each task's recent level, and its slopes.
     """
 
-    kind = "forecast"
+    kind = "panel_forecast"
+    needs_time = True
 
     calendar: Calendar
     season: int
@@ -92,7 +96,6 @@ class Forecast(LinearPredictor):
     members: dict[str, Member]
     shares: Floats  # (S, members)
     main: str  # the member that gives fitted values, and lends its trends and seasons to new series
-    limits: Floats  # (targets, 2) the least and the greatest possible value
     effects: dict[str, Effects] = field(default_factory=dict)  # by link
     shifts: Floats = field(default_factory=lambda: np.zeros(1))  # (targets,)
     loss: str = "squared"  # whose link the scores are on
@@ -105,16 +108,56 @@ class Forecast(LinearPredictor):
     traits: tuple[str, ...] = ()  # the features that never change within a series
     horizon: int = 0  # that the backtests looked ahead
     errors: dict[str, float] = field(default_factory=dict)  # each member's in the backtests, over the blend's
+    spreads: Spreads | None = None
 
     def predict(self, data: Dataset) -> Floats:
         return get_likelihood(self.loss).link(self.values(data) - self.shifts_for(data.tasks))
 
     def shifts_for(self, tasks: Ints) -> Floats:
-        return self.shifts[target_of(tasks, len(self.shifts))]
+        return self.shifts[tasks[:, -1] % len(self.shifts)]
 
-    def clipped(self, values: Floats, tasks: Ints) -> Floats:
-        low, high = self.limits[target_of(tasks, len(self.limits))].T
-        return values.clip(low, high)
+    def own_tasks(self, tasks: Ints) -> Ints:
+        return tasks * (np.arange(tasks.shape[1]) != self.time_mode)
+
+    @property
+    def validation_words(self) -> tuple[str, str]:
+        if not self.horizon:
+            return (
+                "the latest rows",
+                f"The baseline repeats each series' last {'season' if self.season > 1 else 'value'}.",
+            )
+        earlier = f"value {self.season} periods earlier" if self.season > 1 else "last value"
+        baseline = f"The baseline is each task's {earlier}. A period lasts {self.calendar.describe()}."
+        return f"backtests up to {self.horizon} period(s) ahead", baseline
+
+    def horizons(self, data: Dataset) -> Ints:
+        """From the panel's last period, since that is when the shocks that series share begin."""
+        assert data.time is not None
+        return np.maximum(self.calendar.periods(data.time) - self.history.last[: self.lenders].max(), 1)
+
+    def error_clues(self, data: Dataset, means: Floats) -> Floats:
+        if self.spreads is None or self.new_levels is None:
+            return super().error_clues(data, means)
+        assert data.time is not None
+        series, values = (
+            find_rows(self.history.tasks, series_tasks(data)),
+            means + self.shifts_for(data.tasks),
+        )
+        clues = self.spreads.clues(
+            series, self.calendar.periods(data.time) - self.history.last[series], values
+        )
+        # The error of a new series is mostly that of its level.
+        sizes = self.members[self.main].paths[: self.lenders, 0]
+        clues[series < 0] = self.spreads.clues(
+            np.array([sizes.argmax()]), np.ones(1, dtype=int), sizes.max()[None]
+        )
+        guess = (
+            np.abs(values) + SLIGHT * np.abs(sizes).mean()
+            if self.new_levels.logged
+            else 0 * values + sizes.std()
+        )
+        clues[series < 0, 0] = guess[series < 0] + np.sqrt(self.spreads.steps[: self.lenders].min()) + 1e-12
+        return clues
 
     def place(self, data: Dataset) -> Placed:
         """A series without history is numbered -1, and its horizon counts from the panel's last period."""
@@ -124,18 +167,16 @@ class Forecast(LinearPredictor):
         scores = {link: each.scores(data) for link, each in self.effects.items()}
         return Placed(series, periods, periods - last[series], scores)
 
-    def by_member(self, rows: Placed, tasks: Ints) -> Floats:
+    def by_member(self, rows: Placed, target: Ints) -> Floats:
         """(members, n), for rows after their series' history."""
-        return self.clipped(
-            np.array([each.means(self.calendar, rows) for each in self.members.values()]), tasks
-        )
+        return np.array([each.means(self.calendar, rows) for each in self.members.values()])
 
     def values(self, data: Dataset) -> Floats:
         rows = self.place(data)
         values, main = np.empty(len(data)), self.members[self.main]
         is_new, is_ahead = rows.series < 0, rows.horizon > 0
         ahead, within = rows.take(is_ahead & ~is_new), rows.take(~is_ahead & ~is_new)
-        by_member = self.by_member(ahead, data.tasks[is_ahead & ~is_new])
+        by_member = self.by_member(ahead, data.target[is_ahead & ~is_new])
         values[is_ahead & ~is_new] = np.einsum("mn,nm->n", by_member, self.shares[ahead.series])
         if len(within.series):
             levels = self.history.levels_at(within.series, within.period)
@@ -143,7 +184,7 @@ class Forecast(LinearPredictor):
         if is_new.any():
             tasks, series = distinct_rows(series_tasks(data)[is_new])
             values[is_new] = self.lent(tasks).means(self.calendar, replace(rows.take(is_new), series=series))
-        return self.clipped(values, data.tasks)
+        return values
 
     def lent(self, tasks: Ints, levels: Floats | None = None) -> Member:
         """The main member for other series, by default at the levels that their tasks suggest."""
@@ -156,7 +197,7 @@ class Forecast(LinearPredictor):
 
     def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
         """On the scale of its link. A forecast that explains nothing has only its series' levels."""
-        tasks = tasks * (np.arange(tasks.shape[1]) != self.time_mode)
+        tasks = self.own_tasks(tasks)
         if self.explained is None:
             levels = self.members[self.main].paths[:, 0]
             levels = np.append(levels, levels.mean())[find_rows(self.history.tasks, tasks)]
@@ -178,6 +219,4 @@ class Forecast(LinearPredictor):
                 "blend": {"seen": shares},
                 "error_ratios": {"seen": self.errors},
             }
-        if (self.limits[:, 0] == 0).all():
-            facts["support"] = [0.0, 1.0 if np.isfinite(self.limits[:, 1]).all() else None]
         return facts

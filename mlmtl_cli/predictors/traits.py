@@ -4,25 +4,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import Stored
 
 
 @dataclass(frozen=True, eq=False)
 class Trait(Stored):
-    kind = "trait"
+    kind = "level_values"
 
     mode: int
-    columns: Ints  # of x, which a blank cell leaves at zero
+    columns: Ints  # of x
     values: Floats  # (levels, columns)
+
+    def lacking(self, data: Dataset) -> Mask:
+        return _blank(data, self.columns)
 
 
 def filled(data: Dataset, traits: tuple[Trait, ...]) -> Dataset:
     x = data.x
     for trait in traits:
         level = data.tasks[:, trait.mode]
-        blank = ~x[:, trait.columns].any(axis=1) & (level >= 0) & (level < len(trait.values))
+        blank = trait.lacking(data) & (level >= 0) & (level < len(trait.values))
         if blank.any():
             x = x.copy() if x is data.x else x
             x[np.ix_(blank, trait.columns)] = trait.values[level[blank]]
@@ -34,7 +37,7 @@ def find_traits(data: Dataset) -> tuple[Trait, ...]:
     features = [each.columns for each in data.schema.features if each.kind != "codes"] if data.schema else []
     traits = []
     for columns in map(np.array, features):
-        given = np.flatnonzero(data.x[:, columns].any(axis=1))
+        given = np.flatnonzero(~_blank(data, columns))
         for mode in np.argsort(data.shape, kind="stable").tolist():
             if (
                 len(given) > 1.5 * data.shape[mode] > 1.5
@@ -43,6 +46,10 @@ def find_traits(data: Dataset) -> tuple[Trait, ...]:
                 traits.append(Trait(mode, columns, values))
                 break
     return tuple(traits)
+
+
+def _blank(data: Dataset, columns: Ints) -> Mask:
+    return np.zeros(len(data), dtype=bool) if data.blank is None else data.blank[:, columns[0]]
 
 
 def by_level(data: Dataset, mode: int, rows: Ints, columns: Ints) -> Floats | None:

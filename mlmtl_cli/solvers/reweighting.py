@@ -35,6 +35,7 @@ def fit_reweighted(
     and otherwise moves towards the bound under which the objective cannot rise.
     """
     y, row_weights, history = data.y, data.row_weights, History()
+    likelihood = likelihood.of_rates(data.exposure)
     last, scores = _start(data, likelihood, offset, warm)
     best, objective, progress, caution = None, math.inf, 1.0, 1.0 if last is None else 0.25
     settled = False

@@ -1,24 +1,21 @@
-"""Forecasts from past origins, and the share of the blend that each member earns in them."""
+"""Forecasts from past origins: how a panel's rows are held out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, find_rows, scramble, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, scramble
 from mlmtl_cli.core.dataset import Dataset, concatenate
-from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.forecast_intervals import Spreads
+from mlmtl_cli.core.likelihoods import Squared
+from mlmtl_cli.predictors.forecast import SLIGHT, Forecast
 from mlmtl_cli.predictors.series import Placed
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.validation.origins import rolling_origins
+from mlmtl_cli.validation.stacking import stack
 
-# A share falls as these powers of the member's squared error: over the panel, and in the series itself.
-PANEL_POWER, OWN_POWER = 8.0, 0.5
 HALF_LIFE = 2.5  # horizons
-SLIGHT = 0.02  # of a typical squared error; differences below it mean nothing
 TESTED_CELLS = 100_000  # of a larger panel, a sample of the series is tested
 
 
@@ -28,117 +25,87 @@ class Backtest:
 
     origin: int
     forecast: Forecast
-    spreads: Spreads
-    rows: Dataset
-    placed: Placed  # as `forecast` numbers the series
-    series: Ints  # (n,) as the whole panel numbers them
+    later: Panel
+    placed: Placed  # the later rows, as `forecast` numbers the series
     forecasts: Floats  # (members, n)
-    is_near: Mask  # within one horizon
+
+    @cached_property
+    def is_near(self) -> Mask:
+        return self.placed.period <= self.origin + self.forecast.horizon
+
+    def scaled_weights(self, now: int) -> Floats:
+        """(n,) of the near rows up to `now`, so that neither a large series nor a shock decides."""
+        assert self.forecast.spreads is not None
+        weights, series = (
+            self.later.data.row_weights * self.is_near * (self.placed.period <= now),
+            self.placed.series,
+        )
+        squares = np.bincount(series, weights * ((self.forecasts - self.later.data.y) ** 2).mean(axis=0))
+        usual = (squares / np.maximum(np.bincount(series, weights), 1e-300))[series]
+        return weights / (usual + SLIGHT * self.forecast.spreads.steps[series] + 1e-24)
 
 
 @dataclass(frozen=True, eq=False)
 class Backtests:
     each: list[Backtest]  # the earliest first
     horizon: int
-    tasks: Ints  # (S, modes) of the panel's series
     year: float  # periods, or 0
 
     @classmethod
-    def run(
-        cls, panel: Panel, actual: Panel, horizon: int, fit: Callable[[Panel], tuple[Forecast, Spreads]]
-    ) -> "Backtests":
+    def run(cls, panel: Panel, actual: Panel, horizon: int, fit: Callable[[Panel], Forecast]) -> "Backtests":
         """`fit` gets only the rows up to an origin. `actual` is the panel with the targets to judge by."""
         every, tests = len(panel.series) // TESTED_CELLS, []
         sampled = scramble(panel.series) % (every if 1 < every < len(panel.tasks) / 10 else 1) == 0
         year = max(panel.calendar.cycles, default=0.0)
         for origin in rolling_origins(panel.period[sampled], horizon, year):
             ahead = panel.period - origin
-            if not (
-                later := sampled
-                & (panel.first[panel.series] <= origin)
-                & (ahead > 0)
-                & (ahead <= 2 * horizon)
-            ).any():
-                continue
-            forecast, spreads = fit(panel.take(sampled & (ahead <= 0)))
-            placed = forecast.place(rows := actual.take(later).data)
-            forecasts, series = forecast.by_member(placed, rows.tasks), find_rows(panel.tasks, rows.tasks)
-            tests.append(
-                Backtest(
-                    origin,
-                    forecast,
-                    spreads,
-                    rows,
-                    placed,
-                    series,
-                    forecasts,
-                    placed.period <= origin + horizon,
+            is_later = sampled & (panel.first[panel.series] <= origin) & (ahead > 0) & (ahead <= 2 * horizon)
+            if is_later.any():
+                forecast, later = fit(panel.take(sampled & (ahead <= 0))), actual.take(is_later)
+                placed = forecast.place(later.data)
+                tests.append(
+                    Backtest(origin, forecast, later, placed, forecast.by_member(placed, later.data.target))
                 )
-            )
-        return cls(tests, horizon, panel.tasks, year)
-
-    def joined(self, field: str) -> Any:
-        return np.concatenate([getattr(test, field) for test in self.each], axis=-1)
+        return cls(tests, horizon, year)
 
     @cached_property
     def rows(self) -> Dataset:
-        return concatenate([test.rows for test in self.each])
+        return concatenate([test.later.data for test in self.each])
 
     @cached_property
-    def blended(self) -> Floats:
-        """The forecasts for `rows`, each blended by what was known at its origin."""
-        return np.concatenate(
-            [
-                np.einsum(
-                    "mn,nm->n", test.forecasts, self.shares_of(test.forecast, test.origin)[test.placed.series]
-                )
-                for test in self.each
-            ]
+    def forecasts(self) -> Floats:
+        """(n, members) for `rows`."""
+        return np.hstack([test.forecasts for test in self.each]).T
+
+    @cached_property
+    def periods(self) -> Ints:
+        return np.concatenate([test.placed.period for test in self.each])
+
+    def recency(self, now: int) -> Floats:
+        """(n,) the same time of last year is worth as much as the latest horizon."""
+        ages = np.maximum(now - np.array([test.origin for test in self.each]), 0)
+        ages = np.where((np.abs(ages - self.year) < 2) & (ages > 2 * self.horizon), self.horizon, ages)
+        return np.repeat(
+            0.5 ** (ages / self.horizon / HALF_LIFE) + 1e-9, [len(test.is_near) for test in self.each]
         )
 
-    def recency(self, test: Backtest, now: int) -> float:
-        """The same time of last year is worth as much as the latest horizon."""
-        age = max(now - test.origin, 0)
-        age = self.horizon if abs(age - self.year) < 2 < age / self.horizon else age
-        return 0.5 ** (age / self.horizon / HALF_LIFE)
+    def judged(self, now: int) -> Dataset:
+        """`rows`, weighted as they count at `now`."""
+        weights = np.concatenate([test.scaled_weights(now) for test in self.each]) * self.recency(now)
+        return replace(self.rows, weights=weights)
 
-    def shares_of(self, forecast: Forecast, now: int) -> Floats:
-        """For its series. One that has yet to see a whole season leans on the member that lends it one."""
+    def shares(self, now: int) -> Floats:
+        """(members,) from the targets up to `now`. Series share shocks, so the units are spans of time."""
+        rows, count = self.judged(now), self.forecasts.shape[1]
+        if not (known := rows.row_weights > 0).any():
+            return np.full(count, 1 / count)
+        spans = np.unique((now - self.periods[known]) // self.horizon, return_inverse=True)[1]
+        return stack(rows.take(known), self.forecasts[known], spans, Squared(), np.ones(count))
+
+    def blended(self, forecast: Forecast, now: int) -> Forecast:
+        """A series that has yet to see a whole season leans on the member that lends it one."""
         history = forecast.history
         lengths = history.last - history.periods[history.starts[:-1]] + 1
         own = np.minimum(lengths / min(forecast.season, lengths.max()), 1)[:, None]
         is_main = np.array([name == forecast.main for name in forecast.members])
-        return own * self.shares(now)[find_rows(self.tasks, history.tasks)] + (1 - own) * is_main
-
-    def shares(self, now: int) -> Floats:
-        """(S, members), from the targets up to `now`; equal where nothing is known."""
-        losses = sum(self._losses(test, now) * self.recency(test, now) for test in self.each) + np.zeros(
-            (1, 1)
-        )
-        overall = losses.sum(axis=0) + SLIGHT * (losses.mean() * len(losses) + 2)
-        overall /= overall.mean()
-        own = losses + SLIGHT * (losses.mean(axis=1, keepdims=True) + 2) * overall
-        shares = (overall.min() / overall) ** PANEL_POWER * (overall / own) ** OWN_POWER
-        return shares / shares.sum(axis=1, keepdims=True)
-
-    def _losses(self, test: Backtest, now: int) -> Floats:
-        """(S, members) squared errors over their mean, so that neither a large series nor a shock decides."""
-        rows = np.flatnonzero(test.is_near & (test.placed.period <= now))
-        series, weights = test.series[rows], test.rows.row_weights[rows]
-        squares = sum_by(
-            series, (weights * (test.forecasts[:, rows] - test.rows.y[rows]) ** 2).T, len(self.tasks)
-        )
-        slight = SLIGHT * np.bincount(
-            series, weights * test.spreads.steps[test.placed.series[rows]], len(self.tasks)
-        )
-        evidence = np.minimum(np.bincount(series, minlength=len(self.tasks)) / self.horizon, 1)
-        return squares * (evidence / (squares.mean(axis=1) + slight + 1e-24))[:, None]
-
-    def error_ratios(self) -> dict[str, float]:
-        """Each member's mean squared error over the blend's, with each series scaled by its own steps."""
-        steps = np.concatenate([test.spreads.steps[test.placed.series] for test in self.each])
-        squares = (np.vstack([self.blended, self.joined("forecasts")]) - self.rows.y) ** 2
-        weights = self.joined("is_near") / (steps + SLIGHT * squares.mean(axis=0) + 1e-24)
-        own, *others = squares @ weights + 1e-12
-        names = self.each[0].forecast.members
-        return {name: float(f"{error / own:.4g}") for name, error in zip(names, others, strict=True)}
+        return replace(forecast, shares=own * self.shares(now) + (1 - own) * is_main)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import islice
 
 import numpy as np
@@ -29,6 +29,15 @@ class HeldOut:
     counts: Ints  # (n, modes) the training rows of those
     cases: Ints  # (n,) a Status, or NEW_LEVEL + m where m is the coarsest mode with a new level
     scores: Floats  # (n, predictors)
+    clues: Floats  # (n, k) see `Predictor.error_clues`
+    is_stated: Mask  # (n,) whether it is among the errors that a fit states
+    fits: Ints  # (n,) numbers the fits that made the predictions; only rows of one fit share its errors
+    horizons: Ints  # (n,) see `Predictor.horizons`
+
+    @classmethod
+    def plain(cls, rows: Dataset, tasks: Ints, counts: Ints, cases: Ints, scores: Floats) -> "HeldOut":
+        zeros = np.zeros(len(rows), dtype=np.int64)
+        return cls(rows, tasks, counts, cases, scores, np.empty((len(rows), 0)), zeros == 0, zeros, zeros)
 
     @classmethod
     def of(cls, holdout: Holdout, score: Scorer, masked: Sequence[int] = ()) -> "HeldOut":
@@ -45,14 +54,13 @@ class HeldOut:
         tasks, position = asked.task_index
         coarsest = np.where(tasks == UNSEEN, valid.shape, np.inf).argmin(axis=1)
         cases = task_status(holdout.train.observed, tasks) + coarsest
-        return cls(asked, valid.tasks, counts, cases[position], score(asked).reshape(len(asked), -1))
+        return cls.plain(asked, valid.tasks, counts, cases[position], score(asked).reshape(len(asked), -1))
 
     @classmethod
     def join(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
-        arrays = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("tasks", "counts", "cases", "scores")
-        )
+        firsts = np.cumsum([0, *(part.fits.max(initial=0) + 1 for part in parts)])
+        parts = [replace(part, fits=part.fits + first) for part, first in zip(parts, firsts, strict=False)]
+        arrays = (np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS)
         return cls(concatenate([part.rows for part in parts]), *arrays)
 
     @property
@@ -60,9 +68,7 @@ class HeldOut:
         return np.minimum(self.cases, Status.NEW_LEVEL)
 
     def take(self, rows: Mask | Ints) -> "HeldOut":
-        return HeldOut(
-            self.rows.take(rows), self.tasks[rows], self.counts[rows], self.cases[rows], self.scores[rows]
-        )
+        return HeldOut(self.rows.take(rows), *(getattr(self, name)[rows] for name in _ARRAYS))
 
     def units(self) -> Ints:
         """Numbers the rows' independent units from 0: new levels, or else tasks. Seen tasks that are too few
@@ -76,6 +82,9 @@ class HeldOut:
 
     def has_enough(self, case: int) -> bool:
         return self.take(self.cases == case).units().max(initial=0) >= ENOUGH_UNITS
+
+
+_ARRAYS = [each.name for each in fields(HeldOut)][1:]
 
 
 def for_every_status(

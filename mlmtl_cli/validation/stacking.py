@@ -13,16 +13,13 @@ FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
 HOPELESS = 4.0  # times the least error; such a column would earn a share only by cancelling a few errors
 GROSS = 4.0  # a level whose errors are larger than the usual ones by this factor counts no more
 LEAST_COUNT = 0.05  # of the mean
-CLEAR = 2.0  # a lead of this many standard errors
+SHARPNESS = 16  # before any evidence on how members combine, a share falls as this power of the error
 
 
 def stack(rows: Dataset, scores: Floats, units: Ints, likelihood: Likelihood, prior: Floats) -> Floats:
-    """Weights for the columns of `scores`. They leave `prior` as far as `units` agree on the gain."""
-    if units.max(initial=0) + 1 < FEWEST_UNITS:
-        return prior
-    alone = rows.row_weights @ likelihood.errors(rows.y[:, None], scores)
-    leader = scores[:, np.argmin(np.where(prior > 0, alone, np.inf))]
-    prior = prior * [lead(rows, leader, column, units, likelihood) <= CLEAR for column in scores.T]
+    """Weights for the columns of `scores`. They leave `prior` as far as independent `units` agree."""
+    alone = (rows.row_weights @ likelihood.errors(rows.y[:, None], scores)).clip(0)
+    prior = prior * ((alone[prior > 0].min() + 1e-100) / (alone + 1e-100)).clip(0, 1) ** SHARPNESS
     best = prior = prior / prior.sum()
     hopeful = alone <= max(HOPELESS * alone.min(), 0.0)
     for _ in range(1 if likelihood.quadratic else 4):
@@ -83,3 +80,13 @@ def fair_weights(rows: Dataset, scores: Floats, likelihood: Likelihood, zero: fl
             sizes, (np.bincount(codes, np.sqrt(errors)) / np.maximum(np.bincount(codes), 1))[codes]
         )
     return weights / np.maximum(sizes / (GROSS * np.median(sizes) or 1.0), 1.0) ** 2
+
+
+def error_ratios(
+    rows: Dataset, scores: Floats, blended: Floats, names: list[str], likelihood: Likelihood
+) -> dict[str, float]:
+    """The error of each column of `scores` over that of their blend."""
+    own, *others = (
+        rows.row_weights @ likelihood.errors(rows.y[:, None], np.column_stack([blended, scores])) + 1e-12
+    )
+    return {name: float(f"{error / own:.4g}") for name, error in zip(names, others, strict=True)}

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Ints
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import FitError
+from mlmtl_cli.core.limits import Limits
 from mlmtl_cli.predictors import LinearPredictor, Predictor
-from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals
 from mlmtl_cli.predictors.task_table import TaskTable
 from mlmtl_cli.predictors.tensors import DenseTensor, Tucker
 from mlmtl_cli.solvers.problem import Problem
@@ -38,9 +38,9 @@ class Trained:
     validation: float | None = None  # the held-out error of `params`, if anything was tuned
     held_out: tuple[Fit, ...] = field(default=(), repr=False)  # the fits of `params`, one for each holdout
     predictions: HeldOut | None = field(default=None, repr=False)  # if the method made its own held-out ones
-    wild: Ints | None = None  # the positions of training rows whose targets were too wild to take as they are
+    doubted: Floats | None = None  # (n,) what was taken off the training rows' targets
+    limits: Limits | None = None  # if the method found its own, and keeps to them
     folds: tuple[tuple[Predictor, Dataset], ...] = ()  # with rows that each has not seen, if not the Plan's
-    intervals: ForecastIntervals | None = None  # if the method calibrated its own
     plan: Plan | None = None  # that of `held_out`, if the method made one of its own
 
 

@@ -11,6 +11,7 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.keys import sample_rows
+from mlmtl_cli.core.limits import Limit, Limits, find_limits
 from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
 from mlmtl_cli.methods.blending.target import Target
@@ -19,10 +20,11 @@ from mlmtl_cli.methods.blending.trees import add_trees
 from mlmtl_cli.predictors.blend import Blend, member_scores
 from mlmtl_cli.predictors.traits import filled, find_traits
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS
+from mlmtl_cli.solvers.doubts import robust_pilot, tamed
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.held_out import HeldOut, Scorer, for_every_status
 from mlmtl_cli.validation.splits import Plan
-from mlmtl_cli.validation.stacking import FEWEST_UNITS, fair_weights, stack
+from mlmtl_cli.validation.stacking import FEWEST_UNITS, error_ratios, fair_weights, stack
 from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Params, Trained
 
@@ -33,10 +35,15 @@ LEARNING_CELLS, FEWEST_LEARNING = 5_000_000, 50_000
 
 
 def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
-    progress.report("looking for wild targets")
+    progress.report("looking for doubtful targets")
     traits = find_traits(given := _rows(plan.final))
-    target, wild = Target(filled(given, traits), context).tamed()
-    final, plan = target.data, _learning_plan(plan.of_rows(target.data), context.seed)
+    final = filled(given, traits)
+    limits: Limits = (Limit(),)
+    if not context.likelihood.classifies:
+        expected, scales = robust_pilot(final, context.seed)
+        final = tamed(final, expected, scales, np.zeros(len(final), dtype=np.intp))
+        limits = find_limits(final, expected)
+    target, plan = Target(final, limits, context), _learning_plan(plan.of_rows(final), context.seed)
     folds = [Fold(_rows(each.train), _rows(each.valid)) for each in plan.holdouts]
     # One fold of a large table is enough to learn the terms from, which saves a fit.
     learning = folds[0].train if len(folds) == 1 and final.time is None else _rows(plan.final)
@@ -54,23 +61,35 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     is_leader = np.array([name == candidates.leader for name in members], dtype=float)
     shares = np.array([_shares(held, status, is_leader, candidates) for status in Status])
     used = shares.any(axis=0) | (is_leader > 0)
+    converged = all(
+        each.converged for each, own in zip(candidates.entered.values(), used, strict=True) if own
+    )
 
     def fit_of(members: Members, data: Dataset, **facts: Any) -> Fit:
         kept = {name: member for (name, member), own in zip(members.items(), used, strict=True) if own}
         explaining = np.tile(is_leader[used], (len(Status) + 1, 1))
         all_shares = np.vstack([shares[:, used], explaining[0]])
         blend = Blend(kept, all_shares, explaining, data.observed, data.shape, traits=traits, **facts)
-        return Fit(blend, Stop.STATIONARY if terms.converged else Stop.MAX_ITER, terms.rounds)
+        return Fit(blend, Stop.STATIONARY if converged else Stop.MAX_ITER, terms.rounds)
 
     blended = held and replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
-    ratios = _error_ratios(list(members), held, blended, context) if held and blended else {}
-    fit = fit_of(members, final, errors=ratios, left_out=candidates.left_out, support=target.support())
-    trained = Trained(replace(fit, explain=terms.explainer(final)), params, wild=wild, plan=plan)
+    ratios = {
+        status.label: error_ratios(
+            held.rows.take(own), held.scores[own], blended.scores[own], [*members], context.likelihood
+        )
+        for status in Status
+        if held and blended and (own := held.status == status).any()
+    }
+    fit = fit_of(members, final, errors=ratios, left_out=candidates.left_out)
+    if terms.likelihood.link_name == "log":
+        limits = tuple(each.with_log_link() for each in limits)
+    fit = replace(fit, explain=terms.explainer(final))
+    trained = Trained(fit, params, doubted=final.doubted, limits=limits, plan=plan)
     if blended is None:
         return trained
     first = blended.take(np.arange(sum(len(fold.valid) for fold in folds)))
     error = np.average(
-        context.likelihood.errors(first.rows.y, first.scores[:, 0]), weights=first.rows.weights
+        context.likelihood.errors(first.rows.as_given().y, first.scores[:, 0]), weights=first.rows.weights
     )
     fits = tuple(fit_of(each, fold.train) for each, fold in zip(fold_members, folds, strict=True))
     return replace(trained, validation=float(error), held_out=fits, predictions=blended)
@@ -111,19 +130,3 @@ def _shares(held: HeldOut | None, status: Status, prior: Floats, candidates: Can
             )
             return stack(replace(part.rows, weights=weights), part.scores, part.units(), likelihood, prior)
     return prior
-
-
-def _error_ratios(
-    names: list[str], held: HeldOut, blended: HeldOut, context: Context
-) -> dict[str, dict[str, float]]:
-    ratios = {}
-    for status in Status:
-        if (rows := held.status == status).any():
-            errors = context.likelihood.errors(
-                held.rows.y[rows, None], np.hstack([blended.scores, held.scores])[rows]
-            )
-            own, *others = held.rows.row_weights[rows] @ errors + 1e-12
-            ratios[status.label] = {
-                name: float(f"{error / own:.4g}") for name, error in zip(names, others, strict=True)
-            }
-    return ratios

@@ -33,6 +33,7 @@ class Fold:
 class Candidate:
     refit: Callable[[Dataset, Members], Member]  # from rows, and the members already fitted to those
     base: str | None = None  # the member that it needs
+    converged: bool = True
 
 
 class Candidates:

@@ -57,7 +57,9 @@ class Terms:
         return Member(fitting.model(ROUGH), self.outlet)
 
     def enter(self, name: str) -> None:
-        self.candidates.enter(name, Candidate(self.refit), self.on_pilots)
+        self.candidates.enter(
+            name, Candidate(self.refit, converged=self.converged or not self.searched), self.on_pilots
+        )
         del self.fitting  # it holds the columns of every term
 
     def explainer(self, data: Dataset) -> Callable[[], Explanation]:

@@ -20,7 +20,6 @@ from mlmtl_cli.predictors import Predictor
 ROWS = 200, 3000  # the fewest and the most; between them, the work is that of predicting the table twice
 MOST_FEATURES = 50  # of more, those are measured that go most with the target
 BATCH_CELLS = 2**22
-WILD = 25  # times the loss that 1% of the rows exceed: such a row would hide all the others
 
 
 def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]]) -> list[dict[str, Any]]:
@@ -56,7 +55,7 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
     if features is None:
         return []
     table, weight = np.vstack(losses), np.concatenate(weights)
-    own, *others = (weight * (table[:, 0] <= WILD * np.quantile(table[:, 0], 0.99))) @ table
+    own, *others = weight @ table
     ratios = np.array(others) / max(own, 1e-9 * max(others, default=0), 1e-300)
     ratios[len(hidden) :] = (
         1 + ratios[len(hidden) :]

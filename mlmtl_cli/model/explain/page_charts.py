@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
@@ -105,8 +105,9 @@ def level_maps(model: Model) -> list[Chart]:
 
 def forecasts(model: Model) -> list[Chart]:
     """Of the first target, for the current series in which it is largest."""
-    if not isinstance(forecast := model.predictor, Forecast):
+    if not model.predictor.needs_time:
         return []
+    forecast = cast(Forecast, model.predictor)
     roles, horizon = model.encoder.roles, max(forecast.horizon, 1)
     keys, target = [name for name in roles.tasks if name != roles.time], roles.targets[0]
     future = forecast_frame(model, horizon, 0.9 if model.intervals else None, as_usual=True)

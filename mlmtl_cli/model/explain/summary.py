@@ -6,7 +6,6 @@ from typing import Any
 from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, Errors, typical
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model
-from mlmtl_cli.predictors.forecast import Forecast
 
 SHOWN_TARGETS, SHOWN_IMPORTANT = 12, 5
 WORTH_NAMING = 0.01  # the rise of the error without something
@@ -28,6 +27,7 @@ def what_was_fitted(model: Model) -> str:
 def how_it_was_fitted(model: Model) -> str:
     name, link = model.likelihood.name, model.likelihood.link_name
     chosen = " chosen from the target" * (name != model.encoder.loss)
+    chosen += "".join(f" with {key} {number(value)}" for key, value in model.encoder.loss_parameters.items())
     scaling = "" if model.encoder.preprocess else ", no preprocessing"
     return f"{model.record.method}, {name} loss{chosen} ({LINK_WORDS[link]}){scaling}"
 
@@ -57,13 +57,8 @@ def accuracy_table(model: Model) -> list[list[str]]:
 def baseline_words(model: Model) -> str:
     if not any("baseline" in errors for own in model.record.accuracy.values() for errors in own.values()):
         return ""
-    if isinstance(forecast := model.predictor, Forecast) and forecast.horizon:
-        earlier = f"value {forecast.season} periods earlier" if forecast.season > 1 else "last value"
-        return f"The baseline is each task's {earlier}. A period lasts {forecast.calendar.describe()}."
-    if isinstance(model.predictor, Forecast):
-        return (
-            f"The baseline repeats each series' last {'season' if model.predictor.season > 1 else 'value'}."
-        )
+    if words := model.predictor.validation_words:
+        return words[1]
     what = "share of each class" if model.classifies else "mean"
     return f"The baseline is each task's {what}, or for a task without rows the overall one."
 

@@ -9,7 +9,8 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.core.likelihoods import Huber, Likelihood, Squared
+from mlmtl_cli.core.keys import sample_rows
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.solvers.additive import structure, uncertainty
 from mlmtl_cli.solvers.additive.basis import choose_basis
@@ -22,8 +23,9 @@ from mlmtl_cli.solvers.additive.working import first_scores, least_noise, workin
 MAX_ROUNDS, REFIT_ROUNDS = 60, 8
 SEARCH_ROUNDS = 3  # before the residuals are asked for further terms
 SEARCHES = 4
+LEARNING_ROWS = 50_000  # enough for a likelihood's parameters
 STILL = 1e-3  # a fit has settled once a round moves the scores by this share of the noise variance
-BOLD_ROUNDS = 5  # in which a robust fit may travel far, to reach levels that are truly far out
+UNCAPPED_ROUNDS = 5  # in which a robust fit may travel far, to reach levels that are truly far out
 MARGIN = 0.5  # how far a log or logit score may pass those of the training rows
 ROUGH, EXACT = 1e-4, 1e-10  # of the noise variance, for each row
 
@@ -67,10 +69,11 @@ class Fitting:
         self.converged = False
         for turn in range(1, max_rounds + 1):
             self.rounds += 1
-            targets, weights = working_rows(data, self.scores, self.likelihood, self.rounds <= BOLD_ROUNDS)
+            uncapped = self.likelihood.robust and self.rounds <= UNCAPPED_ROUNDS
+            targets, weights = working_rows(data, self.scores, self.likelihood, uncapped)
             reml.equations.weights = weights
-            is_bold = isinstance(self.likelihood, Huber) and self.rounds <= BOLD_ROUNDS
-            reml.updates *= not is_bold
+            if uncapped:  # these rounds do not count towards the widening of tolerances
+                reml.updates = 0
             self._left = targets - (offset := part.scores() if part else 0.0)
             reml.step(self._left, part.uncertainty if part else 0.0)
             before, self.scores = self.scores, reml.scores + offset
@@ -82,7 +85,7 @@ class Fitting:
             if (
                 reml.settled
                 and still
-                and not is_bold
+                and not uncapped
                 and turn > held + interacts * (2 if self.grouping else 1)
             ):
                 self.converged = True
@@ -172,7 +175,7 @@ class Fitting:
         model = Additive(self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread)
         if self.low_rank:
             model = replace(model, interaction=self.low_rank.result(data.shape))
-        if not isinstance(self.likelihood, Squared):
+        if not self.likelihood.quadratic:
             model = replace(
                 model, limits=(float(self.scores.min() - MARGIN), float(self.scores.max() + MARGIN))
             )
@@ -194,6 +197,19 @@ def _without_groups(model: Additive, key: int) -> Additive:
 
 def prepared_rows(data: Dataset, curved: bool) -> Rows:
     return Rows.ordered(data, choose_basis(data, curved))
+
+
+def with_learned_parameters(likelihood: Likelihood, data: Dataset, seed: int) -> Likelihood:
+    """Those that suit an additive model of the rows. Every method then takes them as given."""
+    rows = prepared_rows(data.take(sample_rows(data, LEARNING_ROWS, seed)), curved=True)
+    fitting, data = Fitting.started(rows, likelihood, seed), rows.data
+    for step in fitting.run, fitting.search_terms, fitting.run:
+        step(REFIT_ROUNDS)
+        used = min(fitting.reml.freedom.sum() / len(data), 1.0)
+        fitting.likelihood = likelihood.refitted(
+            data.y, fitting.scores, data.row_weights, data.exposure, used
+        )
+    return fitting.likelihood
 
 
 def refit_additive(

@@ -172,7 +172,7 @@ def _feature_logs(panel: Panel, used: Ints, link: Link) -> tuple[Ints, Floats]:
 
 def _logs(panel: Panel) -> tuple[Floats, Floats]:
     """Log targets, and the log of their slope. A series with zeros takes the tangent at its moving mean."""
-    y, series = panel.data.y, panel.series[panel.cell]
+    y, series = panel.data.y.clip(0), panel.series[panel.cell]
     means = panel.cell_means(y)
     size = panel.series_means(means, panel.weights)
     floor = np.where(size > 0, size, size.mean() or 1.0) / 10

@@ -5,13 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.likelihoods import Huber, LogLink
 from mlmtl_cli.predictors.blend import Outlet
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.forecast_intervals import Spreads
 from mlmtl_cli.predictors.series import Effects, Link
-from mlmtl_cli.solvers.forecast.cleaning import RARE, tamed
 from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.effects import EffectsFit, has_features
 from mlmtl_cli.solvers.forecast.members import Members
@@ -20,7 +17,6 @@ from mlmtl_cli.solvers.forecast.profiles import Learned
 
 GROWTH = 1.15  # of the history, after which a backtest fits the features' effects again
 EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for them, and the fewest cells of each series
-HUBER_RARE = 8  # rows, for each wild target that the Huber loss expects
 
 
 class Forecaster:
@@ -31,14 +27,11 @@ class Forecaster:
         self._seasons: Learned = {}
         self._leader: EffectsFit | None = None  # under the link that suits the target
 
-    def tamed(self, panel: Panel) -> Panel:
-        return tamed(panel, HUBER_RARE if isinstance(self.context.likelihood, Huber) else RARE)
-
-    def fit(self, history: Panel, is_final: bool = False) -> tuple[Forecast, Spreads]:
+    def fit(self, history: Panel, is_final: bool = False) -> Forecast:
         """The members, with equal shares."""
-        history = self.tamed(history)
+        history = history.tamed()
         cycles, uses_features = cycles_of(history), has_features(history.data)
-        links: list[Link] = ["identity", "log"] if history.data.y.min() >= 0 else ["identity"]
+        links: list[Link] = ["identity", "log"] if history.is_positive else ["identity"]
         if is_final or (uses_features and len(history.cell) > GROWTH * self._rows):
             earlier, half_life = {} if is_final else self._effects, max(4 * self.horizon, 24)
             recent, season, self._rows = _latest(history), season_of(cycles), len(history.cell)
@@ -50,16 +43,16 @@ class Forecaster:
             link: each for link, each in self._effects.items() if uses_features and link in links
         }
         multiplies = "log" in links and (self._leader is None or self._leader.link == "log")
-        forecast, spreads = Members(history, self.horizon, effects, {} if is_final else self._seasons).fit(
+        forecast = Members(history, self.horizon, effects, {} if is_final else self._seasons).fit(
             cycles, multiplies
         )
         explained = self._effects[self._leader.link] if is_final and self._leader else None
-        return replace(forecast, explained=explained, horizon=self.horizon), spreads
+        return replace(forecast, explained=explained, horizon=self.horizon)
 
     def _suited(self, fits: list[EffectsFit]) -> EffectsFit:
         """The user's loss fixes the link. Otherwise effects multiply only if that is clearly likelier."""
         if not self.context.open_likelihood:
-            return fits[-1] if isinstance(self.context.likelihood, LogLink) else fits[0]
+            return fits[-1] if self.context.likelihood.link_name == "log" else fits[0]
         return min(fits, key=lambda each: each.deviance * len(each.rows) + 4 * (each.link == "log"))
 
     def explanation(self) -> Explanation:

@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.forecast_intervals import Spreads
+from mlmtl_cli.predictors.forecast import Forecast, Spreads
 from mlmtl_cli.predictors.series import KNOTS, Effects, Link, Member, Scale, Season, with_effects
 from mlmtl_cli.solvers.forecast.cycles import season_of
 from mlmtl_cli.solvers.forecast.naive import SEASONAL, equal_blend, repeating
@@ -21,7 +20,7 @@ from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
 SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
 OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
-LONG = 31  # periods; a longer cycle has few repeats to be learned from, so two members do without
+LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
 UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
 
 
@@ -38,14 +37,14 @@ class _Decomposed:
 
 
 class Members:
-    """Where a target is negative, every member is on the plain scale."""
+    """Where a target is often negative, every member is on the plain scale."""
 
     def __init__(self, panel: Panel, horizon: int, effects: dict[str, Effects], learned: Learned) -> None:
         self.panel, self.horizon, self.effects, self.learned = panel, horizon, effects, learned
-        self.positive = panel.data.y.min() >= 0
+        self.positive = panel.is_positive
         self.scores = {link: each.scores(panel.data) for link, each in effects.items()}
 
-    def fit(self, cycles: tuple[float, ...], multiplies: bool) -> tuple[Forecast, Spreads]:
+    def fit(self, cycles: tuple[float, ...], multiplies: bool) -> Forecast:
         panel, season = self.panel, season_of(cycles)
         cycles = tuple(each for each in cycles if each < panel.length)
         short = tuple(each for each in cycles if each <= LONG)
@@ -56,12 +55,9 @@ class Members:
             members[f"{name} smoothing"] = each.along(paths, variances[name])
             paths = each.adjusted.regressed(paths, any(drifts))
             members[f"{name} regression"] = each.along(paths, variances[name])
-        simple = self._decomposed("ratio", short, False) if self.effects or short != cycles else ratio
-        members["theta"] = simple.along(*simple.adjusted.smoothed(0.5, 0, trends=False))
         simple = self._decomposed("log", short) if short != cycles else log
         members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
-        members["line"] = replace(plain.member, paths=plain.adjusted.straight())
-        members |= {SEASONAL: repeating(panel, season), "last value": repeating(panel, 1)}
+        members[SEASONAL] = repeating(panel, season)
 
         multiplies = multiplies or (self.positive and np.log(ratio.adjusted.units).std() > UNLIKE)
         main, leader = ("multiplied smoothing", ratio) if multiplies else ("added smoothing", plain)
@@ -71,18 +67,18 @@ class Members:
             relative=variances["log"] * self.positive,
             offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
             steps=_steps(panel, season),
-            lately=plain.adjusted.unrest(),
-            moves=(added := members["added smoothing"].paths) - added[:, :1],
             counts=np.diff(panel.starts),
+            weights=panel.usual_weights,
         )
-        return replace(forecast, effects=self.effects), spreads
+        return replace(forecast, effects=self.effects, spreads=spreads)
 
-    def _decomposed(self, scale: Scale, cycles: tuple[float, ...], features: bool = True) -> _Decomposed:
+    def _decomposed(self, scale: Scale, cycles: tuple[float, ...]) -> _Decomposed:
         panel, series, offsets = self.panel, self.panel.series, None
         scale = scale if self.positive else "plain"
         wanted: Link = "identity" if scale == "plain" else "log"
-        link = wanted if features and wanted in self.effects else None
-        values = panel.cell_means(with_effects(panel.data.y, link, self.scores, -1))
+        link = wanted if wanted in self.effects else None
+        y = panel.data.y if scale == "plain" else panel.data.y.clip(0)
+        values = panel.cell_means(with_effects(y, link, self.scores, -1))
         weights: Floats = panel.weights / panel.series_means(panel.weights, np.ones(len(series)))[series]
         recent = weights * panel.recency(2 * memory(self.horizon))
         size = panel.series_means(panel.cell_means(panel.data.y) if scale == "plain" else values, recent)

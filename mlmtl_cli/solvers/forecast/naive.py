@@ -6,7 +6,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.forecast import Forecast, History, target_of
+from mlmtl_cli.predictors.forecast import Forecast, History
 from mlmtl_cli.predictors.series import KNOTS, Member, Season
 from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, target_shifts
@@ -38,7 +38,7 @@ def fit_seasonal_naive(data: Dataset, loss: str) -> Forecast:
 def equal_blend(panel: Panel, season: int, members: dict[str, Member], main: str, levels: Floats) -> Forecast:
     history = History(panel.tasks, panel.starts, panel.period, panel.cell_means(panel.data.y), levels)
     shares = np.full((len(panel.tasks), len(members)), 1 / len(members))
-    return Forecast(panel.calendar, season, history, members, shares, main, _limits(panel.data))
+    return Forecast(panel.calendar, season, history, members, shares, main)
 
 
 def in_units(forecast: Forecast, data: Dataset, loss: str) -> Forecast:
@@ -47,15 +47,3 @@ def in_units(forecast: Forecast, data: Dataset, loss: str) -> Forecast:
     return replace(
         forecast, shifts=target_shifts(data), loss=loss, time_mode=time_mode, n_features=data.x.shape[1]
     )
-
-
-def _limits(data: Dataset) -> Floats:
-    """(targets, 2). A target that was never negative stays so, and one that was never past 1 is a share."""
-    scales = np.array([scale for _, scale in data.schema.targets] if data.schema else [1.0])
-    target = target_of(data.tasks, len(scales))
-    below, above = (
-        np.bincount(target, past, len(scales)) > 0
-        for past in (data.y < 0, data.y * scales[target] > 1 + 1e-9)
-    )
-    is_share = ~below & ~above & (data.exposure is None)
-    return np.column_stack([np.where(below, -np.inf, 0.0), np.where(is_share, 1 / scales, np.inf)])

@@ -1,35 +1,35 @@
 """Series that the panel did not have: the level to expect of one, and adding those that bring rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, find_rows
+from mlmtl_cli.core.arrays import Mask, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.likelihoods import Squared
-from mlmtl_cli.predictors.forecast import Forecast, History, NewLevels
+from mlmtl_cli.core.likelihoods import Squared, Tweedie
+from mlmtl_cli.predictors.forecast import Forecast, History, NewLevels, Spreads
 from mlmtl_cli.predictors.series import Member, series_tasks, with_effects
-from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, Fitting, prepared_rows
-from mlmtl_cli.solvers.forecast.cleaning import tamed
+from mlmtl_cli.solvers.additive.fit import REFIT_ROUNDS, ROUGH, Fitting, prepared_rows, refit_additive
 from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.seasons import without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted
 
 
-def fit_new_levels(forecast: Forecast, shape: tuple[int, ...], seed: int) -> NewLevels:
+def fit_new_levels(
+    forecast: Forecast, shape: tuple[int, ...], seed: int, among: Mask | None = None
+) -> NewLevels:
+    """From all series, or again from some of them."""
     main, tasks = forecast.members[forecast.main], forecast.history.tasks
     levels, logged = main.paths[:, 0], main.scale == "ratio"
-    if logged:  # a series that has died out counts as a small one
-        alive = levels[levels > 0]
-        levels = np.log(np.maximum(levels, np.quantile(alive, 0.25) / 10 if len(alive) else 1e-12))
-    rows = prepared_rows(Dataset(np.empty((len(tasks), 0)), levels, tasks, shape), curved=False)
-    (fitting := Fitting.started(rows, Squared(), seed)).run(MAX_ROUNDS)
-    additive = fitting.model()
-    # A few series say little of how far others may lie.
-    noise = additive.noise * (1 + 3 / len(tasks)) + 1 / len(tasks) ** 2
-    return NewLevels(replace(additive, noise=noise), logged)
+    data = Dataset(np.empty((len(tasks), 0)), levels.clip(0) if logged else levels, tasks, shape)
+    likelihood = Tweedie() if logged else Squared()
+    if among is not None and forecast.new_levels is not None:
+        return NewLevels(refit_additive(forecast.new_levels.additive, data.take(among), likelihood), logged)
+    (fitting := Fitting.started(prepared_rows(data, curved=False), likelihood, seed)).run(REFIT_ROUNDS)
+    return NewLevels(fitting.model(ROUGH), logged)
 
 
 def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
@@ -37,7 +37,7 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
     data = data.take(find_rows(forecast.history.tasks, series_tasks(data)) < 0)
     if not len(data):
         raise InputError("the rows only add periods to known series. Fit again on all the rows.")
-    panel, old = tamed(Panel.of(data, forecast.calendar)), forecast.history
+    panel, old = Panel.of(data, forecast.calendar).tamed(), forecast.history
     lent, count = forecast.lent(panel.tasks), len(panel.tasks)
     scores = {link: each.scores(panel.data) for link, each in forecast.effects.items()}
     values, weights = panel.cell_means(with_effects(panel.data.y, lent.link, scores, -1)), panel.weights
@@ -45,9 +45,10 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
         part = season.at(panel.calendar, panel.series, panel.period)
         values, weights = without_season(values, weights, part, lent.scale)
     adjusted = Adjusted(panel, values, weights, np.ones(count), forecast.horizon)
-    lent = forecast.lent(panel.tasks, adjusted.smoothed(0, 0, trends=False)[0][:, 0])
+    paths, errors = adjusted.smoothed(0, 0, trends=False)
+    lent = forecast.lent(panel.tasks, paths[:, 0])
 
-    def appended(known: Floats, own: Floats | None) -> Floats:
+    def appended(known: Any, own: Any) -> Any:
         return np.concatenate([known, np.zeros((count, *known.shape[1:])) if own is None else own])
 
     def grown(member: Member, is_main: bool) -> Member:
@@ -75,11 +76,19 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
     members = {name: grown(member, name == forecast.main) for name, member in forecast.members.items()}
     shares = appended(forecast.shares, np.tile([name == forecast.main for name in members], (count, 1)))
     own, traits = usual_features(panel)
+    if spreads := forecast.spreads:  # a few rows say little, so the panel's relative errors count too
+        relative, steps = (
+            np.tile(np.median(spreads.relative, axis=0), (count, 1)),
+            errors[:, 1] + np.median(spreads.steps) / np.diff(panel.starts) ** 2,
+        )
+        added = errors, relative, None, steps, np.diff(panel.starts), panel.usual_weights
+        spreads = Spreads(*map(appended, vars(spreads).values(), added))
     return replace(
         forecast,
         history=history,
         members=members,
         shares=shares,
+        spreads=spreads,
         usual={name: appended(each, own[name]) for name, each in forecast.usual.items()},
         traits=tuple(name for name in forecast.traits if name in traits),
         lenders=forecast.lenders or len(old.tasks),

@@ -7,9 +7,10 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
-from mlmtl_cli.predictors.forecast import target_of
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
+from mlmtl_cli.solvers.doubts import tamed
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
 
 
@@ -24,10 +25,6 @@ def target_shifts(data: Dataset) -> Floats:
     return np.array([centre / scale for centre, scale in data.schema.targets] if data.schema else [0.0])
 
 
-def mean_weights(data: Dataset, series: Ints) -> Floats:
-    return np.bincount(series, data.row_weights) / np.bincount(series)
-
-
 @dataclass(frozen=True, eq=False)
 class Panel:
     data: Dataset  # sorted by series and period; y is 0 where the user's target is
@@ -37,19 +34,21 @@ class Panel:
     cell: Ints  # (n,) of each row
     series: Ints  # (C,) of each cell
     period: Ints  # (C,)
+    usual_weights: Floats  # (S,) the mean weight of each series' rows, by which `data` has them divided
 
     @classmethod
     def of(cls, data: Dataset, calendar: Calendar) -> "Panel":
         assert data.time is not None
         tasks, series = distinct_rows(series_tasks(data))
         periods, shifts = calendar.periods(data.time), target_shifts(data)
-        shifts = shifts[target_of(data.tasks, len(shifts))]
+        shifts = shifts[data.target]
         y = np.where(np.abs(data.y + shifts) <= 1e-12 * np.abs(shifts), 0.0, data.y + shifts)
         keys = cell_keys(series, periods)
         order = np.argsort(keys, kind="stable")
         is_first = np.diff(keys[order], prepend=-1) > 0
         # Each series' noise is measured, so weights only compare the rows within one.
-        weights = data.row_weights / mean_weights(data, series)[series]
+        usual = np.bincount(series, data.row_weights) / np.bincount(series)
+        weights = data.row_weights / usual[series]
         data = replace(data, y=y, tasks=tasks[series], weights=weights, groups=None).take(order)
         return cls(
             data,
@@ -59,6 +58,7 @@ class Panel:
             is_first.cumsum() - 1,
             series[order][is_first],
             periods[order][is_first],
+            usual,
         )
 
     def take(self, cells: Mask) -> "Panel":
@@ -72,7 +72,41 @@ class Panel:
             cell,
             series,
             self.period[cells],
+            self.usual_weights[present],
         )
+
+    @property
+    def rows(self) -> Dataset:
+        """`data` with the targets and the weights of the Dataset that it came from."""
+        data, usual = self.data, self.usual_weights[self.series[self.cell]]
+        return replace(data, y=data.y - target_shifts(data)[data.target], weights=data.row_weights * usual)
+
+    @cached_property
+    def is_positive(self) -> bool:
+        return all(is_positive(self.data.y[self.data.target == each]) for each in np.unique(self.data.target))
+
+    @cached_property
+    def expected(self) -> Floats:
+        """(n,) the median of five neighbouring rows."""
+        y, series = self.data.y, self.series[self.cell]
+        starts = series.searchsorted(np.arange(len(self.tasks) + 1))
+        first, last = starts[:-1][series], starts[1:][series] - 1
+        places = np.arange(len(y)) + np.arange(-2, 3)[:, None]
+        places = np.where((places < first) | (places > last), places[::-1], places)
+        return np.sort(y[places.clip(first, last)], axis=0)[2]
+
+    def tamed(self) -> "Panel":
+        """With its doubtful targets moved. One that the series also had about a year apart is a holiday."""
+        series, year = self.series[self.cell], round(max(self.calendar.cycles, default=0))
+        data = tamed(self.data, self.expected, 1.0, series)
+        if data.doubted is None:
+            return self
+        jumps, others = self.cell_means(np.abs(self.data.y - self.expected)), np.zeros(len(self.series))
+        for lag in range(year - 1, year + 2) if year > 12 else [year] * (year > 0):
+            earlier, later = self.pairs(lag)
+            np.maximum.at(others, np.append(earlier, later), jumps[np.append(later, earlier)])
+        rows = np.flatnonzero((data.doubted != 0) & (jumps > 2 * others)[self.cell])
+        return replace(self, data=self.data.with_doubts(rows, data.y[rows]))
 
     @cached_property
     def keys(self) -> Ints:

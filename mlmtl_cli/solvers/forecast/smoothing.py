@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, distinct_rows
-from mlmtl_cli.predictors.series import KNOTS, of_relatives
+from mlmtl_cli.predictors.series import KNOTS
 from mlmtl_cli.solvers.forecast.kernels import filter_trends, running_means
 from mlmtl_cli.solvers.forecast.panel import Panel
 
@@ -62,26 +62,6 @@ class Adjusted:
         trust = spread * self.units / np.sqrt(noise) + 1e-300
         shared = np.quantile(slopes / self.units, 0.5, weights=trust, method="inverted_cdf")
         return slopes * spread / (spread + 1), shared * self.units
-
-    def straight(self) -> Floats:
-        """Paths along a line through the whole history, its slope shrunk to that of the series' relatives."""
-        panel, weights, (slopes, spread, noise) = self.panel, self.weights * self.recency, self.lines
-        variances = noise / (spread * np.add.reduceat(weights, panel.starts[:-1]) + 1e-9)
-        guess: Floats = np.full(len(slopes), np.average(slopes, weights=1 / (variances + slopes.var())))
-        for _ in range(1 + (panel.tasks.shape[1] > 1)):
-            # With the spread in the weights, no series decides alone by lying exactly on its line.
-            squares = (slopes - guess) ** 2
-            between = max(np.average(squares - variances, weights=1 / (variances + squares.mean())), 0.0)
-            shrunk = guess + (slopes - guess) * between / (between + variances)
-            guess = of_relatives(shrunk[:, None], panel.tasks, panel.tasks)[:, 0]
-        levels = panel.series_means(self.values - shrunk[panel.series] * self.ago, weights)
-        return levels[:, None] + np.outer(shrunk, KNOTS)
-
-    def unrest(self) -> Floats:
-        """(S,) the recent mean of the squared second differences."""
-        panel, bends = self.panel, np.diff(self.values, 2, prepend=[0, 0])
-        has_two_before = np.arange(len(bends)) >= panel.starts[panel.series] + 2
-        return panel.series_means(bends**2, panel.recency(3) * has_two_before)
 
     def fitted_levels(self) -> Floats:
         line = self.drifts[0][self.panel.series] * self.ago

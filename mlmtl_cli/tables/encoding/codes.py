@@ -41,7 +41,7 @@ class Numbers:
         return [(self.centre, self.scale)] * self.varies + indicator
 
     def read(self, column: Column, marks: Marks) -> list[Any]:
-        """The values of each encoded column, before scaling."""
+        """The values before scaling, unless they never varied, and then which are missing."""
         values = self.reading.read(column)[0]
         missing = np.broadcast_to(False, len(values))
         if np.isnan(values @ values):
@@ -49,7 +49,11 @@ class Numbers:
             values = np.where(missing, self.mean, values)
             marks.add(Finding.FILLED, column, missing)
         self._mark_far(column, values, missing, marks)
-        return [values] * self.varies + [missing] * (self.missing_centre is not None)
+        return [values] * self.varies + [missing]
+
+    def blanks(self, cells: list[Any]) -> tuple[Mask, int]:
+        """The rows of what `read` gave that hold a stand-in, and in how many of the encoded columns."""
+        return cells[-1], int(self.varies)
 
     def _mark_far(self, column: Column, values: Floats, missing: Mask, marks: Marks) -> None:
         if self.low is None or self.high is None or not self.varies or not len(values):
@@ -67,7 +71,7 @@ class Numbers:
 
     def write(self, cells: list[Any], rows: slice, out: Floats) -> None:
         """Put `rows` of what `read` gave into `out` (width, rows)."""
-        for at, values in enumerate(cells):
+        for at, values in enumerate(cells[: len(out)]):
             out[at] = values[rows]
 
     def describe(self) -> str:
@@ -108,6 +112,9 @@ class Categories:
             caution = f"{self.reading.name} holds a category that training did not have"
             marks.add(Finding.UNSEEN, column, unseen[position], caution)
         return codes[position]
+
+    def blanks(self, cells: Ints) -> tuple[Mask, int]:
+        return cells < 0, len(self.centres)
 
     @cached_property
     def _centres(self) -> Floats:

@@ -1,7 +1,7 @@
 """A fitted Encoder: tables to Datasets, and scores and weights back to the user's units."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -58,12 +58,13 @@ class Encoder:
     left_out: Mapping[str, str]  # column: why
     warnings: tuple[str, ...] = ()
     loss: str = "squared"  # it sets the targets that are allowed, and how exposure weighs a row
+    loss_parameters: Mapping[str, float] = field(default_factory=dict)  # those that the fit learned
     weight: Numbers | None = None
     exposure: Numbers | None = None  # with preprocessing, in multiples of the mean exposure
 
     @property
     def likelihood(self) -> Likelihood:
-        return get_likelihood(self.loss)
+        return get_likelihood(self.loss, **self.loss_parameters)
 
     @property
     def is_wide(self) -> bool:
@@ -141,6 +142,7 @@ class Encoder:
             weight_scale=self.weight.scale if self.weight else 1.0,
             horizon=self.roles.horizon,
             season=self.roles.season,
+            percentages=tuple(code.reading.unit == "%" for code in self.targets),
         )
 
     def encode(self, table: Table, *, with_target: bool) -> Encoded:
@@ -172,7 +174,7 @@ class Encoder:
         tasks = np.empty((len(table), len(self.task_labels)), dtype=np.int64)
         for mode, (name, labels) in enumerate(zip(self.roles.tasks, self.task_labels, strict=True)):
             tasks[:, mode] = labels.codes(required(table.column(name), "a task"))
-        x, categories = dense_columns(self.features, table, marks, constant=self.preprocess)
+        x, categories, blank = dense_columns(self.features, table, marks, constant=self.preprocess)
         views = {name: view_columns(codes, table, marks) for name, codes in self.views.items()}
         weights, exposure = self._weights_and_exposure(table)
         if with_target and self.targets:
@@ -184,7 +186,18 @@ class Encoder:
             groups = content_keys([x, own, *views.values()], codes)
         time = self.times(table, required=with_target)
         data = Dataset(
-            x, y[:, 0], tasks, self.shape, weights, groups, time, views, categories, exposure, self.schema
+            x,
+            y[:, 0],
+            tasks,
+            self.shape,
+            weights,
+            groups,
+            time,
+            views,
+            categories,
+            exposure,
+            self.schema,
+            blank,
         )
         if width > 1:
             row, output = np.nonzero(observed)
@@ -240,14 +253,15 @@ class Encoder:
 
     def _weights_and_exposure(self, table: Table) -> tuple[Floats | None, Floats | None]:
         """A row that is only predicted may lack a weight, and then has the mean one."""
-        weights = exposure = None
+        weights: Floats | None = None
+        exposure = None
         if self.weight and self.weight.reading.name in table.header:
             given = read_amounts(table.column(self.weight.reading.name), self.weight.reading, False)
             weights = np.where(given > 0, given, self.weight.mean) / self.weight.scale
         if self.exposure:
             given = read_amounts(table.column(self.exposure.reading.name), self.exposure.reading, True)
             exposure = given / self.exposure.scale
-            factor = np.where(exposure > 0, exposure, 1.0) ** (2 - self.likelihood.power)
+            factor = self.likelihood.exposure_weights(exposure)
             weights = factor if weights is None else weights * factor
         return weights, exposure
 
@@ -296,9 +310,7 @@ class Encoder:
         """(n,) the rows' weights without what exposure adds to them."""
         if data.exposure is None:
             return data.row_weights
-        return data.row_weights / np.where(data.exposure > 0, data.exposure, 1.0) ** (
-            2 - self.likelihood.power
-        )
+        return data.row_weights / self.likelihood.exposure_weights(data.exposure)
 
     def raw_coefficients(self, weights: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
         """Slopes and intercepts (T,) in the features' own units, of scores x·weights (T, d) + intercepts.
@@ -377,6 +389,7 @@ class Encoder:
             left_out=saved["left_out"],
             warnings=tuple(saved["warnings"]),
             loss=saved["loss"],
+            loss_parameters=saved.get("loss_parameters", {}),
             **{role: saved[role] and codes([saved[role]])[0] for role in ("weight", "exposure")},
         )
 
@@ -403,11 +416,9 @@ def _numbers(reading: Reading, columns: tuple[int, ...], centre: float = 0.0, sc
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Labels):
-        return {field.name: getattr(value, field.name) for field in fields(value)} | {
-            "names": list(value.names)
-        }
+        return {each.name: getattr(value, each.name) for each in fields(value)} | {"names": list(value.names)}
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     return list(map(_plain, value)) if isinstance(value, tuple) else value

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.tables.encoding.codes import (
     Categories,
     CategoryCodes,
@@ -21,8 +21,8 @@ _BLOCK_ROWS, _BLOCK_CELLS = 4096, 2**20  # at most, so that a block stays in the
 
 def dense_columns(
     codes: Sequence[Numbers | Categories], table: Table, marks: Marks, *, constant: bool
-) -> tuple[Floats, Ints | None]:
-    """x and the categories. Columns go into a small transposed block, which then fills whole rows of x."""
+) -> tuple[Floats, Ints | None, Mask]:
+    """x, the categories and x's blanks. Columns go through a small transposed block into whole rows of x."""
     cells: list[Any] = [code.read(table.column(code.reading.name), marks) for code in codes]
     coded = [values for code, values in zip(codes, cells, strict=True) if isinstance(code, CategoryCodes)]
     edges = np.cumsum([0, *(len(code.names) for code in codes)]).tolist()
@@ -33,7 +33,7 @@ def dense_columns(
     step = min(_BLOCK_ROWS, _BLOCK_CELLS // max(x.shape[1], 1)) // 16 * 16 + 8
     block = np.ones((x.shape[1], min(step, len(x))))
     for start in range(0, len(x), step):
-        rows = slice(start, start + step)
+        rows: Any = slice(start, start + step)
         part = block[:, : len(x[rows])]
         for code, values, first, end in zip(codes, cells, edges, edges[1:], strict=False):
             code.write(values, rows, part[first:end])
@@ -41,7 +41,11 @@ def dense_columns(
             part[: len(scale)] -= centre[:, None]
             part[: len(scale)] *= 1 / scale[:, None]
         x[rows] = part.T
-    return x, np.column_stack(coded) if coded else None
+    blank = np.zeros(x.shape, dtype=bool)
+    for code, values, first in zip(codes, cells, edges, strict=False):
+        rows, width = code.blanks(values)
+        blank[rows, first : first + width] = True
+    return x, np.column_stack(coded) if coded else None, blank
 
 
 def column_scaling(codes: Sequence[Numbers | Categories]) -> tuple[Floats, Floats]:

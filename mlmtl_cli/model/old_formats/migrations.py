@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 2
+FORMAT = 3
 
 Content = dict[str, Any]  # model.json, with its arrays, tuples and dicts unpacked, and Nodes for its classes
 
@@ -154,6 +154,17 @@ def _intervals_with_a_scale_model(old: dict[str, Any], _: Content) -> Node:
     return Node("intervals", old | added)
 
 
+def _limits_on_the_model(content: Content) -> None:
+    """The default's predictor held them, for rates; otherwise they were the likelihood's."""
+    predictor, encoder = content["predictor"], content["encoder"]
+    ends = predictor.fields.pop("support", None)
+    if predictor.kind == "forecast" and (predictor.fields["limits"][:, 0] == 0).all():
+        ends = [0.0, 1.0 if np.isfinite(predictor.fields["limits"][:, 1]).all() else None]
+    ends = ends or [0.0 if encoder["loss"] in ("poisson", "tweedie", "gamma") else None, None]
+    pairs = np.resize(np.array(ends, dtype=object), (len(encoder["roles"]["targets"]), 2))
+    content["limits"] = [{"low": low, "high": high} for low, high in pairs]
+
+
 # For each format, the steps that lead to the next, in order. A step changes the content in place.
 STEPS: dict[int, list[Callable[[Content], None]]] = {
     1: [
@@ -164,6 +175,7 @@ STEPS: dict[int, list[Callable[[Content], None]]] = {
         rewriting("blend", _blend_of_members),
         rewriting("intervals", _intervals_with_a_scale_model),
     ],
+    2: [_limits_on_the_model],
 }
 
 

@@ -1,6 +1,6 @@
-"""Intervals for forecasts: a spread for each series and horizon, times quantiles from the backtests."""
+"""The forecasts of format 2: their limits, their guesses for new series, and their intervals."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -9,15 +9,50 @@ from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import Stored
 from mlmtl_cli.predictors.calendar import Calendar
-from mlmtl_cli.predictors.forecast import NewLevels, target_of
-from mlmtl_cli.predictors.series import KNOTS, along, series_tasks
-
-# How much each of `Spreads.terms` counts before any backtest. Those that ignore a series' size count little.
-TERM_SHARES = np.array([*[2, 3, 1, 1, 1.5, 0.5, 0.1] * 2, 1, 0.1, 0.5, 0.5])
+from mlmtl_cli.predictors.forecast import Forecast, NewLevels
+from mlmtl_cli.predictors.series import KNOTS, MOST_LOG, Placed, along, series_tasks
 
 
 @dataclass(frozen=True, eq=False)
-class Spreads(Stored):
+class ClippedForecast(Forecast):
+    kind = "forecast"
+
+    limits: Floats = field(default_factory=lambda: np.empty((0, 2)))  # (targets, 2), for each member
+
+    def by_member(self, rows: Placed, target: Ints) -> Floats:
+        return super().by_member(rows, target).clip(*self.limits[target].T)
+
+
+@dataclass(frozen=True, eq=False)
+class LogNormalLevels(NewLevels):
+    kind = "new_levels"
+
+    def means(self, tasks: Ints) -> Floats:
+        levels = self.additive.task_weights(tasks)[:, 0]
+        return np.exp(levels + self._skew(tasks)) if self.logged else levels
+
+    def half_widths(self, tasks: Ints, means: Floats, deviations: float) -> Floats:
+        """(2, n) from the means down and up to that many standard deviations."""
+        reach = np.sqrt(self._variances(tasks)) * [[-deviations], [deviations]]
+        return np.abs(
+            means * np.expm1(reach.clip(max=MOST_LOG) - self._skew(tasks)) if self.logged else reach
+        )
+
+    def _skew(self, tasks: Ints) -> Floats:
+        """A log-normal's log mean less its mean log, unless it is so wide that a few values make its mean."""
+        return np.minimum(self._variances(tasks), 1) / 2
+
+    def _variances(self, tasks: Ints) -> Floats:
+        variances = np.ones(len(tasks))
+        for term in self.additive.terms[1:]:
+            assert term.rows is not None
+            rows = np.append(term.rows, 0)[find_rows(term.units, tasks[:, term.index])]
+            variances += 1 / (1 / term.variances[0] + rows)
+        return variances * self.additive.noise
+
+
+@dataclass(frozen=True, eq=False)
+class OldSpreads(Stored):
     """How much each series has varied."""
 
     kind = "spreads"
@@ -65,11 +100,11 @@ class ForecastIntervals(Stored):
     tasks: Ints  # (S, modes)
     last: Ints  # (S,) periods
     weights: Floats  # (S,) the mean weight of a series' rows
-    spreads: Spreads
+    spreads: OldSpreads
     mix: Floats  # of the spreads' terms, whose weighted sum is a variance
     tails: Floats  # (Q,) −log(1 − level), rising from 0
     quantiles: Floats  # (2, Q) the lower and the upper bound's distance, in standard deviations
-    new_levels: NewLevels
+    new_levels: LogNormalLevels
     typical: float  # a row's variance in a series without history; relative, if `new_levels` are logs
     shifts: Floats
     limits: Floats
@@ -77,7 +112,7 @@ class ForecastIntervals(Stored):
     def bounds(self, data: Dataset, predictions: Floats, status: Ints, level: float) -> tuple[Floats, Floats]:
         """`predictions` are means, in the units of y."""
         assert data.time is not None
-        tasks, target = series_tasks(data), target_of(data.tasks, len(self.shifts))
+        tasks, target = series_tasks(data), data.target
         series, values, tail = (
             find_rows(self.tasks, tasks),
             predictions + self.shifts[target],
@@ -97,7 +132,7 @@ class ForecastIntervals(Stored):
         lower, upper = (values + halves * [[-1], [1]]).clip(*self.limits[target].T) - self.shifts[target]
         return lower, upper
 
-    def extended(self, data: Dataset, earlier_rows: int) -> "ForecastIntervals":
+    def extended(self, data: Dataset, *_: object) -> "ForecastIntervals":
         """A new series' spread is that of its rows about their mean, and the panel's relative one."""
         assert data.time is not None
         data = data.take(find_rows(self.tasks, series_tasks(data)) < 0)
@@ -109,7 +144,7 @@ class ForecastIntervals(Stored):
         )
         typical = np.median(self.spreads.relative, axis=0)
         flat = np.ones((len(tasks), len(KNOTS)))
-        added = Spreads(
+        added = OldSpreads(
             plain=flat * variances[:, None],
             relative=flat * typical,
             offsets=0 * variances,
@@ -127,5 +162,5 @@ class ForecastIntervals(Stored):
             tasks=np.vstack([self.tasks, tasks]),
             last=np.append(self.last, last),
             weights=np.append(self.weights, np.bincount(series, data.row_weights) / counts),
-            spreads=Spreads(**spreads),
+            spreads=OldSpreads(**spreads),
         )

@@ -1,0 +1,1 @@
+"""What only the model files of earlier formats need."""
