@@ -21,12 +21,12 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.experiment.datasets.catalog import default_data_dir
 from mlmtl_cli.experiment.datasets.sources.base import MissingDataError, Split
 from mlmtl_cli.experiment.datasets.sources.movielens import MovieLensSource
-from mlmtl_cli.experiment.metrics import Scorer
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
 from mlmtl_cli.solvers.machines.design import design_of
 from mlmtl_cli.solvers.multiview.distinct_rows import one_hot
 from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.validation.metrics import Scorer
 
 RANK, SEED = 20, 0
 SWEEPS = 10, 15, 20, 30, 40, 50, 70, 100  # the last is the default of both samplers

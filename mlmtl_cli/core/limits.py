@@ -53,7 +53,11 @@ def find_limits(data: Dataset, expected: Floats | None = None) -> Limits:
     for target in range(len(schema.targets)):
         rows = data.target == target
         is_percentage = any(schema.percentages[target : target + 1])
-        limit = _evident(data.actual[rows], None if errors is None else errors[rows], is_percentage)
+        # A series that has only lately come to its highest value may well go on.
+        early = (
+            np.ones(rows.sum(), dtype=bool) if data.time is None else data.time[rows] <= np.median(data.time)
+        )
+        limit = _evident(data.actual[rows], None if errors is None else errors[rows], early, is_percentage)
         if data.exposure is not None:  # only zero is the same limit for every exposure
             limit = replace(limit, high=None, low=0.0 if limit.low is not None and limit.low >= 0 else None)
         if schema.range:
@@ -64,7 +68,7 @@ def find_limits(data: Dataset, expected: Floats | None = None) -> Limits:
     return tuple(limits)
 
 
-def _evident(values: Floats, errors: Floats | None, is_percentage: bool) -> Limit:
+def _evident(values: Floats, errors: Floats | None, early: Mask, is_percentage: bool) -> Limit:
     if not len(values):
         return Limit()
     whole, negative = bool((values == values.round()).all()), int(np.sum(values < 0))
@@ -78,9 +82,11 @@ def _evident(values: Floats, errors: Floats | None, is_percentage: bool) -> Limi
         why = "its cells are percentages"
         return replace(limit, low=0.0, high=1.0, why_low=why, why_high=why)
     values = values.clip(0) if never_negative else values
-    low, why_low = _end(-values, None if errors is None else -errors, [0.0] * never_negative)
+    low, why_low = _end(-values, None if errors is None else -errors, early, [0.0] * never_negative)
     # The top of a share is 1 or 100, if anything.
-    high, why_high = _end(values, errors, [top for top in (1.0, 100.0) if never_negative and most <= top])
+    high, why_high = _end(
+        values, errors, early, [top for top in (1.0, 100.0) if never_negative and most <= top]
+    )
     if low is None and whole and not negative:
         low, why_low = 0.0, "it is a count"
     return replace(
@@ -88,10 +94,13 @@ def _evident(values: Floats, errors: Floats | None, is_percentage: bool) -> Limi
     )
 
 
-def _end(values: Floats, errors: Floats | None, natural: list[float]) -> tuple[float | None, str]:
+def _end(
+    values: Floats, errors: Floats | None, early: Mask, natural: list[float]
+) -> tuple[float | None, str]:
     """An upper limit: the largest value, or one of the `natural` ones above it."""
     end = values.max()
     on_it, below = np.count_nonzero(values == end), values[values < end]
+    on_it *= end in natural or bool((values[early] == end).any())
     # The top of a scale holds about as many rows as the value below it; the largest count has far fewer.
     if on_it >= max(EVIDENT, SLIGHT * len(values), np.count_nonzero(below == below.max(initial=-np.inf)) / 3):
         return float(end), f"{on_it:,} training rows sit on it and none beyond"

@@ -25,7 +25,7 @@ def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassif
         "penalty": given.pop("penalty", None),
         "ranks": given.pop("ranks", None),
         "params": given or None,
-        "loss": "auto" if model.outlet and record.loss == "squared" else record.loss,
+        "loss": "auto" if model.link and record.loss == "squared" else record.loss,
         "missing": list(roles.missing) or None,
         "preprocess": model.encoder.preprocess,
         "random_state": record.seed,

@@ -10,7 +10,6 @@ from mlmtl_cli.experiment.convergence import traced_source
 from mlmtl_cli.experiment.datasets.sources import KINDS, source_class
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.entries import as_mapping, read_entries, written_entries, written_label
-from mlmtl_cli.experiment.metrics import CLASS_METRICS, Metric
 from mlmtl_cli.experiment.reading import (
     MAX_DEPTH,
     Text,
@@ -28,6 +27,7 @@ from mlmtl_cli.experiment.spec import MAX_RESULTS, Spec
 from mlmtl_cli.experiment.timing import timed_sources
 from mlmtl_cli.methods import NAMES
 from mlmtl_cli.methods.foreign import Plugin, find_method, read_plugins
+from mlmtl_cli.validation.metrics import CLASS_METRICS, Metric
 
 QUICK_TRIALS = 2
 # These may be left blank, as when their lines are commented out.

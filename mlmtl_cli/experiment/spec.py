@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 from mlmtl_cli.core.likelihoods import LIKELIHOODS
 from mlmtl_cli.experiment.claims import Claim, FigureOptions
 from mlmtl_cli.experiment.datasets.sources.base import Source
-from mlmtl_cli.experiment.metrics import Metric
 from mlmtl_cli.experiment.sections import Guessed, Section
 from mlmtl_cli.methods.base import Method, Params
+from mlmtl_cli.validation.metrics import Metric
 
 MAX_RESULTS = 1_000_000  # variants × sizes × trials × methods
 MAX_GRID = 10_000  # combinations for one method

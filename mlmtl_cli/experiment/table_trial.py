@@ -13,16 +13,14 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.likelihoods import Squared, get_likelihood
 from mlmtl_cli.experiment.datasets.sources.table import LoadedTable, TableSplit
-from mlmtl_cli.experiment.metrics import Outcomes
 from mlmtl_cli.experiment.trial import Result, Rules, fit_record
 from mlmtl_cli.methods.base import Method
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.model.fitting import fit_model
 from mlmtl_cli.model.settings import Settings
+from mlmtl_cli.validation.metrics import Outcomes
 from mlmtl_cli.validation.trial_splits import TimeSplits
 from mlmtl_cli.validation.tuning import Grids, Params
-
-LEAST_CHANCE = 1e-15  # so that one confident miss, or a class that training lacked, has a finite log loss
 
 HORIZON_BANDS = 12  # a longer horizon is reported in this many parts
 SERIES_SHARES = 20  # a history holds few backtests, so methods are also tested over shares of the series
@@ -82,13 +80,8 @@ class TableTrial:
         split, (row, target) = self.split, np.nonzero(known)
         series = split.loaded.series[split.test][row] * known.shape[1] + target
         weights = split.loaded.weights[split.test][row]
-        y, f = actual[known], predicted[known]
-        if f.ndim == 1:
-            scale = split.scales[series] if "rmsse" in self.rules.metrics else None
-            return Outcomes(y, f, series, weights=weights, scale=scale)
-        chances = np.clip(f, LEAST_CHANCE, 1 - LEAST_CHANCE)
-        y, f = np.where(y[:, None] == np.arange(f.shape[1]), 1.0, -1.0), np.log(chances / (1 - chances))
-        return Outcomes(*((y, f) if f.shape[1] > 2 else (y[:, 1], f[:, 1])), series, True, weights)
+        scale = split.scales[series] if "rmsse" in self.rules.metrics else None
+        return Outcomes.of(actual[known], predicted[known], series, weights=weights, scale=scale)
 
     def _parts(self, status: Ints, known: Mask) -> Iterator[tuple[str, Mask]]:
         row, target = np.nonzero(known)

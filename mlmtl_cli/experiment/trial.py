@@ -14,9 +14,9 @@ from mlmtl_cli.core.dataset import Dataset, Status, concatenate, task_status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.experiment.datasets.sources.base import Split
-from mlmtl_cli.experiment.metrics import CLASS_METRICS, Scorer
 from mlmtl_cli.methods.base import Method
 from mlmtl_cli.predictors import Predictor
+from mlmtl_cli.validation.metrics import CLASS_METRICS, Scorer
 from mlmtl_cli.validation.splits import Holdout, Plan
 from mlmtl_cli.validation.tuning import Grids, Params
 

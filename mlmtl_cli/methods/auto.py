@@ -56,9 +56,9 @@ class Auto(Method):
                 continue
             if not isinstance(member.predictor, Additive):
                 extended = get_method(name).extend(member.predictor, data, member.params, context)
-            elif member.outlet:
+            elif member.link:
                 extended = extend_additive(
-                    member.predictor, member.outlet.inward(data), member.outlet.likelihood
+                    member.predictor, member.link.for_likelihood(data), member.link.likelihood
                 )
             else:
                 extended = extend_additive(member.predictor, data, context.likelihood)

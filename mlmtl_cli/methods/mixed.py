@@ -23,7 +23,7 @@ MAX_FEATURES = 2000
 MAX_WEIGHTS = 5 * 10**7  # tasks × features
 
 
-class Effects(Method):
+class MixedModel(Method):
     name = "effects"
     summary = "crossed random intercepts and slopes, with learned variances"
     family = Family.OURS
@@ -79,10 +79,10 @@ class Effects(Method):
         return extend_additive(predictor, data, context.likelihood)
 
 
-class Bayes(Effects):
+class LowRankMixedModel(MixedModel):
     name = "bayes"
     summary = "effects plus a Tucker interaction, with learned variances and ranks"
     interacts = True
 
 
-METHODS = Effects(), Bayes()
+METHODS = MixedModel(), LowRankMixedModel()

@@ -8,11 +8,10 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, find_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
-from mlmtl_cli.core.likelihoods import probability
-from mlmtl_cli.model.explain.accuracy import Errors, Outcomes, typical
 from mlmtl_cli.model.fitted import Model, class_probabilities
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.validation.held_out import HeldOut
+from mlmtl_cli.validation.metrics import Errors, Outcomes, typical
 from mlmtl_cli.validation.splits import Plan, held_out_rows
 from mlmtl_cli.validation.tuning import Trained
 
@@ -68,7 +67,10 @@ def validation_error(
         scores, scale = predictor.predict(rows), encoder.target_scale(rows.tasks)
         if model.classifies:
             outcomes = _outcomes(model, rows, scores)
-            total, weight = total + float(outcomes.weights @ outcomes.losses), weight + outcomes.weights.sum()
+            total, weight = (
+                total + float(outcomes.row_weights @ outcomes.losses),
+                weight + outcomes.row_weights.sum(),
+            )
         else:
             total += float(rows.row_weights @ likelihood.errors(rows.y * scale, scores * scale))
             weight += encoder.row_weights(rows).sum()
@@ -85,13 +87,13 @@ def held_out_accuracy(model: Model, trained: Trained, plan: Plan, sample: Datase
     held = trained.predictions.take(trained.predictions.is_stated)
     targets, accuracy = model.encoder.roles.targets, dict[str, dict[str, Errors]]()
     for target, outcomes in (
-        _outcomes(model, held.rows, held.scores[:, 0], held.status).by_target(targets).items()
+        _outcomes(model, held.rows, held.scores[:, 0], held.status).by_task(targets).items()
     ):
         accuracy[target] = {status: part.errors() for status, part in outcomes.by_status().items()}
         for errors in accuracy[target].values():
             errors.pop("coverage", None)
     for outcomes in _baselines(model, held, plan, sample):
-        for target, own in outcomes.by_target(targets).items():
+        for target, own in outcomes.by_task(targets).items():
             for status, part in own.by_status().items():
                 accuracy.get(target, {}).get(status, {})["baseline"] = typical(part.errors())
     return accuracy
@@ -142,11 +144,14 @@ def _outcomes(model: Model, rows: Dataset, scores: Floats, status: Ints | None =
         is_whole = (rows.tasks[blocks, -1] == classes).all(axis=1) & ((rows.y[blocks] > 0).sum(axis=1) == 1)
         blocks, first = blocks[is_whole], blocks[is_whole, 0]
         actual, chances = 1.0 * rows.y[blocks].argmax(axis=1), class_probabilities(scores[blocks])
-        return Outcomes(actual, chances, weights[first], status[first], 0 * first)
+        return Outcomes.of(actual, chances, 0 * first, weights=weights[first], status=status[first])
     target = rows.tasks[:, -1] % len(encoder.outputs)
     if model.classifies:
-        chances = probability(np.column_stack([-scores, scores]))
-        return Outcomes(1.0 * (rows.y > 0), chances, weights, status, target)
+        return Outcomes(rows.y, scores, target, True, weights, status=status)
     return Outcomes(
-        encoder.totals(rows.as_given().y, rows), model.means(scores, rows), weights, status, target
+        encoder.totals(rows.as_given().y, rows),
+        model.means(scores, rows),
+        target,
+        weights=weights,
+        status=status,
     )

@@ -11,12 +11,12 @@ import pandas as pd
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import overlapped, using_cores
-from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, Errors, Outcomes, typical
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.encoding.amounts import read_amounts
 from mlmtl_cli.tables.encoding.marks import Finding, Marks, Notes
 from mlmtl_cli.tables.table import Table
+from mlmtl_cli.validation.metrics import STATUS_WORDS, Errors, Outcomes, typical
 
 LEVEL = 0.9  # of the intervals whose coverage is measured
 TOLERATED_ERROR, TOLERATED_COVERAGE = 1.25, 0.8  # times the expected error; of rows inside their intervals
@@ -31,7 +31,7 @@ class Evaluation:
     notes: Notes
 
     def facts(self) -> dict[str, Any]:
-        by_target = self.outcomes.by_target(self.model.encoder.roles.targets)
+        by_target = self.outcomes.by_task(self.model.encoder.roles.targets)
         each = {name: self._errors(outcomes, name) for name, outcomes in by_target.items()}
         verdicts = {name: self._verdict(by_target[name], errors) for name, errors in each.items()}
         if not self.model.encoder.is_wide:
@@ -50,10 +50,10 @@ class Evaluation:
             status: part.errors() | {"expected": typical(known[status]) if status in known else None}
             for status, part in parts.items()
         }
-        expected, power = [errors["expected"] for errors in by_status.values()], 2 - outcomes.are_classes
+        expected, power = [errors["expected"] for errors in by_status.values()], 2 - outcomes.are_log_odds
         overall = None
         if None not in expected:
-            weights = [part.weights.sum() for part in parts.values()]
+            weights = [part.row_weights.sum() for part in parts.values()]
             overall = float(np.average(np.array(expected) ** power, weights=weights) ** (1 / power))
         return outcomes.errors() | {"expected": overall, "by_status": by_status}
 
@@ -63,7 +63,7 @@ class Evaluation:
         for status, own in zip(np.unique(outcomes.status), errors["by_status"].values(), strict=True):
             if own["expected"] is not None:
                 rows |= outcomes.status == status
-                expected[outcomes.status == status] = own["expected"] ** (2 - outcomes.are_classes)
+                expected[outcomes.status == status] = own["expected"] ** (2 - outcomes.are_log_odds)
         coverage, doubt = errors.get("coverage"), 2 * math.sqrt(LEVEL * (1 - LEVEL) / len(outcomes))
         covering = "" if coverage is None else f"its {LEVEL:.0%} intervals cover {coverage:.0%} of the rows"
         misses = coverage is not None and coverage < min(TOLERATED_COVERAGE, LEVEL - doubt)
@@ -75,10 +75,10 @@ class Evaluation:
             ) + "."
         part, promised = outcomes.take(rows), outcomes.take(rows).mean(expected[rows])
         observed = part.mean(part.losses)
-        ratio = (observed / max(promised, 1e-300)) ** (1 if part.are_classes else 0.5)
-        scatter = np.linalg.norm(part.weights * (part.losses - observed)) / part.weights.sum()
+        ratio = (observed / max(promised, 1e-300)) ** (1 if part.are_log_odds else 0.5)
+        scatter = np.linalg.norm(part.row_weights * (part.losses - observed)) / part.row_weights.sum()
         is_sure = len(part) >= 10 and observed - 2 * scatter > promised
-        name = "log loss" if part.are_classes else "typical error"
+        name = "log loss" if part.are_log_odds else "typical error"
         found = f"its {name} is {number(ratio, 2)} times what the fit expected" + f", and {covering}" * bool(
             covering
         )
@@ -95,13 +95,13 @@ class Evaluation:
     def _worst_levels(self) -> list[dict[str, Any]]:
         worst = []
         for at, target in enumerate(self.model.encoder.roles.targets):
-            rows = self.outcomes.target == at
+            rows = self.outcomes.task == at
             outcomes = self.outcomes.take(rows)
             for column, levels in self.levels[rows].items():
                 codes, names = pd.factorize(levels, sort=True)
                 counts = np.bincount(codes)
-                losses = np.bincount(codes, outcomes.weights * outcomes.losses) / np.bincount(
-                    codes, outcomes.weights
+                losses = np.bincount(codes, outcomes.row_weights * outcomes.losses) / np.bincount(
+                    codes, outcomes.row_weights
                 )
                 listed = np.flatnonzero(counts >= min(FEWEST_ROWS, counts.max(initial=0)))
                 for code in listed[np.argsort(-losses[listed], kind="stable")][
@@ -146,8 +146,13 @@ def _score(model: Model, table: Table) -> tuple[Outcomes, pd.DataFrame, Marks, s
         spellings = zip(text.to_pylist(), labels.find_distinct(table.column(name)), strict=True)
         names = np.array([own if code < 0 else labels.names[code] for own, code in spellings], dtype=object)
         levels[name] = pd.Series(names[position[row]], dtype=object)
-    outcomes = Outcomes(
-        actual[cells], predicted[cells], weights[row], predictions.status[cells], target, covered
+    outcomes = Outcomes.of(
+        actual[cells],
+        predicted[cells],
+        target,
+        weights=weights[row],
+        status=predictions.status[cells],
+        covered=covered,
     )
     return outcomes, pd.DataFrame(levels), marks, table.name
 

@@ -18,7 +18,7 @@ from mlmtl_cli.model.grid import possible_tasks, reading_order
 from mlmtl_cli.model.old_formats.forecasts import ForecastIntervals
 from mlmtl_cli.model.old_formats.intervals import Intervals, old_bounds
 from mlmtl_cli.predictors import LinearPredictor, Predictor
-from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.predictors.marginals import Marginals
@@ -255,26 +255,26 @@ class Model:
         return tasks[reading_order(tasks, self.encoder.levels)]
 
     @property
-    def outlet(self) -> Outlet | None:
-        return self.explanation.outlet if self.explanation else None
+    def link(self) -> Link | None:
+        return self.explanation.link if self.explanation else None
 
     @property
     def likelihood(self) -> Likelihood:
         """The one that the fit chose, if it did. Effects and weights are on the scale of its link."""
-        return self.outlet.likelihood if self.outlet else self.encoder.likelihood
+        return self.link.likelihood if self.link else self.encoder.likelihood
 
-    def link_scaling(self, tasks: Ints, outlet: Outlet | None) -> tuple[Floats, Floats]:
-        """(T,) centres and scales from scores that have yet to pass `outlet` to the link of the user's units.
+    def link_scaling(self, tasks: Ints, link: Link | None) -> tuple[Floats, Floats]:
+        """(T,) centres and scales from scores under `link` to the same link of the user's units.
 
         With an exposure, those are for one unit of it.
         """
         encoder, none = self.encoder, np.zeros(len(tasks))
-        centre, scale = outlet.of(tasks) if outlet else (none, none + 1)
+        centre, scale = link.of(tasks) if link else (none, none + 1)
         unit = encoder.exposure.scale if encoder.exposure else 1.0
         centre, scale = encoder.restore(centre, tasks) / unit, scale * encoder.target_scale(tasks) / unit
-        if (link := self.likelihood.link_name) == "identity":
+        if (name := self.likelihood.link_name) == "identity":
             return centre, scale
-        return np.log(np.maximum(scale, 1e-300)) if link == "log" else none, none + 1
+        return np.log(np.maximum(scale, 1e-300)) if name == "log" else none, none + 1
 
     def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
         """The weights (T, features) and intercepts (T,) of `tasks`, in the columns' own units."""
@@ -284,8 +284,8 @@ class Model:
                 "Fit one with auto or mlmtl-nc."
             )
         slopes, intercepts = self.encoder.raw_coefficients(*self.predictor.coefficients(tasks))
-        # A blend has itself applied an outlet without a link.
+        # A blend has itself applied a link that is the identity.
         centre, scale = self.link_scaling(
-            tasks, None if self.likelihood.link_name == "identity" else self.outlet
+            tasks, None if self.likelihood.link_name == "identity" else self.link
         )
         return slopes * scale[:, None], intercepts * scale + centre

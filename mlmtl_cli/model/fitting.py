@@ -22,7 +22,7 @@ from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
-from mlmtl_cli.model.rows import Rows, load_chunks, load_table
+from mlmtl_cli.model.rows import LoadedRows, load_chunks, load_table
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
 from mlmtl_cli.predictors.distribution import Distribution
@@ -48,7 +48,7 @@ class _Prepared:
     plan: Plan
     data: Dataset  # all the rows, or a sample of a stream's validation rows
     notes: Notes
-    rows: Rows | None  # None for a stream
+    rows: LoadedRows | None  # None for a stream
 
     @property
     def sample(self) -> Dataset | None:
@@ -215,7 +215,7 @@ def _assessed(
     return replace(model, intervals=calibrated, record=replace(model.record, training_error=error, **found))
 
 
-def _doubt_warning(model: Model, doubted: Floats, rows: Rows) -> str:
+def _doubt_warning(model: Model, doubted: Floats, rows: LoadedRows) -> str:
     wild = np.argsort(-np.abs(doubted), kind="stable")[: np.count_nonzero(doubted)]
     named = rows.data.take(wild[:NAMED_WILD])
     targets = np.array(model.encoder.roles.targets)[named.tasks[:, -1] % len(model.encoder.roles.targets)]

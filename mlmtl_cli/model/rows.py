@@ -15,7 +15,7 @@ from mlmtl_cli.tables.table import Places, Table
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class LoadedRows:
     data: Dataset
     notes: Notes
     origins: Sequence[tuple[Places, Ints]]  # for each chunk, its places and its row behind each row of `data`
@@ -28,12 +28,12 @@ class Rows:
         raise IndexError(position)
 
 
-def load_table(table: Table, encoder: Encoder) -> Rows:
+def load_table(table: Table, encoder: Encoder) -> LoadedRows:
     encoded = encoder.encode(table, with_target=True)
-    return Rows(encoded.data, encoded.notes, [(table.place, encoded.rows)])
+    return LoadedRows(encoded.data, encoded.notes, [(table.place, encoded.rows)])
 
 
-def load_chunks(chunks: Iterable[Table], encoder: Encoder, n_rows: int) -> Rows:
+def load_chunks(chunks: Iterable[Table], encoder: Encoder, n_rows: int) -> LoadedRows:
     """Each array is allocated once, for all `n_rows` of the table, so that no second copy is ever held."""
 
     def encode(chunk: Table) -> tuple[Encoded, Places]:
@@ -55,4 +55,4 @@ def load_chunks(chunks: Iterable[Table], encoder: Encoder, n_rows: int) -> Rows:
         notes.add(encoded.marks)
         origins.append((places, encoded.rows.astype(np.int32)))
     data = replace(concatenate(views), **{name: values[:end] for name, values in arrays.items()})
-    return Rows(data, notes, origins)
+    return LoadedRows(data, notes, origins)

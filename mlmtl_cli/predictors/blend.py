@@ -14,13 +14,13 @@ from mlmtl_cli.predictors.traits import Trait, filled
 
 
 @dataclass(frozen=True, eq=False)
-class Outlet(Stored):
+class Link(Stored):
     """Takes scores under a likelihood of the blend's own choice to y: centre + scale·mean(score).
 
     The centre and the scale are those of the row's level of `mode`, and the last serve any other level.
     """
 
-    kind = "outlet"
+    kind = "link"
 
     loss: str
     mode: int
@@ -35,11 +35,11 @@ class Outlet(Stored):
         level = np.minimum(tasks[:, self.mode], len(self.scales) - 1)
         return self.centres[level], self.scales[level]
 
-    def outward(self, scores: Floats, tasks: Ints) -> Floats:
+    def to_target(self, scores: Floats, tasks: Ints) -> Floats:
         centre, scale = self.of(tasks)
         return centre + scale * self.likelihood.mean(scores)
 
-    def inward(self, data: Dataset) -> Dataset:
+    def for_likelihood(self, data: Dataset) -> Dataset:
         """`data` as the likelihood takes it. Its weights must be those for squared loss."""
         (centre, scale), likelihood = self.of(data.tasks), self.likelihood
         y = np.clip((data.y - centre) / scale, *likelihood.support)
@@ -59,7 +59,7 @@ class Member(Stored):
     kind = "member"
 
     predictor: Predictor
-    outlet: Outlet | None = None
+    link: Link | None = None
     base: str | None = None  # an earlier member, to whose scores this one's are added
     # (2, d) the usual range of x. If given, only what the base gains beyond that range is added, which is
     # what trees cannot learn.
@@ -89,11 +89,11 @@ def member_scores(members: dict[str, Member], data: Dataset, wanted: list[str] |
         known = linked(member.base) if member.edges is None else None
         return scores + member.start(members[member.base].predictor, data, known)
 
-    def outward(name: str) -> Floats:
-        outlet = members[name].outlet
-        return linked(name) if outlet is None else outlet.outward(linked(name), data.tasks)
+    def on_target_scale(name: str) -> Floats:
+        link = members[name].link
+        return linked(name) if link is None else link.to_target(linked(name), data.tasks)
 
-    return np.column_stack([outward(name) for name in wanted or members])
+    return np.column_stack([on_target_scale(name) for name in wanted or members])
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,10 +135,10 @@ class Blend(LinearPredictor):
             member, share = list(self.members.values())[at], self.explaining[self._row_of(tasks), at]
             assert isinstance(member.predictor, LinearPredictor)
             slopes, at_zero = member.predictor.coefficients(np.where(share[:, None] > 0, tasks, -1))
-            if member.outlet and member.outlet.likelihood.link_name == "identity":
+            if member.link and member.link.likelihood.link_name == "identity":
                 slopes, at_zero = (
-                    slopes * member.outlet.of(tasks)[1][:, None],
-                    member.outlet.outward(at_zero, tasks),
+                    slopes * member.link.of(tasks)[1][:, None],
+                    member.link.to_target(at_zero, tasks),
                 )
             weights, intercepts = weights + share[:, None] * slopes, intercepts + share * at_zero
         return weights, intercepts
@@ -156,11 +156,9 @@ class Blend(LinearPredictor):
             for status, shares in zip(Status, self.shares, strict=False)
         }
         members = {
-            name: ({"loss": each.outlet.loss} if each.outlet else {})
-            | each.params
-            | each.predictor.describe()
+            name: ({"loss": each.link.loss} if each.link else {}) | each.params | each.predictor.describe()
             for name, each in self.members.items()
         }
         facts = {"blend": chosen, "members": members, "error_ratios": self.errors, "left_out": self.left_out}
-        facts |= {"likelihood": self.leader.outlet and self.leader.outlet.loss}
+        facts |= {"likelihood": self.leader.link and self.leader.link.loss}
         return {name: value for name, value in facts.items() if value}

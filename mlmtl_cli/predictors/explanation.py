@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import Stored
-from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.predictors.blend import Link
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,4 +12,4 @@ class Explanation(Stored):
     kind = "explanation"
 
     models: tuple[Additive, ...]  # for each target, or each of three or more classes; none has an interaction
-    outlet: Outlet | None = None  # from their scores to y, if the fit chose a likelihood of its own
+    link: Link | None = None  # from their scores to y, if the fit chose a likelihood of its own

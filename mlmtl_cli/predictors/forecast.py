@@ -11,13 +11,13 @@ from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import LinearPredictor, Stored
 from mlmtl_cli.predictors.calendar import Calendar
-from mlmtl_cli.predictors.series import Effects, Member, Placed, along, cell_keys, series_tasks
+from mlmtl_cli.predictors.series import FeatureEffects, Placed, Smoother, along, cell_keys, series_tasks
 
 SLIGHT = 0.02  # of a variance; differences below it mean nothing
 
 
 @dataclass(frozen=True, eq=False)
-class History(Stored):
+class SeriesHistory(Stored):
     """The periods in which each series had rows, sorted by series and then by period."""
 
     kind = "history"
@@ -92,18 +92,18 @@ class Forecast(LinearPredictor):
 
     calendar: Calendar
     season: int
-    history: History
-    members: dict[str, Member]
+    history: SeriesHistory
+    members: dict[str, Smoother]
     shares: Floats  # (S, members)
     main: str  # the member that gives fitted values, and lends its trends and seasons to new series
-    effects: dict[str, Effects] = field(default_factory=dict)  # by link
+    effects: dict[str, FeatureEffects] = field(default_factory=dict)  # by link
     shifts: Floats = field(default_factory=lambda: np.zeros(1))  # (targets,)
     loss: str = "squared"  # whose link the scores are on
     new_levels: NewLevels | None = None
-    lenders: int | None = None  # how many series `fit` saw, if `extend` has added others
+    first_series: int | None = None  # how many series `fit` saw, if `extend` has added others
     n_features: int = 0
     time_mode: int | None = None
-    explained: Effects | None = None
+    explained: FeatureEffects | None = None
     usual: dict[str, Floats] = field(default_factory=dict)  # (S, k) each feature's recent columns
     traits: tuple[str, ...] = ()  # the features that never change within a series
     horizon: int = 0  # that the backtests looked ahead
@@ -133,7 +133,7 @@ class Forecast(LinearPredictor):
     def horizons(self, data: Dataset) -> Ints:
         """From the panel's last period, since that is when the shocks that series share begin."""
         assert data.time is not None
-        return np.maximum(self.calendar.periods(data.time) - self.history.last[: self.lenders].max(), 1)
+        return np.maximum(self.calendar.periods(data.time) - self.history.last[: self.first_series].max(), 1)
 
     def error_clues(self, data: Dataset, means: Floats) -> Floats:
         if self.spreads is None or self.new_levels is None:
@@ -147,7 +147,7 @@ class Forecast(LinearPredictor):
             series, self.calendar.periods(data.time) - self.history.last[series], values
         )
         # The error of a new series is mostly that of its level.
-        sizes = self.members[self.main].paths[: self.lenders, 0]
+        sizes = self.members[self.main].paths[: self.first_series, 0]
         clues[series < 0] = self.spreads.clues(
             np.array([sizes.argmax()]), np.ones(1, dtype=int), sizes.max()[None]
         )
@@ -156,14 +156,16 @@ class Forecast(LinearPredictor):
             if self.new_levels.logged
             else 0 * values + sizes.std()
         )
-        clues[series < 0, 0] = guess[series < 0] + np.sqrt(self.spreads.steps[: self.lenders].min()) + 1e-12
+        clues[series < 0, 0] = (
+            guess[series < 0] + np.sqrt(self.spreads.steps[: self.first_series].min()) + 1e-12
+        )
         return clues
 
     def place(self, data: Dataset) -> Placed:
         """A series without history is numbered -1, and its horizon counts from the panel's last period."""
         assert data.time is not None
         series, periods = find_rows(self.history.tasks, series_tasks(data)), self.calendar.periods(data.time)
-        last = np.append(self.history.last, self.history.last[: self.lenders].max())
+        last = np.append(self.history.last, self.history.last[: self.first_series].max())
         scores = {link: each.scores(data) for link, each in self.effects.items()}
         return Placed(series, periods, periods - last[series], scores)
 
@@ -183,17 +185,19 @@ class Forecast(LinearPredictor):
             values[~is_ahead & ~is_new] = main.means(self.calendar, within, levels)
         if is_new.any():
             tasks, series = distinct_rows(series_tasks(data)[is_new])
-            values[is_new] = self.lent(tasks).means(self.calendar, replace(rows.take(is_new), series=series))
+            values[is_new] = self.borrowed(tasks).means(
+                self.calendar, replace(rows.take(is_new), series=series)
+            )
         return values
 
-    def lent(self, tasks: Ints, levels: Floats | None = None) -> Member:
+    def borrowed(self, tasks: Ints, levels: Floats | None = None) -> Smoother:
         """The main member for other series, by default at the levels that their tasks suggest."""
         main = self.members[self.main]
         if levels is None and self.new_levels is not None:
             levels = self.new_levels.means(tasks)
         elif levels is None:
             levels = main.paths[:, 0].mean() * np.ones(len(tasks))
-        return main.lent(self.history.tasks[: self.lenders], tasks, levels)
+        return main.borrowed(self.history.tasks[: self.first_series], tasks, levels)
 
     def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
         """On the scale of its link. A forecast that explains nothing has only its series' levels."""

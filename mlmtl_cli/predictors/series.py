@@ -18,7 +18,7 @@ LEAST_FACTOR = 0.01  # of a season
 
 # With level l and season s, a series is l + s, l·(1 + s) or exp(l + s).
 Scale = Literal["plain", "ratio", "log"]
-Link = Literal["identity", "log"]
+LinkName = Literal["identity", "log"]
 
 
 def cell_keys(series: Ints, periods: Ints) -> Ints:
@@ -65,12 +65,12 @@ def with_logs(x: Floats, columns: Ints, logs: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Effects(Stored):
+class FeatureEffects(Stored):
     """What the features add to a series, or under the log link multiply it by."""
 
     kind = "feature_effects"
 
-    link: Link
+    link: LinkName
     additive: Additive
     logged: Ints  # the columns of x that enter as logs, such as a price
     logs: Floats  # (4, logged) each one's zero and least value in x, and the slope and shift of its log
@@ -89,7 +89,7 @@ class Effects(Stored):
         return scores if self.link == "identity" else scores.clip(-MOST_LOG, MOST_LOG)
 
 
-def with_effects(values: Floats, link: Link | None, scores: dict[str, Floats], sign: int = 1) -> Floats:
+def with_effects(values: Floats, link: LinkName | None, scores: dict[str, Floats], sign: int = 1) -> Floats:
     """`values` with the features' effects put in, or for a sign of -1 taken out."""
     if link is None:
         return values
@@ -122,13 +122,13 @@ class Season(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class Member(Stored):
+class Smoother(Stored):
     kind = "forecast_member"
 
     scale: Scale
     paths: Floats  # (S, KNOTS) the level after each series' last period
     seasons: tuple[Season, ...] = ()
-    link: Link | None = None  # of the features' effects, if it uses them
+    link: LinkName | None = None  # of the features' effects, if it uses them
     offsets: Floats | None = None  # (S,) added before taking logs
 
     def means(self, calendar: Calendar, rows: Placed, levels: Floats | None = None) -> Floats:
@@ -145,7 +145,7 @@ class Member(Stored):
             means = np.exp(means - excess) * (1 + excess) - self.offsets[rows.series]
         return with_effects(means, self.link, rows.scores)
 
-    def lent(self, known: Ints, tasks: Ints, levels: Floats) -> "Member":
+    def borrowed(self, known: Ints, tasks: Ints, levels: Floats) -> "Smoother":
         """For `tasks` at those `levels`, with the trend and seasons of the known tasks of their levels."""
         steps: Floats = self.paths - self.paths[:, :1]
         least = -np.inf
@@ -159,4 +159,4 @@ class Member(Stored):
             else each
             for each in self.seasons
         )
-        return Member(self.scale, levels[:, None] + steps, seasons, self.link)
+        return Smoother(self.scale, levels[:, None] + steps, seasons, self.link)

@@ -18,21 +18,24 @@ PILOT_ROWS, PILOT_ROUNDS = 50_000, 8
 LONG, MEDIAN_ROWS = 500_000, 200
 
 
-def tamed(data: Dataset, expected: Floats, scales: Floats | float, series: Ints) -> Dataset:
+def tamed(
+    data: Dataset, expected: Floats, scales: Floats | float, series: Ints, least: Floats | float = 0.0
+) -> Dataset:
     """`data` with each doubtful target moved to where errors recur.
 
-    Errors from `expected` are compared in `scales`, and within each series. A table is one series.
+    Errors from `expected` are compared in `scales`, and within each series. A table is one series. `least`
+    is an error that could be expected even of a row that shows none.
     """
-    sizes, counts = np.abs(data.y - expected) / scales, np.bincount(series)
+    sizes, counts = np.maximum(np.abs(data.y - expected), least) / scales, np.bincount(series)
     ranked = np.sort(sizes)[::-1] if len(counts) == 1 else sizes[np.lexsort([-sizes, series])]
-    starts = np.cumsum(counts) - counts
+    starts, counts = np.cumsum(counts) - counts, np.bincount(series, sizes > 0).astype(int)
     recurring, tail, usual = (
         ranked[starts + np.minimum(rank, counts - 1)]
         for rank in (LONE, np.minimum(TAIL_ROWS, counts // 2), counts // 4)
     )
     # Under a power law through those two, one table in twenty or so has an error beyond this bound.
     bound = recurring * np.maximum(recurring / np.maximum(tail, 1e-100), FAR**0.5) ** 2
-    bound[(tail <= 1e-9 * recurring) | (counts <= 3 * LONE)] = np.inf  # there is nothing to compare with
+    bound[counts <= 3 * LONE] = np.inf  # there is nothing to compare with
     rows = np.flatnonzero(sizes > bound[series])
     if len(np.unique(series[rows])) > max(LONE, COMMON * len(counts)):
         # Such peaks recur across the panel, so only one that stands out of those is doubted.

@@ -29,7 +29,7 @@ def constant(data: Dataset, likelihood: Likelihood) -> Offsets:
     return Offsets(np.zeros(data.x.shape[1]), float(value), (none,) * len(data.shape), data.tasks[:0], none)
 
 
-class Design:
+class PooledDesign:
     """The columns [1, dense features and views | sparse views, levels, tasks], scaled free of their units."""
 
     def __init__(self, data: Dataset, by_task: bool = False) -> None:
@@ -112,7 +112,7 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class _State(WarmState):
-    design: Design
+    design: PooledDesign
     beta: Floats
 
 
@@ -169,8 +169,8 @@ def fit_pooled(
     return replace(fit, predictor=replace(fit.predictor, weights=start.weights))  # type: ignore[type-var]
 
 
-def _design(problem: Problem, use_features: bool, by_task: bool) -> Design:
-    return Design(problem.rows if use_features else _task_means(problem.rows), by_task)
+def _design(problem: Problem, use_features: bool, by_task: bool) -> PooledDesign:
+    return PooledDesign(problem.rows if use_features else _task_means(problem.rows), by_task)
 
 
 def _task_means(data: Dataset) -> Dataset:

@@ -21,7 +21,7 @@ except OSError as error:
     raise FitError(f"LightGBM cannot be loaded ({error}). On macOS, run `brew install libomp`.") from error
 
 
-MOST_PACE = 3.0  # times the learning rate
+MOST_SPEEDUP = 3.0  # times the learning rate
 CHECK_EVERY = 5  # rounds
 SLOWING = 0.25  # growth stops once the latest share of the rounds, of this size, gained under WORTHWHILE
 WORTHWHILE = 2e-3
@@ -33,7 +33,7 @@ class Growth:
     learning_rate: float
     bins: int = 255
     # The rounds after which the rate has doubled: only a clear signal lasts so long.
-    quickening: float = math.inf
+    doubling_rounds: float = math.inf
 
 
 class Grower:
@@ -115,8 +115,8 @@ class Grower:
         scores = self.start + added
         targets, weights = working_rows(self.data, scores, self.likelihood)
         weights = weights / self._unit
-        pace = min(1 + self.rounds / self.growth.quickening, MOST_PACE)
-        return pace * weights * (scores - targets), weights
+        speedup = min(1 + self.rounds / self.growth.doubling_rounds, MOST_SPEEDUP)
+        return speedup * weights * (scores - targets), weights
 
 
 def grow_while_gaining(

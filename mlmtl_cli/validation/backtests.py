@@ -15,7 +15,6 @@ from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.validation.origins import rolling_origins
 from mlmtl_cli.validation.stacking import stack
 
-HALF_LIFE = 2.5  # horizons
 TESTED_CELLS = 100_000  # of a larger panel, a sample of the series is tested
 
 
@@ -49,7 +48,6 @@ class Backtest:
 class Backtests:
     each: list[Backtest]  # the earliest first
     horizon: int
-    year: float  # periods, or 0
 
     @classmethod
     def run(cls, panel: Panel, actual: Panel, horizon: int, fit: Callable[[Panel], Forecast]) -> "Backtests":
@@ -66,7 +64,7 @@ class Backtests:
                 tests.append(
                     Backtest(origin, forecast, later, placed, forecast.by_member(placed, later.data.target))
                 )
-        return cls(tests, horizon, year)
+        return cls(tests, horizon)
 
     @cached_property
     def rows(self) -> Dataset:
@@ -81,17 +79,9 @@ class Backtests:
     def periods(self) -> Ints:
         return np.concatenate([test.placed.period for test in self.each])
 
-    def recency(self, now: int) -> Floats:
-        """(n,) the same time of last year is worth as much as the latest horizon."""
-        ages = np.maximum(now - np.array([test.origin for test in self.each]), 0)
-        ages = np.where((np.abs(ages - self.year) < 2) & (ages > 2 * self.horizon), self.horizon, ages)
-        return np.repeat(
-            0.5 ** (ages / self.horizon / HALF_LIFE) + 1e-9, [len(test.is_near) for test in self.each]
-        )
-
     def judged(self, now: int) -> Dataset:
         """`rows`, weighted as they count at `now`."""
-        weights = np.concatenate([test.scaled_weights(now) for test in self.each]) * self.recency(now)
+        weights = np.concatenate([test.scaled_weights(now) for test in self.each])
         return replace(self.rows, weights=weights)
 
     def shares(self, now: int) -> Floats:

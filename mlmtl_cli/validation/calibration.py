@@ -21,7 +21,7 @@ from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.validation.held_out import HeldOut, nesting
 
 LUMP = 0.25  # of a small step away from a limit: the least error that a row on it counts for
-SPANS = 2  # the independent errors that one backtest is worth, since it looks two horizons ahead
+SPANS = 3  # the independent errors that one backtest is worth
 FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
 SCALE_ERRORS, ERRORS_A_LEVEL, MOST_ERRORS = 6000, 20, 60_000  # from which the scales are learned
 LEAST_RANGE = 0.2  # predictions or counts that differ less only tell the folds apart

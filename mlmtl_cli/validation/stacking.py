@@ -1,4 +1,4 @@
-"""Blend weights from held-out scores: non-negative, summing to one, and no bolder than the evidence."""
+"""Blend weights from held-out scores: non-negative, summing to one, and following the evidence."""
 
 import numpy as np
 from scipy.optimize import nnls

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlmtl_cli import MultilinearRegressor
+from mlmtl_cli import MultilinearRegressor, load
 
 TASKS = ["shop", "product"]
 
@@ -243,3 +243,18 @@ def test_a_constant_target_under_a_log_link(loss):
     np.testing.assert_allclose(
         fitted(rows, np.full(120, 2.5), loss=loss).predict_interval(rows), 2.5, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize(("shape", "method"), [(0.7, "auto"), (5.0, "pooled")])
+def test_the_negative_binomial_learns_its_shape_and_keeps_it_in_the_file(shape, method, tmp_path):
+    rng, rows, score = shops(21, 3000)
+    means = (days := rng.integers(1, 8, 3000)) * np.exp(score + 0.5)
+    counts = rng.poisson(means * rng.gamma(shape, 1 / shape, 3000))
+
+    fitted(rows.assign(days=days), counts, loss="negative-binomial", exposure="days", method=method).save(
+        tmp_path / "m"
+    )
+
+    model = load(tmp_path / "m")
+    assert model.model_.likelihood.shape == pytest.approx(shape, rel=0.15)
+    assert rmse(model, rows.assign(days=days), means) < 0.2 * means.std()

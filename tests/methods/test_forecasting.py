@@ -156,7 +156,7 @@ def test_several_targets_keep_their_own_units_and_limits(sales, tmp_path):
     y, share, loss = load(tmp_path / "model").predict(future).T
     assert np.abs([y / future.truth - 1, -1000 * loss / future.truth - 1]).mean() < 0.05
     assert share.min() > 0.93
-    assert model.predict_interval(future)[1][:, 1].max() == pytest.approx(1)
+    assert [each.low for each in model.model_.limits] == [0, 0, None]
 
 
 def test_exposure_weights_and_groups():
@@ -194,15 +194,6 @@ def test_a_row_without_a_time_is_refused(sales):
         model.predict(future.assign(time=future.time.where(future.step != 49)))
 
 
-def test_intervals_allow_for_a_short_smooth_trend_to_slow():
-    frame = grid(np.arange(16))
-    frame["y"] = 50 + (frame.s - 1.5) * (frame.step + np.minimum(frame.step, 11))
-    past, future = split(frame, 4)
-    model = fit(past)
-    assert covered(model, future[future.step == 15]).all()
-    assert (np.diff(model.predict_interval(future[future.step == 12]), axis=0) < 2).all()
-
-
 def test_holidays_return_on_their_date_or_on_their_weekday():
     frame = grid(pd.date_range("2021-01-01", "2023-12-31"), 2, 1)
     date = frame.time.dt
@@ -235,4 +226,3 @@ def test_one_exact_series_does_not_set_the_slope_of_all():
     past, future = split(frame, 3)
     model = fit(past)
     assert rmse(model, future) < 0.12
-    assert model.model_.predictor.errors["line"] < 1

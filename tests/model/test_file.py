@@ -76,7 +76,7 @@ def test_foreign_files_are_named_as_such(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": lambda header: header | {"mlmtl_model_format": 3}}, "format 3.*Upgrade"),
+        ({"header": lambda header: header | {"mlmtl_model_format": 99}}, "format 99.*Upgrade"),
         ({"header": lambda header: header | {"predictor": {"kind": "new", "fields": {}}}}, "'new'.*Upgrade"),
         ({"header": lambda header: header | {"encoder": {}}}, "damaged"),
         ({"arrays": lambda array: array.astype(object)}, "damaged"),

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import xlogy
+from scipy.stats import nbinom
 from sklearn.linear_model import TweedieRegressor
 from sklearn.metrics import mean_tweedie_deviance
 
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.core.likelihoods import Gamma, Poisson, Tweedie
+from mlmtl_cli.core.likelihoods import Gamma, NegativeBinomial, Poisson, Tweedie
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.solvers.result import Stop
 from tests.problems import draw, low_rank, ragged, validated, whole_tensor
@@ -110,3 +111,21 @@ def test_a_method_without_the_likelihood_says_so(name):
     data = exposed((3, 3), Poisson())[0]
     with pytest.raises(InputError, match=f"{name} has no poisson loss"):
         get_method(name).train(validated(data, data), {}, {}, Context(Poisson()))
+
+
+def test_the_negative_binomial_is_that_of_the_totals_with_an_offset():
+    data, totals, exposure, weights = exposed((2, 3), Poisson())
+
+    def objective(w):
+        return (
+            -2 * weights @ nbinom.logpmf(totals, 1.5, 1.5 / (1.5 + exposure * np.exp(data.x @ w))) + 2 * w @ w
+        )
+
+    fit = get_method("rr").fit(
+        replace(data, exposure=exposure), {"penalty": 2.0, "tol": 1e-11}, Context(NegativeBinomial(1.5))
+    )
+
+    assert fit.stop is Stop.DUALITY_GAP
+    np.testing.assert_allclose(
+        fit.predictor.weights[0], minimize(objective, np.zeros(3), tol=1e-10).x, atol=1e-5
+    )

@@ -19,7 +19,7 @@ def backtests_of(frame):
     x, tasks = ((price - price.mean()) / price.std()).to_numpy()[:, None], frame[["s", "p"]].to_numpy()
     data = Dataset(x, (y - y.mean()) / y.std(), tasks, (4, 3), time=frame.step.to_numpy(float), schema=schema)
     context = Context(open_likelihood=True)
-    return backtested(as_panel(data, context), context)[1], y.std()
+    return backtested(panel := as_panel(data, context), panel, context)[1], y.std()
 
 
 @pytest.fixture(scope="module")
@@ -40,11 +40,9 @@ def test_no_backtest_scaling_or_blend_sees_a_target_later_than_its_origin(priced
     for test, other in zip(tests.each[: at + 1], others.each, strict=False):
         np.testing.assert_allclose(other.forecasts * other_unit, test.forecasts * unit, rtol=1e-4)
         np.testing.assert_allclose(
-            other.spreads.plain * other_unit**2, test.spreads.plain * unit**2, rtol=1e-3
+            other.forecast.spreads.plain * other_unit**2, test.forecast.spreads.plain * unit**2, rtol=1e-3
         )
         np.testing.assert_allclose(others.shares(other.origin), tests.shares(test.origin), atol=1e-4)
-    rows = sum(len(test.rows) for test in tests.each[: at + 1])
-    np.testing.assert_allclose(others.blended[:rows] * other_unit, tests.blended[:rows] * unit, rtol=1e-4)
     assert not np.allclose(
         others.each[at + 1].forecasts * other_unit, tests.each[at + 1].forecasts * unit, rtol=0.1
     )
@@ -52,8 +50,10 @@ def test_no_backtest_scaling_or_blend_sees_a_target_later_than_its_origin(priced
 
 def test_a_member_that_was_right_takes_the_blend(priced):
     tests = priced[1]
-    each = [replace(test, forecasts=np.vstack([test.rows.y, test.forecasts[1:]])) for test in tests.each]
-    assert replace(tests, each=each).shares(0)[:, 0].min() > 0.99
+    each = [
+        replace(test, forecasts=np.vstack([test.later.data.y, test.forecasts[1:]])) for test in tests.each
+    ]
+    assert replace(tests, each=each).shares(0)[0] > 0.99
     assert np.ptp(tests.shares(tests.each[0].origin)) < 1e-12
 
 

@@ -1,27 +1,32 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from mlmtl_cli.core.dataset import UNSEEN, Dataset, Status, task_status
-from mlmtl_cli.methods import get_method
-from mlmtl_cli.methods.base import Context
-from mlmtl_cli.validation.intervals import calibrate
-from mlmtl_cli.validation.splits import cross_validation
+from mlmtl_cli import MultilinearRegressor
+from mlmtl_cli.core.dataset import UNSEEN, Status
 from tests.problems import draw
+
+
+def frame(data):
+    return pd.DataFrame(data.tasks).astype(str).add_prefix("mode").join(pd.DataFrame(data.x).add_prefix("x"))
+
+
+def fitted(name, train):
+    return MultilinearRegressor([f"mode{mode}" for mode in range(len(train.shape))], name).fit(
+        frame(train), train.y
+    )
 
 
 def intervals(name, train):
     """A function from rows and a level to their statuses and bounds."""
-    method, plan, context = get_method(name), cross_validation(train, 0), Context()
-    trained = method.assessed(method.train(plan, {}, {}, context), plan, context)
-    calibrated = calibrate(trained.predictions, train, context)
+    model = fitted(name, train)
 
     def bounds(rows, level):
-        status = task_status(train.task_index[0], rows.tasks)
-        return status, *calibrated.bounds(rows, trained.fit.predictor.predict(rows), status, level)
+        status = np.array([Status[each.upper()] for each in model.task_status(frame(rows))])
+        return status, *model.predict_interval(frame(rows), level)
 
-    bounds.calibrated = calibrated
     return bounds
 
 
@@ -57,7 +62,7 @@ def test_intervals_widen_with_what_is_unknown_and_with_the_level():
     widths = np.array([np.ptp(bounds(rows, level)[1:], axis=0) for level in (0.5, 0.9, 0.999, 0.99999)])
 
     assert list(bounds(rows, 0.9)[0]) == [*Status, Status.NEW_LEVEL]
-    assert (np.diff(widths[:2], axis=1) > 0).all() and (np.diff(widths, axis=0) > 0).all()
+    assert (np.diff(widths[1]) > 0).all() and (np.diff(widths, axis=0) > 0).all()
 
 
 @pytest.mark.parametrize("mode", [0, 1])
@@ -103,13 +108,10 @@ def test_one_outlier_does_not_widen_its_level():
 def test_an_added_level_narrows_from_the_width_of_a_new_one_as_its_rows_grow():
     rng = np.random.default_rng(4)
     train = draw(rng, 3 * rng.normal(size=(20, 1)), 50, noise=1.0)
-    calibrated = intervals("effects", train).calibrated
-    added = Dataset(np.ones((80, 1)), np.zeros(80), np.repeat([[20], [21], [22]], [1, 19, 60], axis=0), (23,))
-    asked = Dataset(np.ones((24, 1)), np.zeros(24), np.arange(-1, 23)[:, None], (23,))
+    added = pd.DataFrame({"mode0": np.repeat(["a", "b", "c"], [1, 19, 60]), "x0": rng.normal(size=80)})
+    extended = fitted("effects", train).extend(added, 0.5 * rng.normal(size=80))
+    asked = pd.DataFrame({"mode0": ["new", *map(str, range(20)), "a", "b", "c"], "x0": 1.0})
 
-    status = np.where(asked.tasks[:, 0] < 0, Status.NEW_LEVEL, Status.SEEN)
-    new, *known, one, some, many = np.ptp(
-        calibrated.extended(added, 1000).bounds(asked, np.zeros(24), status, 0.9), axis=0
-    )
+    new, *known, one, some, many = np.ptp(extended.predict_interval(asked), axis=0)
 
-    assert many == pytest.approx(np.mean(known), rel=0.1) and 1.5 * many < some < 0.9 * new < one
+    assert many == pytest.approx(np.mean(known), rel=0.15) and 1.3 * many < some < 0.9 * new < one

@@ -13,8 +13,8 @@ import pandas as pd
 from mlmtl_cli.core import escaping
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.experiment.claims import FigureOptions
-from mlmtl_cli.experiment.metrics import HIGHER_IS_BETTER
 from mlmtl_cli.experiment.store import FORMAT, MANIFEST, RUN_KINDS
+from mlmtl_cli.validation.metrics import HIGHER_IS_BETTER
 
 METRIC_NAMES = {"acc": "accuracy", "log_loss": "log loss", "rmsse": "scaled error", "seconds": "seconds"}
 PART_NAMES = {"seen": "tasks with rows", "new_combination": "empty tasks", "new_level": "new levels"}

@@ -48,7 +48,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     # One fold of a large table is enough to learn the terms from, which saves a fit.
     learning = folds[0].train if len(folds) == 1 and final.time is None else _rows(plan.final)
     candidates, rounds = Candidates(learning, folds, context, target.zero), params.get("max_iter", MAX_ROUNDS)
-    terms = add_terms(candidates, target.outlets(), rounds)
+    terms = add_terms(candidates, target.links(), rounds)
     if folds and len(final) >= FEWEST_FOR_TREES:
         add_trees(candidates)
 

@@ -11,7 +11,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.core.threads import in_parallel
-from mlmtl_cli.predictors.blend import Member, Outlet, member_scores
+from mlmtl_cli.predictors.blend import Link, Member, member_scores
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.working import working_rows
 from mlmtl_cli.validation.stacking import fair_weights
@@ -66,8 +66,8 @@ class Candidates:
             members |= zip(ready, in_parallel(refit, ready), strict=True)
         return {name: members[name] for name in self.entered}
 
-    def likelihood(self, outlet: Outlet | None) -> Likelihood:
-        return outlet.likelihood if outlet else self.context.likelihood
+    def likelihood(self, link: Link | None) -> Likelihood:
+        return link.likelihood if link else self.context.likelihood
 
     @cached_property
     def held(self) -> Dataset:
@@ -106,5 +106,5 @@ class Candidates:
         return error
 
 
-def inward(data: Dataset, outlet: Outlet | None) -> Dataset:
-    return outlet.inward(data) if outlet else data
+def linked_rows(data: Dataset, link: Link | None) -> Dataset:
+    return link.for_likelihood(data) if link else data

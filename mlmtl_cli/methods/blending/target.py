@@ -10,7 +10,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Gamma, Likelihood, Logistic, Poisson, Squared, Tweedie
 from mlmtl_cli.core.limits import SLIGHT, Limits, is_positive
-from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.solvers.doubts import level_medians
 
 SPREAD_OUT = 2.0  # the ratio of a target's 95th and 5th percentile, from which a log link may suit it
@@ -62,24 +62,24 @@ class Target:
             float(-self.units[0, 0] / self.units[1, 0]) if self.is_count and len(self.limits) == 1 else None
         )
 
-    def outlets(self) -> list[Outlet | None]:
+    def links(self) -> list[Link | None]:
         """The ways of modelling the target that deserve a try, the plainest first. None takes it as it is."""
         unlike = self._level_units() if self.context.likelihood.quadratic else None
-        plain = self._outlet(Squared()) if self.context.open_likelihood else None
-        found: list[Outlet | None] = [plain, *filter(None, [unlike])]
+        plain = self._link(Squared()) if self.context.open_likelihood else None
+        found: list[Link | None] = [plain, *filter(None, [unlike])]
         if not self.context.open_likelihood or not np.ptp(self.data.y):
             return found
         is_share = all(each.low == 0 and each.high for each in self.limits)
         if is_share and all(each.whole and each.high == 1 for each in self.limits):
-            return [self._outlet(Logistic())]
+            return [self._link(Logistic())]
         if self.is_count:
             is_rare = not np.median(self.data.actual)  # then a level's spread only counts its few events
-            return [self._outlet(Poisson()), self._outlet(Tweedie()), *found[: 1 if is_rare else None]]
+            return [self._link(Poisson()), self._link(Tweedie()), *found[: 1 if is_rare else None]]
         others: list[Likelihood] = [Logistic()] * is_share
         others += [Tweedie(), Poisson() if self.reaches_zero else Gamma()] * self.is_size
-        return [*found, *map(self._outlet, others)]
+        return [*found, *map(self._link, others)]
 
-    def _outlet(self, likelihood: Likelihood) -> Outlet:
+    def _link(self, likelihood: Likelihood) -> Link:
         """Under a log link, one target keeps its units, and several are taken over their means."""
         centres, scales = self.units
         if likelihood.link_name == "identity":
@@ -92,9 +92,9 @@ class Target:
                 -centres / scales,
                 np.where((centres > 0) & (len(scales) > 1), centres, 1.0) / scales,
             )
-        return Outlet(likelihood.name, len(self.data.shape) - 1, centres, scales)
+        return Link(likelihood.name, len(self.data.shape) - 1, centres, scales)
 
-    def _level_units(self) -> Outlet | None:
+    def _level_units(self) -> Link | None:
         """A unit for each level of the mode whose levels differ most in spread, if they differ grossly."""
         y, best, widest = self.data.y, None, UNLIKE
         for mode, codes in enumerate(self.data.tasks.T):
@@ -114,7 +114,7 @@ class Target:
             if (ratio := spreads.max() / np.quantile(spreads, 0.25, method="lower")) > widest:
                 centres = np.full(len(spreads) + 1, np.median(y))
                 best, widest = (
-                    Outlet(self.context.likelihood.name, mode, centres, np.append(spreads, typical)),
+                    Link(self.context.likelihood.name, mode, centres, np.append(spreads, typical)),
                     ratio,
                 )
         return best

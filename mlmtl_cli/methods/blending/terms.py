@@ -1,4 +1,4 @@
-"""The additive candidates: the terms under the likelihood that does best, a rival, and the interaction."""
+"""The additive candidates: the terms under the likelihood that does best, and the interaction."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,8 +10,8 @@ from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, observed_share
 from mlmtl_cli.core.threads import in_parallel
-from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, inward
-from mlmtl_cli.predictors.blend import Member, Outlet
+from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
+from mlmtl_cli.predictors.blend import Link, Member
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.additive.basis import bent
 from mlmtl_cli.solvers.additive.explaining import explaining_models
@@ -31,9 +31,9 @@ class Terms:
     """One additive model as its fitting stands. On other rows, its terms and variances are kept."""
 
     def __init__(
-        self, candidates: Candidates, fitting: Fitting, outlet: Outlet | None, searched: bool = True
+        self, candidates: Candidates, fitting: Fitting, link: Link | None, searched: bool = True
     ) -> None:
-        self.candidates, self.fitting, self.outlet, self.searched = candidates, fitting, outlet, searched
+        self.candidates, self.fitting, self.link, self.searched = candidates, fitting, link, searched
         self.likelihood, self.seed = fitting.likelihood, fitting.seed
         self.rounds, self.converged = fitting.rounds, fitting.converged
         self.model = fitting.model(ROUGH / 10)
@@ -46,70 +46,63 @@ class Terms:
     def refit(self, data: Dataset, _: Members) -> Member:
         learned, likelihood = self.candidates.rows, self.likelihood
         if data is learned:
-            return Member(self.model, self.outlet)
-        data = inward(data, self.outlet)
+            return Member(self.model, self.link)
+        data = linked_rows(data, self.link)
         if len(learned) >= RELEARNED_ROWS:
-            return Member(refit_at_any_length(self.model, data, likelihood), self.outlet)
+            return Member(refit_at_any_length(self.model, data, likelihood), self.link)
         fitting = Fitting.started(Rows.ordered(data, self.model.basis), likelihood, self.seed)
         (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
         if self.model.interaction:
             fitting.add_interaction(2 * FIRST_ROUNDS)
-        return Member(fitting.model(ROUGH), self.outlet)
+        return Member(fitting.model(ROUGH), self.link)
 
     def enter(self, name: str) -> None:
-        self.candidates.enter(
-            name, Candidate(self.refit, converged=self.converged or not self.searched), self.on_pilots
-        )
+        self.candidates.enter(name, Candidate(self.refit, converged=self.converged), self.on_pilots)
         del self.fitting  # it holds the columns of every term
 
     def explainer(self, data: Dataset) -> Callable[[], Explanation]:
         """It holds on to nothing but the rows and the model."""
-        model, outlet = (
+        model, link = (
             replace(self.model, basis=self.candidates.basis),
-            self.outlet,
+            self.link,
         )  # in the features' own units
         likelihood, seed = self.likelihood, self.seed
-        return lambda: Explanation(explaining_models(model, inward(data, outlet), likelihood, seed), outlet)
+        return lambda: Explanation(explaining_models(model, linked_rows(data, link), likelihood, seed), link)
 
 
-def add_terms(candidates: Candidates, outlets: Sequence[Outlet | None], max_rounds: int) -> Terms:
-    """Enter the leading additive model, which is returned, at most one rival, and the interaction."""
+def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: int) -> Terms:
+    """Enter the leading additive model, which is returned, and the interaction."""
     progress.report("fitting the terms")
     plain = Rows.ordered(candidates.rows, candidates.basis)
     curbed = bent(plain.basis, plain.data.x)
     for_log_link = plain if curbed is plain.basis else Rows(plain.data, curbed)
     rounds = min(FIRST_ROUNDS, max_rounds)
 
-    def rows_for(outlet: Outlet | None) -> Rows:
-        shared = for_log_link if candidates.likelihood(outlet).link_name == "log" else plain
-        return shared.with_targets(inward(plain.data, outlet))
+    def rows_for(link: Link | None) -> Rows:
+        shared = for_log_link if candidates.likelihood(link).link_name == "log" else plain
+        return shared.with_targets(linked_rows(plain.data, link))
 
-    def first_terms(entry: tuple[Outlet | None, Rows]) -> Terms:
-        outlet, rows = entry
-        fitting = Fitting.started(rows, candidates.likelihood(outlet), candidates.context.seed)
+    def first_terms(entry: tuple[Link | None, Rows]) -> Terms:
+        link, rows = entry
+        fitting = Fitting.started(rows, candidates.likelihood(link), candidates.context.seed)
         fitting.run(rounds)
-        return Terms(candidates, fitting, outlet, searched=False)
+        return Terms(candidates, fitting, link, searched=False)
 
     # The rows come first, or each thread would compute the shared columns for itself.
-    tried = outlets if candidates.pilots else outlets[:1]
+    tried = links if candidates.pilots else links[:1]
     simple, *others = _ranked(
         candidates, in_parallel(first_terms, [(each, rows_for(each)) for each in tried])
     )
     searched = simple.fitting.branch()
     searched.search_terms(max_rounds)
-    racing = [Terms(candidates, searched, simple.outlet)]
+    racing = [Terms(candidates, searched, simple.link)]
     for other in others[:1]:  # it takes the terms that were found, and learns only their variances
         other.fitting.adopt_terms(searched, rounds)
-        racing.append(Terms(candidates, other.fitting, other.outlet))
-        racing.sort(key=lambda each: outlets.index(each.outlet))
-    leader, *rivals = _ranked(candidates, racing)
+        racing.append(Terms(candidates, other.fitting, other.link))
+        racing.sort(key=lambda each: links.index(each.link))
+    leader = _ranked(candidates, racing)[0]
     fitting = leader.fitting
     leader.enter("terms")
-    if candidates.pilots:  # what a search adds can mislead, as where a few rows are far noisier than the rest
-        error = candidates.error_with_leader()
-        rival = min([*rivals, simple], key=lambda each: error(each.scores))
-        if error(rival.scores) < 1 - USEFUL:
-            rival.enter("first terms" if rival is simple else f"{rival.likelihood.name} terms")
     _add_interaction(candidates, leader, fitting, max_rounds)
     return leader
 
@@ -121,7 +114,7 @@ def _add_interaction(candidates: Candidates, terms: Terms, fitting: Fitting, max
         candidates.left_out["interaction"] = "(the residuals showed none)"
         return
     fitting.drop_dead_terms(max_rounds)
-    found = Terms(candidates, fitting, terms.outlet)
+    found = Terms(candidates, fitting, terms.link)
     if candidates.pilots:
         rows, tasks = candidates.weighed(terms.scores, found.scores), candidates.rows.observed
         # Rows of seen tasks do not show what it does for tasks without rows.

@@ -9,13 +9,13 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.threads import in_parallel
-from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, inward
+from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
 from mlmtl_cli.predictors.blend import Member
 from mlmtl_cli.solvers.additive.rows import in_content_order
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
 
 MOST_ROUNDS = 300
-QUICKENING = 100  # rounds
+DOUBLING_ROUNDS = 100  # rounds
 CATCHING_UP = 40  # the rounds that trees need to learn what the terms know
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
 MOST_ROWS = 600_000
@@ -43,16 +43,18 @@ def _usual_range(x: Floats) -> Floats:
 
 def _grown(candidates: Candidates, member: Member) -> tuple[Candidate, list[Member]] | None:
     """`member` says what the trees add to; its predictor is replaced."""
-    base, outlet, pilots, seed = candidates.leader, member.outlet, candidates.pilots, candidates.context.seed
+    base, link, pilots, seed = candidates.leader, member.link, candidates.pilots, candidates.context.seed
     alone = member.edges is not None
     size = len(candidates.rows) ** 0.5
-    growth = Growth(int(np.clip(size / 2.5, 4, 127)), learning_rate=0.1, quickening=QUICKENING)
+    growth = Growth(int(np.clip(size / 2.5, 4, 127)), learning_rate=0.1, doubling_rounds=DOUBLING_ROUNDS)
 
     def grower(data: Dataset, members: Members) -> Grower:
         data = data.take(sample_rows(data, MOST_ROWS, seed))
         data = data.take(in_content_order(data, candidates.basis))
         start = member.start(members[base].predictor, data)
-        return Grower(inward(data, outlet), candidates.likelihood(outlet), growth, seed, start, centred=alone)
+        return Grower(
+            linked_rows(data, link), candidates.likelihood(link), growth, seed, start, centred=alone
+        )
 
     growers = [grower(fold.train, fold.members) for fold in pilots]
     for each, fold in zip(growers, pilots, strict=True):
@@ -62,7 +64,7 @@ def _grown(candidates: Candidates, member: Member) -> tuple[Candidate, list[Memb
 
     def error(added: list[Floats]) -> float:
         scores = start + np.concatenate(added)
-        return with_leader(outlet.outward(scores, candidates.held.tasks) if outlet else scores)
+        return with_leader(link.to_target(scores, candidates.held.tasks) if link else scores)
 
     rounds = grow_while_gaining(growers, error, min(int(5 * size), MOST_ROUNDS), least=CATCHING_UP * alone)
     on_pilots = [replace(member, predictor=each.trees(rounds)) for each in growers]

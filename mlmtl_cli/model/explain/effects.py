@@ -92,7 +92,7 @@ class Effects:
         for key, codes in zip(index, units.T, strict=True):
             if key < tasks.shape[1]:
                 tasks[:, key] = codes
-        return self.model.link_scaling(tasks, self.model.outlet)
+        return self.model.link_scaling(tasks, self.model.link)
 
     @property
     def has_errors(self) -> bool:

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 
 from mlmtl_cli.core.escaping import plot_label
 from mlmtl_cli.core.figures import GREY, PALETTE, figure_style, save_figure
-from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, Outcomes
+from mlmtl_cli.core.likelihoods import probability
 from mlmtl_cli.model.explain.wording import short
 from mlmtl_cli.tables.encoding.encoder import Encoder
+from mlmtl_cli.validation.metrics import STATUS_WORDS, Outcomes
 
 MOST_PANELS, PANELS_ACROSS = 12, 3
 MOST_POINTS = 20_000  # of each status
@@ -18,7 +19,7 @@ MOST_BINS, FEWEST_IN_BIN = 10, 15
 
 
 def plot_outcomes(outcomes: Outcomes, encoder: Encoder, path: Path) -> None:
-    targets = list(outcomes.by_target(encoder.roles.targets).items())[:MOST_PANELS]
+    targets = list(outcomes.by_task(encoder.roles.targets).items())[:MOST_PANELS]
     across = min(len(targets), PANELS_ACROSS)
     down = -(-len(targets) // across)
     with figure_style():
@@ -48,8 +49,9 @@ def _draw_numbers(axes: Any, outcomes: Outcomes) -> None:
 
 def _draw_classes(axes: Any, outcomes: Outcomes, classes: tuple[str, ...]) -> None:
     count = int(np.clip(len(outcomes) // FEWEST_IN_BIN, 1, MOST_BINS))
-    for at, colour in zip(range(len(classes) == 2, len(classes)), PALETTE, strict=False):
-        bins = [outcomes.take(rows) for rows in np.array_split(np.argsort(outcomes.predicted[:, at]), count)]
-        points = [(each.mean(each.predicted[:, at]), each.mean(each.actual == at)) for each in bins]
-        axes.plot(*zip(*points, strict=True), "o-", color=colour, ms=4, label=plot_label(short(classes[at])))
+    columns = np.atleast_2d(outcomes.actual.T > 0), np.atleast_2d(probability(outcomes.predicted.T))
+    for name, colour, is_own, chances in zip(classes[len(classes) == 2 :], PALETTE, *columns, strict=False):
+        bins = np.array_split(np.argsort(chances), count)
+        points = [[outcomes.take(rows).mean(each[rows]) for each in (chances, is_own)] for rows in bins]
+        axes.plot(*zip(*points, strict=True), "o-", color=colour, ms=4, label=plot_label(short(name)))
     axes.set(xlabel="predicted probability", ylabel="actual share", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))

@@ -11,12 +11,12 @@ from mlmtl_cli import __version__
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.files import atomic_path
 from mlmtl_cli.model.explain import effect_words, page_charts, summary
-from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, typical
 from mlmtl_cli.model.explain.effect_words import Ranking, change, interval
 from mlmtl_cli.model.explain.effects import Effects, Z
 from mlmtl_cli.model.explain.wording import number, share, short, without_empty_columns
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.encoding.codes import Numbers
+from mlmtl_cli.validation.metrics import STATUS_WORDS, typical
 
 SHOWN_IMPORTANT, SHOWN_CURVES, SHOWN_TERMS, SHOWN_COLUMNS = 12, 6, 4, 60
 LEVELS_AT_EACH_END = 8

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from mlmtl_cli.model.explain.accuracy import STATUS_WORDS, Errors, typical
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.validation.metrics import STATUS_WORDS, Errors, typical
 
 SHOWN_TARGETS, SHOWN_IMPORTANT = 12, 5
 WORTH_NAMING = 0.01  # the rise of the error without something

@@ -165,6 +165,17 @@ def _limits_on_the_model(content: Content) -> None:
     content["limits"] = [{"low": low, "high": high} for low, high in pairs]
 
 
+def _with_new_names(content: Content) -> None:
+    def renamed(node: Node) -> Node:
+        names = {"outlet": "link", "lenders": "first_series"}
+        return Node(
+            names.get(node.kind, node.kind),
+            {names.get(name, name): each for name, each in node.fields.items()},
+        )
+
+    content |= {part: map_nodes(content[part], renamed) for part in ("predictor", "explanation")}
+
+
 # For each format, the steps that lead to the next, in order. A step changes the content in place.
 STEPS: dict[int, list[Callable[[Content], None]]] = {
     1: [
@@ -175,7 +186,7 @@ STEPS: dict[int, list[Callable[[Content], None]]] = {
         rewriting("blend", _blend_of_members),
         rewriting("intervals", _intervals_with_a_scale_model),
     ],
-    2: [_limits_on_the_model],
+    2: [_limits_on_the_model, _with_new_names],
 }
 
 

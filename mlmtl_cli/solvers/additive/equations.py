@@ -1,6 +1,6 @@
 """The equations of a linear mixed model with crossed terms, solved by preconditioned conjugate gradients.
 
-Effects are (lanes, P) arrays and targets (lanes, n): several right-hand sides are solved together.
+Effects are (systems, P) arrays and targets (systems, n): several right-hand sides are solved together.
 A *slot* is one column of one term. Variances, one for each slot, are in units of the noise variance.
 """
 
@@ -15,6 +15,7 @@ from scipy import linalg, sparse
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
+from mlmtl_cli.solvers.additive.priors import Independent, Prior
 from mlmtl_cli.solvers.additive.rows import Rows
 
 STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weights have moved by this factor
@@ -50,8 +51,12 @@ class Equations:
         self._grams: list[Floats] = []
         self._factors: dict[int, tuple[Floats, Floats]] = {}
 
-    def zeros(self, lanes: int) -> Floats:
-        return np.zeros((lanes, self.starts[-1]))
+    @property
+    def prior(self) -> Prior:
+        return Independent((1 / self.variances)[self.slot])
+
+    def zeros(self, systems: int) -> Floats:
+        return np.zeros((systems, self.starts[-1]))
 
     def of_term(self, effects: Floats, term: int) -> Floats:
         """A view (…, units, k) of one term's effects."""
@@ -82,24 +87,26 @@ class Equations:
         residuals: Floats,
         effects: Floats,
         done: Callable[[int, Floats], bool],
-        pull: Floats | None = None,
+        right_side: Floats | None = None,
     ) -> None:
         """Move `effects` to the posterior mean, and with them the `residuals` that they leave.
 
-        `done` sees the steps taken, and for each lane about how far its objective is above the minimum.
-        `pull` is added to the equations' right-hand side.
+        `done` sees the steps taken, and for each system about how far its objective is above the minimum.
+        `right_side` is added to the equations' right-hand side.
         """
-        precision = (1 / self.variances)[self.slot]
-        precondition = self._preconditioner(precision)
+        prior = self.prior
+        precondition = self._preconditioner(prior.precision)
         gradient = (
-            self.moments(residuals * self.weights) - precision * effects + (0 if pull is None else pull)
+            self.moments(residuals * self.weights)
+            - prior.apply(effects)
+            + (0 if right_side is None else right_side)
         )
         direction = precondition(gradient)
         excess, steps = _inner(gradient, direction), 0
         while not done(steps, excess):
             change = self.scores(direction)
             image = self.moments(change * self.weights)
-            image += precision * direction
+            image += prior.apply(direction)
             length = (excess / np.maximum(_inner(direction, image), 1e-300))[:, None]
             effects += length * direction
             residuals -= length * change

@@ -78,9 +78,9 @@ class Interaction:
         spread = self._update_features(curvature, moment, noise)
         projected = curvature.block.project(self.means[-1])
         expected = (projected + curvature.shares[:, None, None] * spread).reshape(self.count, -1)
-        pull = moment @ self.means[-1]
+        right_side = moment @ self.means[-1]
         for mode in range(len(self.codes)):
-            summed = self._update_levels(mode, expected, pull, noise)
+            summed = self._update_levels(mode, expected, right_side, noise)
 
         ranks, axes = self.core.shape, self.core.ndim
         paired = (self._square(mode).T @ summed).reshape(ranks[mode] ** 2, *np.delete(np.square(ranks), mode))
@@ -88,7 +88,7 @@ class Interaction:
         normal = paired.transpose(*range(0, 2 * axes, 2), *range(1, 2 * axes, 2)).reshape(self.core.size, -1)
         products = row_products(self._rows(), self.count)
         covariance = np.linalg.inv(normal / noise + np.eye(self.core.size))
-        core = covariance @ (products.T @ pull).ravel() / noise
+        core = covariance @ (products.T @ right_side).ravel() / noise
         square = covariance + np.outer(core, core)
         self.core, self.core_square = core.reshape(ranks), square.reshape(ranks * 2)
 
@@ -96,7 +96,7 @@ class Interaction:
         quadratic = np.vdot(fitted, times(projected, fitted))
         self.uncertainty = max(float(np.vdot(normal, square) - quadratic), 0.0)
         self._fix_gauge(quadratic / noise if self.prunes else np.inf)
-        return float(quadratic - 2 * np.vdot(fitted, pull))
+        return float(quadratic - 2 * np.vdot(fitted, right_side))
 
     def _rows(self) -> list[Floats]:
         return [rows[position] for rows, position in zip(self.means, self.positions, strict=False)]
@@ -117,9 +117,9 @@ class Interaction:
         interleaved = [axis + copy * axes for axis in range(axes) for copy in (0, 1)]
         return self.core_square.transpose(interleaved).reshape(np.square(self.core.shape))
 
-    def _update_levels(self, mode: int, expected: Floats, pull: Floats, noise: float) -> Floats:
+    def _update_levels(self, mode: int, expected: Floats, right_side: Floats, noise: float) -> Floats:
         """Returns, for each level, the sum over its tasks of all other modes' second moments."""
-        rows, rank, level = [*self._rows(), pull], self.core.shape[mode], self.positions[mode]
+        rows, rank, level = [*self._rows(), right_side], self.core.shape[mode], self.positions[mode]
         del rows[mode]
         count = len(self.codes[mode])
         summed, pulled = (

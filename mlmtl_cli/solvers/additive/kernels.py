@@ -1,6 +1,6 @@
 """Compiled passes over the rows for one term.
 
-`z` (n, k) holds the term's columns and `unit` (n,) each row's unit, or -1. Effects are (lanes, units, k).
+`z` (n, k) holds the term's columns and `unit` (n,) each row's unit, or -1. Effects are (systems, units, k).
 """
 
 import numpy as np
@@ -11,8 +11,8 @@ from mlmtl_cli.core.compiling import compiled
 
 @compiled
 def add_scores(z: Floats, unit: Ints, effects: Floats, scores: Floats) -> None:
-    for lane in range(len(effects)):
-        own, out = effects[lane], scores[lane]
+    for system in range(len(effects)):
+        own, out = effects[system], scores[system]
         for i in range(len(unit)):
             if unit[i] >= 0:
                 u, total = np.uint64(unit[i]), np.float32(0.0)
@@ -25,8 +25,8 @@ def add_scores(z: Floats, unit: Ints, effects: Floats, scores: Floats) -> None:
 def moments(z: Floats, unit: Ints, values: Floats, count: int) -> Floats:
     """The transpose of `add_scores`."""
     sums = np.zeros((len(values), count, z.shape[1]), np.float32)
-    for lane in range(len(values)):
-        own, given = sums[lane], values[lane]
+    for system in range(len(values)):
+        own, given = sums[system], values[system]
         for i in range(len(unit)):
             if unit[i] >= 0:
                 u, value = np.uint64(unit[i]), given[i]
@@ -76,15 +76,15 @@ def add_solutions(lowers: Floats, right: Floats, start: int, solutions: Floats) 
     work = np.empty(k)
     for u in range(len(lowers)):
         lower, at = lowers[u], start + u * k
-        for lane in range(len(right)):
+        for system in range(len(right)):
             for a in range(k):
-                total = right[lane, at + a]
+                total = right[system, at + a]
                 for j in range(a):
                     total -= lower[a, j] * work[j]
                 work[a] = total * lower[a, a]
             for a in range(k - 1, -1, -1):
                 value = work[a] * lower[a, a]
-                solutions[lane, at + a] += value
+                solutions[system, at + a] += value
                 for j in range(a):
                     work[j] -= lower[a, j] * value
 
@@ -110,22 +110,22 @@ def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Float
     """What tells whether units differ in each column of z, for rows that `order` sorts by unit.
 
     With s = (Σ z·value)² / √rows for a unit, so that a few large ones do not decide, returns Σ s and Σ s² for
-    each lane; what a variance of 1 would add to Σ s; the part of Σ s that is each row's own square, for the
-    first lane and for the others together; and the share of z's spread that is within units.
+    each system; what a variance of 1 would add to Σ s; the part of Σ s that is each row's own square, for the
+    first system and for the others together; and the share of z's spread that is within units.
     """
-    lanes, q = len(values), z.shape[1]
-    squares, fourths = np.zeros((lanes, q)), np.zeros((lanes, q))
+    systems, q = len(values), z.shape[1]
+    squares, fourths = np.zeros((systems, q)), np.zeros((systems, q))
     gain, within, total = np.zeros(q), np.zeros(q), np.zeros(q)
-    sums, first, second = np.zeros((lanes, q), np.float32), np.zeros(q), np.zeros(q)
+    sums, first, second = np.zeros((systems, q), np.float32), np.zeros(q), np.zeros(q)
     own_squares, pending = np.zeros((2, q)), np.zeros((2, q), np.float32)
     mass, rows = 0.0, 0
     for at in range(len(order)):
         i = order[at]
         row, weight = z[i], weights[i]
-        for lane in range(lanes):
-            value, side = np.float32(values[lane, i]), min(lane, 1)
+        for system in range(systems):
+            value, side = np.float32(values[system, i]), min(system, 1)
             for j in range(q):
-                sums[lane, j] += row[j] * value
+                sums[system, j] += row[j] * value
                 pending[side, j] += (row[j] * value) ** 2
         for j in range(q):
             first[j] += weight * row[j]
@@ -133,12 +133,12 @@ def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Float
         mass, rows = mass + weight, rows + 1
         if at + 1 == len(order) or unit[order[at + 1]] != unit[i]:
             share, inverse = 1 / np.sqrt(rows), 1 / (mass + 1e-300)
-            for lane in range(lanes):
+            for system in range(systems):
                 for j in range(q):
-                    square = share * sums[lane, j] * sums[lane, j]
-                    squares[lane, j] += square
-                    fourths[lane, j] += square * square
-                    sums[lane, j] = 0.0
+                    square = share * sums[system, j] * sums[system, j]
+                    squares[system, j] += square
+                    fourths[system, j] += square * square
+                    sums[system, j] = 0.0
             for j in range(q):
                 gain[j] += share * second[j] * second[j]
                 within[j] += second[j] - first[j] * first[j] * inverse

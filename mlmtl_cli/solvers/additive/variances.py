@@ -16,11 +16,11 @@ from mlmtl_cli.solvers.additive.equations import Equations
 FLAT = 1e30  # the variance of the overall intercept
 SMALLEST, LARGEST = 1e-9, 1e7  # for rows of weight 1
 TIE = 3.0  # degrees of freedom that tie a component's variance to its family's
-LIFT = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
+OFF_ZERO = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
 SETTLED = 0.25  # standard errors
 PATIENCE = 8  # updates, after which that tolerance has doubled
-HALVED_ROWS = 12_000  # from which the lanes are solved in two halves, however many cores there are
-MAX_STEP, MAX_PACE = np.log(8.0), 4.0
+HALVED_ROWS = 12_000  # from which the systems are solved in two halves, however many cores there are
+MAX_STEP, MAX_STEP_SIZE = np.log(8.0), 4.0
 # Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
 # REDUCTION of what it was, or after MAX_SOLVE steps.
 TOLERANCE, REDUCTION, MAX_SOLVE = 0.1, 0.01, 12
@@ -39,7 +39,7 @@ class Grouping:
 
 
 class Reml:
-    """Lane 0 of `effects` and `residuals` belongs to the real targets, and the others to simulated ones."""
+    """System 0 of `effects` and `residuals` belongs to the real targets, and the others to simulated ones."""
 
     def __init__(
         self, equations: Equations, grouping: Grouping | None, seed: int, noise: float | None
@@ -79,9 +79,9 @@ class Reml:
         families, self.family = np.unique(
             (owner * width + grouping.family[columns])[self._first], return_inverse=True
         )
-        self._lift = LIFT * (families % width < 2)  # a curve must earn its place
+        self._off_zero = OFF_ZERO * (families % width < 2)  # a curve must earn its place
         self._is_own_curve = (families % width >= 2) & (families >= width)
-        self._pace, self._last = np.ones(len(families)), np.zeros(len(families))
+        self._step_size, self._last = np.ones(len(families)), np.zeros(len(families))
         self.freedom = np.zeros(len(self._first))  # of each component: how many effects the rows determine
 
     def continue_from(self, old: "Reml") -> None:
@@ -102,10 +102,6 @@ class Reml:
     def scores(self) -> Floats:
         return self._fitted[0]
 
-    @property
-    def drawn_effects(self) -> Floats:
-        return self._signs * np.sqrt(self.equations.variances)[self.equations.slot]
-
     def step(self, y: Floats, uncertainty: float = 0.0) -> None:
         """Solve for the targets `y` and update the variances. `uncertainty` adds to the squared error."""
         equations, targets = self.equations, y[None]
@@ -115,28 +111,30 @@ class Reml:
             self._fitted[0] = self.effects[0, 0] * equations.z[0][:, 0].astype(float)
             self.noise = self.noise_for(variance * equations.weights.sum())
         if len(self._signs):
-            drawn = equations.scores(self.drawn_effects) + self._row_signs / np.sqrt(equations.weights)
+            drawn = equations.scores(equations.prior.draw(self._signs)) + self._row_signs / np.sqrt(
+                equations.weights
+            )
             targets = np.vstack([targets, drawn])
         self.residuals, noises = targets - self._fitted, np.append(self.noise, np.ones(len(targets) - 1))
 
-        def solve(lanes: slice) -> list[Floats]:
-            """Returns the lanes' excess before each step."""
+        def solve(systems: slice) -> list[Floats]:
+            """Returns the systems' excess before each step."""
             excesses: list[Floats] = []
 
             def done(steps: int, excess: Floats) -> bool:
                 excesses.append(excess)
-                allowed = noises[lanes] * TOLERANCE + self.reduction * excesses[0]
+                allowed = noises[systems] * TOLERANCE + self.reduction * excesses[0]
                 return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
 
-            equations.solve(self.residuals[lanes], self.effects[lanes], done)
+            equations.solve(self.residuals[systems], self.effects[systems], done)
             return excesses
 
         half = len(targets) // 2 * (len(y) >= HALVED_ROWS)
         equations.prepare()
         first = in_parallel(solve, [slice(half), slice(half, None)] if half else [slice(None)])[0]
         self._fitted = targets - self.residuals
-        sizes = (
-            np.array([np.bincount(equations.slot, lane**2) for lane in self.effects]) / equations.variances
+        sizes = np.array(
+            [np.bincount(equations.slot, each) for each in self.effects * equations.prior.apply(self.effects)]
         )
         objectives = np.square(self.residuals) @ equations.weights + sizes.sum(axis=1)
         self.objective = float(objectives[0])
@@ -169,7 +167,7 @@ class Reml:
     def _update(self, seen: Floats, expected: Floats, ceiling: float) -> None:
         """`seen` and `expected` are each component's sums of squared effects over their variance.
 
-        `ceiling` is the targets' own variance, past which the lift fades.
+        `ceiling` is the targets' own variance, past which the prior against zero fades.
         """
         family, old = self.family, self.equations.variances[self._first]
         members, (low, high) = (
@@ -180,12 +178,14 @@ class Reml:
         high = np.where(self._is_own_curve, min(high, ceiling), high)
         common = members / np.bincount(family, 1 / old)
         size, freedom = np.bincount(family, seen), np.bincount(family, expected)
-        lift = self._lift / (1 + common / (4 * ceiling))
-        move = np.where(freedom > 1e-9, np.log((size + lift + 1e-12) / np.maximum(freedom, 1e-9)), 0.0)
+        off_zero = self._off_zero / (1 + common / (4 * ceiling))
+        move = np.where(freedom > 1e-9, np.log((size + off_zero + 1e-12) / np.maximum(freedom, 1e-9)), 0.0)
         move[0] = 0.0
-        # The plain update creeps where the data say little, so the pace grows while the direction holds.
-        self._pace = np.where(move * self._last > 0, np.minimum(self._pace * 1.5, MAX_PACE), 1.0)
-        updated = np.clip(common * np.exp(np.clip(self._pace * move, -MAX_STEP, MAX_STEP)), low, high)
+        # The plain update creeps where the data say little, so the step size grows while the direction holds.
+        self._step_size = np.where(
+            move * self._last > 0, np.minimum(self._step_size * 1.5, MAX_STEP_SIZE), 1.0
+        )
+        updated = np.clip(common * np.exp(np.clip(self._step_size * move, -MAX_STEP, MAX_STEP)), low, high)
         self._last, self.updates, self.freedom = move, self.updates + 1, np.minimum(seen, expected)
 
         before = old / common[family]

@@ -13,7 +13,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Squared
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.basis import Basis
-from mlmtl_cli.predictors.series import Effects, Link, with_logs
+from mlmtl_cli.predictors.series import FeatureEffects, LinkName, with_logs
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.explaining import explaining_models
 from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting, refit_additive
@@ -61,7 +61,7 @@ class EffectsFit:
     """The regression of one history under one link. A task's intercept is the recent level of its series."""
 
     def __init__(
-        self, panel: Panel, link: Link, season: int, half_life: float, earlier: Effects | None
+        self, panel: Panel, link: LinkName, season: int, half_life: float, earlier: FeatureEffects | None
     ) -> None:
         """`earlier` lends its logs, terms and variances."""
         self.panel, self.link, self.season, self.earlier = panel, link, season, earlier
@@ -91,14 +91,14 @@ class EffectsFit:
         y = (self.within.changes(z[:, None])[:, 0] + levels - self.centre) / self.unit
         self.rows = replace(data, x=x, y=y, weights=weights / weights.mean())
 
-    def fit(self, seed: int) -> Effects:
+    def fit(self, seed: int) -> FeatureEffects:
         if self.earlier:
             additive = refit_additive(self.earlier.additive, self.rows, Squared(), self.within)
         else:
             fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
             (fitting.search_terms if has_features(self.rows) else fitting.run)(ROUNDS)
             additive = fitting.model(ROUGH)
-        return Effects(self.link, self._in_units(additive), *self.logs)
+        return FeatureEffects(self.link, self._in_units(additive), *self.logs)
 
     def _in_units(self, model: Additive) -> Additive:
         unit, covariance = self.unit, model.covariance
@@ -112,7 +112,7 @@ class EffectsFit:
         covariance = None if covariance is None else covariance * unit**2
         return replace(model, terms=tuple(terms), noise=model.noise * unit**2, covariance=covariance)
 
-    def explaining(self, effects: Effects, seed: int) -> tuple[Additive, ...]:
+    def explaining(self, effects: FeatureEffects, seed: int) -> tuple[Additive, ...]:
         """For each target, a model with standard errors. All periods count alike, as those assume."""
         panel, schema = self.panel, self.rows.schema
         if schema is None or len(schema.targets) == 1:
@@ -152,7 +152,7 @@ class EffectsFit:
         )
 
 
-def _feature_logs(panel: Panel, used: Ints, link: Link) -> tuple[Ints, Floats]:
+def _feature_logs(panel: Panel, used: Ints, link: LinkName) -> tuple[Ints, Floats]:
     """Under the log link, a positive number has a constant elasticity unless the rows ask for a curve."""
     data, series, found = panel.data, panel.series[panel.cell], {}
     for feature in data.schema.features if data.schema and link == "log" else ():
@@ -216,31 +216,16 @@ class _Filter:
 
     def changes(self, columns: Floats) -> Floats:
         panel = self.panel
-        # Before the filter too, or a strong season or trend would throw its first periods off.
-        columns = self._detrended(columns)
-        if self.phases is not None:
-            columns = self._detrended(
-                columns - _means(columns, self.phases, panel.data.row_weights)[self.phases]
-            )
+        columns = columns - _means(columns, self.series, panel.data.row_weights)[self.series]
+        if (
+            self.phases is not None
+        ):  # before the filter too, or a strong season would throw its first periods off
+            columns -= _means(columns, self.phases, panel.data.row_weights)[self.phases]
         means = _means(columns, panel.cell, panel.data.row_weights)
         left = columns - earlier_means(panel.starts, means, 1 - self.rate)[panel.cell]
         if self.phases is not None:
             left -= _means(left, self.phases, self.later)[self.phases] * (self.later > 0)[:, None]
         return left
-
-    def _detrended(self, columns: Floats) -> Floats:
-        """A slow level lags far behind a trend. Under a quick one, a feature's own trend is evidence too."""
-        series, weights = self.series, self.panel.data.row_weights
-        columns = columns - _means(columns, series, weights)[series]
-        if self.rate >= 0.5:
-            return columns
-        time = self.panel.period[self.panel.cell, None].astype(float)
-        time -= _means(time, series, weights)[series]
-        return (
-            columns
-            - time
-            * (_means(time * columns, series, weights) / (_means(time**2, series, weights) + 1e-9))[series]
-        )
 
 
 def _means(columns: Floats, units: Ints, weights: Floats) -> Floats:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.predictors.blend import Outlet
+from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.series import Effects, Link
+from mlmtl_cli.predictors.series import FeatureEffects, LinkName
 from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.effects import EffectsFit, has_features
 from mlmtl_cli.solvers.forecast.members import Members
@@ -22,7 +22,7 @@ EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for them, and the fewest 
 class Forecaster:
     def __init__(self, horizon: int, context: Context) -> None:
         self.horizon, self.context = horizon, context
-        self._effects: dict[str, Effects] = {}
+        self._effects: dict[str, FeatureEffects] = {}
         self._rows = 0  # of the history that gave them
         self._seasons: Learned = {}
         self._leader: EffectsFit | None = None  # under the link that suits the target
@@ -31,7 +31,7 @@ class Forecaster:
         """The members, with equal shares."""
         history = history.tamed()
         cycles, uses_features = cycles_of(history), has_features(history.data)
-        links: list[Link] = ["identity", "log"] if history.is_positive else ["identity"]
+        links: list[LinkName] = ["identity", "log"] if history.is_positive else ["identity"]
         if is_final or (uses_features and len(history.cell) > GROWTH * self._rows):
             earlier, half_life = {} if is_final else self._effects, max(4 * self.horizon, 24)
             recent, season, self._rows = _latest(history), season_of(cycles), len(history.cell)
@@ -39,7 +39,7 @@ class Forecaster:
             self._leader = self._suited(fits)
             fits = fits if uses_features else [self._leader]
             self._effects = {each.link: each.fit(self.context.seed) for each in fits}
-        effects: dict[str, Effects] = {
+        effects: dict[str, FeatureEffects] = {
             link: each for link, each in self._effects.items() if uses_features and link in links
         }
         multiplies = "log" in links and (self._leader is None or self._leader.link == "log")
@@ -62,7 +62,7 @@ class Forecaster:
         models = leader.explaining(self._effects[leader.link], self.context.seed)
         loss = "gamma" if leader.link == "log" and likelihood.link_name != "log" else likelihood.name
         shifts = target_shifts(leader.rows)
-        return Explanation(models, Outlet(loss, len(leader.rows.shape) - 1, -shifts, np.ones(len(shifts))))
+        return Explanation(models, Link(loss, len(leader.rows.shape) - 1, -shifts, np.ones(len(shifts))))
 
 
 def _latest(panel: Panel) -> Panel:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.forecast import Forecast, Spreads
-from mlmtl_cli.predictors.series import KNOTS, Effects, Link, Member, Scale, Season, with_effects
+from mlmtl_cli.predictors.series import KNOTS, FeatureEffects, LinkName, Scale, Season, Smoother, with_effects
 from mlmtl_cli.solvers.forecast.cycles import season_of
 from mlmtl_cli.solvers.forecast.naive import SEASONAL, equal_blend, repeating
 from mlmtl_cli.solvers.forecast.panel import Panel
@@ -27,9 +27,9 @@ UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend 
 @dataclass(frozen=True, eq=False)
 class _Decomposed:
     adjusted: Adjusted
-    member: Member  # still without paths
+    member: Smoother  # still without paths
 
-    def along(self, paths: Floats, variances: Floats) -> Member:
+    def along(self, paths: Floats, variances: Floats) -> Smoother:
         """On the log scale, half the variance turns the mean log into the log mean."""
         return replace(
             self.member, paths=paths + (self.member.scale == "log") * np.minimum(variances[:, :1], 1) / 2
@@ -39,7 +39,9 @@ class _Decomposed:
 class Members:
     """Where a target is often negative, every member is on the plain scale."""
 
-    def __init__(self, panel: Panel, horizon: int, effects: dict[str, Effects], learned: Learned) -> None:
+    def __init__(
+        self, panel: Panel, horizon: int, effects: dict[str, FeatureEffects], learned: Learned
+    ) -> None:
         self.panel, self.horizon, self.effects, self.learned = panel, horizon, effects, learned
         self.positive = panel.is_positive
         self.scores = {link: each.scores(panel.data) for link, each in effects.items()}
@@ -75,7 +77,7 @@ class Members:
     def _decomposed(self, scale: Scale, cycles: tuple[float, ...]) -> _Decomposed:
         panel, series, offsets = self.panel, self.panel.series, None
         scale = scale if self.positive else "plain"
-        wanted: Link = "identity" if scale == "plain" else "log"
+        wanted: LinkName = "identity" if scale == "plain" else "log"
         link = wanted if wanted in self.effects else None
         y = panel.data.y if scale == "plain" else panel.data.y.clip(0)
         values = panel.cell_means(with_effects(y, link, self.scores, -1))
@@ -93,7 +95,7 @@ class Members:
             seasons.append(fit(panel, values, weights, cycle, scale))
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
-        member = Member(scale, np.empty((0, len(KNOTS))), tuple(seasons), link, offsets)
+        member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), link, offsets)
         return _Decomposed(Adjusted(panel, values, weights, units, self.horizon), member)
 
     def _stages(self, cycles: tuple[float, ...]) -> Iterator[tuple[float, Callable[..., Season]]]:

@@ -6,23 +6,23 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.forecast import Forecast, History
-from mlmtl_cli.predictors.series import KNOTS, Member, Season
+from mlmtl_cli.predictors.forecast import Forecast, SeriesHistory
+from mlmtl_cli.predictors.series import KNOTS, Season, Smoother
 from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, target_shifts
 
 SEASONAL = "seasonal naive"
 
 
-def repeating(panel: Panel, season: int) -> Member:
+def repeating(panel: Panel, season: int) -> Smoother:
     """The latest value at each phase of the season, or the last of all where there is none."""
     values, last = panel.cell_means(panel.data.y), panel.starts[1:, None] - 1
     paths = np.repeat(values[last], len(KNOTS), axis=1)
     if not 1 < season <= panel.length or not panel.is_dense(season):
-        return Member("plain", paths)
+        return Smoother("plain", paths)
     latest = np.full((len(last), season), -1)
     np.maximum.at(latest, (panel.series, panel.period % season), np.arange(len(values)))
-    return Member(
+    return Smoother(
         "plain", paths, (Season(float(season), values[np.where(latest < 0, last, latest)] - values[last]),)
     )
 
@@ -35,8 +35,10 @@ def fit_seasonal_naive(data: Dataset, loss: str) -> Forecast:
     return in_units(equal_blend(panel, season, {SEASONAL: member}, SEASONAL, levels), data, loss)
 
 
-def equal_blend(panel: Panel, season: int, members: dict[str, Member], main: str, levels: Floats) -> Forecast:
-    history = History(panel.tasks, panel.starts, panel.period, panel.cell_means(panel.data.y), levels)
+def equal_blend(
+    panel: Panel, season: int, members: dict[str, Smoother], main: str, levels: Floats
+) -> Forecast:
+    history = SeriesHistory(panel.tasks, panel.starts, panel.period, panel.cell_means(panel.data.y), levels)
     shares = np.full((len(panel.tasks), len(members)), 1 / len(members))
     return Forecast(panel.calendar, season, history, members, shares, main)
 

@@ -9,8 +9,8 @@ from mlmtl_cli.core.arrays import Mask, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Squared, Tweedie
-from mlmtl_cli.predictors.forecast import Forecast, History, NewLevels, Spreads
-from mlmtl_cli.predictors.series import Member, series_tasks, with_effects
+from mlmtl_cli.predictors.forecast import Forecast, NewLevels, SeriesHistory, Spreads
+from mlmtl_cli.predictors.series import Smoother, series_tasks, with_effects
 from mlmtl_cli.solvers.additive.fit import REFIT_ROUNDS, ROUGH, Fitting, prepared_rows, refit_additive
 from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.panel import Panel
@@ -38,22 +38,22 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
     if not len(data):
         raise InputError("the rows only add periods to known series. Fit again on all the rows.")
     panel, old = Panel.of(data, forecast.calendar).tamed(), forecast.history
-    lent, count = forecast.lent(panel.tasks), len(panel.tasks)
+    borrowed, count = forecast.borrowed(panel.tasks), len(panel.tasks)
     scores = {link: each.scores(panel.data) for link, each in forecast.effects.items()}
-    values, weights = panel.cell_means(with_effects(panel.data.y, lent.link, scores, -1)), panel.weights
-    for season in lent.seasons:
+    values, weights = panel.cell_means(with_effects(panel.data.y, borrowed.link, scores, -1)), panel.weights
+    for season in borrowed.seasons:
         part = season.at(panel.calendar, panel.series, panel.period)
-        values, weights = without_season(values, weights, part, lent.scale)
+        values, weights = without_season(values, weights, part, borrowed.scale)
     adjusted = Adjusted(panel, values, weights, np.ones(count), forecast.horizon)
     paths, errors = adjusted.smoothed(0, 0, trends=False)
-    lent = forecast.lent(panel.tasks, paths[:, 0])
+    borrowed = forecast.borrowed(panel.tasks, paths[:, 0])
 
     def appended(known: Any, own: Any) -> Any:
         return np.concatenate([known, np.zeros((count, *known.shape[1:])) if own is None else own])
 
-    def grown(member: Member, is_main: bool) -> Member:
+    def grown(member: Smoother, is_main: bool) -> Smoother:
         seasons = tuple(
-            replace(each, table=appended(each.table, lent.seasons[at].table if is_main else None))
+            replace(each, table=appended(each.table, borrowed.seasons[at].table if is_main else None))
             if len(each.table) > 1
             else each
             for at, each in enumerate(member.seasons)
@@ -61,12 +61,12 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
         offsets = None if member.offsets is None else appended(member.offsets, None)
         return replace(
             member,
-            paths=appended(member.paths, lent.paths if is_main else None),
+            paths=appended(member.paths, borrowed.paths if is_main else None),
             seasons=seasons,
             offsets=offsets,
         )
 
-    history = History(
+    history = SeriesHistory(
         np.vstack([old.tasks, panel.tasks]),
         np.append(old.starts, old.starts[-1] + panel.starts[1:]),
         np.append(old.periods, panel.period),
@@ -91,5 +91,5 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
         spreads=spreads,
         usual={name: appended(each, own[name]) for name, each in forecast.usual.items()},
         traits=tuple(name for name in forecast.traits if name in traits),
-        lenders=forecast.lenders or len(old.tasks),
+        first_series=forecast.first_series or len(old.tasks),
     )

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, scramble, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
@@ -45,7 +45,8 @@ class Panel:
         y = np.where(np.abs(data.y + shifts) <= 1e-12 * np.abs(shifts), 0.0, data.y + shifts)
         keys = cell_keys(series, periods)
         order = np.argsort(keys, kind="stable")
-        is_first = np.diff(keys[order], prepend=-1) > 0
+        if not (is_first := np.diff(keys[order], prepend=-1) > 0).all():
+            order = np.lexsort([scramble(y.astype(np.float32).view(np.int32)), keys])  # not the table's order
         # Each series' noise is measured, so weights only compare the rows within one.
         usual = np.bincount(series, data.row_weights) / np.bincount(series)
         weights = data.row_weights / usual[series]
@@ -98,7 +99,11 @@ class Panel:
     def tamed(self) -> "Panel":
         """With its doubtful targets moved. One that the series also had about a year apart is a holiday."""
         series, year = self.series[self.cell], round(max(self.calendar.cycles, default=0))
-        data = tamed(self.data, self.expected, 1.0, series)
+        steps = np.abs(np.diff(self.expected, prepend=0)) * (np.diff(series, prepend=-1) == 0)
+        # In a steady climb every row is the median of its neighbours.
+        data = tamed(
+            self.data, self.expected, 1.0, series, (np.bincount(series, steps) / np.bincount(series))[series]
+        )
         if data.doubted is None:
             return self
         jumps, others = self.cell_means(np.abs(self.data.y - self.expected)), np.zeros(len(self.series))

@@ -1,12 +1,11 @@
 """Paths for series without seasons: by a level and a damped trend, and by a regression across the panel."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, distinct_rows
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.series import KNOTS
 from mlmtl_cli.solvers.forecast.kernels import filter_trends, running_means
 from mlmtl_cli.solvers.forecast.panel import Panel
@@ -104,7 +103,7 @@ class Adjusted:
         """Paths from one regression for each horizon, over all series, on running means of their past.
 
         It learns what single series are too short to show, such as a return to the long-run level. Beyond
-        the horizon it follows `smoothed`. It sees either the panel's drift, or how the series' levels moved.
+        the horizon it follows `smoothed`. With `drifts`, it also learns the panel's drift.
         """
         panel, values = self.panel, self.values
         is_later = np.diff(panel.series, prepend=-1) == 0
@@ -112,7 +111,7 @@ class Adjusted:
         means = running_means(panel.starts, values, self.weights, KEPT)
         slopes = running_means(panel.starts, changes, is_later + 1e-9, KEPT[[3, 5]])
         noise = panel.variances(changes**2, self.weights * panel.recency(2 * memory(self.horizon)))
-        shared = [self.units[panel.series]] if drifts else list(self._of_levels(means, np.sqrt(noise)))
+        shared = [self.units[panel.series]] * drifts
         columns = np.column_stack([np.diff(means), slopes, *shared])
         recency = np.exp2(np.maximum((panel.period - panel.end) / (2 * memory(self.horizon)), -60))
         recent, recency = np.flatnonzero(recency > 0.01), recency * self.weights
@@ -135,17 +134,3 @@ class Adjusted:
                 variances = np.sqrt(noise) * np.sqrt(squares / (totals + 1e-300) + noise / 2)
             paths[:, knot] = means[last, 1] + columns[last] @ weights
         return paths
-
-    def _of_levels(self, means: Floats, noise: Floats) -> Iterator[Floats]:
-        """For each mode of several levels: how the series of a cell's level have moved up to that period."""
-        panel, unit = self.panel, noise[self.panel.series]
-        modes = np.flatnonzero(np.ptp(panel.tasks, axis=0))
-        for mode in modes if len(modes) > 1 else ():
-            together = distinct_rows(
-                np.column_stack([panel.tasks[panel.series, mode], panel.end - panel.period])
-            )[1]
-            for quick, slow in (0, 2), (2, 4):
-                moves = np.bincount(together, (means[:, quick] - means[:, slow]) / unit) / np.bincount(
-                    together
-                )
-                yield moves[together] * unit

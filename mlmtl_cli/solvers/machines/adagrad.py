@@ -7,7 +7,7 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.likelihoods import Logistic
 from mlmtl_cli.solvers.machines.descent import objective_value
 from mlmtl_cli.solvers.machines.design import Block, design_of
-from mlmtl_cli.solvers.machines.model import Machine, Term, group_norms
+from mlmtl_cli.solvers.machines.model import Machine, ProductTerm, group_norms
 from mlmtl_cli.solvers.machines.start import Objective, start
 from mlmtl_cli.solvers.multiview.distinct_rows import one_hot
 from mlmtl_cli.solvers.problem import Problem
@@ -88,7 +88,7 @@ class _Steps:
         self.linear = self._linear_scores()
         return self.linear + products
 
-    def _step(self, term: Term, gradient: Floats, penalty_slope: Floats | float = 2.0) -> None:
+    def _step(self, term: ProductTerm, gradient: Floats, penalty_slope: Floats | float = 2.0) -> None:
         if not term.fixed:
             gradient = gradient + penalty_slope * term.strength[:, None] * (
                 term.values - term.centre[:, None]
@@ -100,7 +100,7 @@ class _Steps:
         y = self.machine.design.y
         return -self.weights * (Logistic().descent(y, scores) if self.logistic else 2 * (y - scores))
 
-    def _project(self, block: Block, term: Term) -> Floats:
+    def _project(self, block: Block, term: ProductTerm) -> Floats:
         return (self.matrices[block] @ term.values.T).take(block.index, axis=0)
 
     def _linear_scores(self) -> Floats:

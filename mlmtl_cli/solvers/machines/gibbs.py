@@ -10,7 +10,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.solvers.machines.design import Design, design_of
-from mlmtl_cli.solvers.machines.model import Machine, Term, diverged
+from mlmtl_cli.solvers.machines.model import Machine, ProductTerm, diverged
 from mlmtl_cli.solvers.machines.start import Objective, start
 from mlmtl_cli.solvers.machines.sweep import Sweep
 from mlmtl_cli.solvers.problem import Problem
@@ -151,7 +151,7 @@ class _Store:
     same expectation as the draw and less noise, and the linear terms need only their running average.
     """
 
-    def __init__(self, machine: Machine, sweeps: int, draws: int, logistic: bool, last: Term) -> None:
+    def __init__(self, machine: Machine, sweeps: int, draws: int, logistic: bool, last: ProductTerm) -> None:
         kept = np.linspace(sweeps - 1, 0, min(draws, sweeps), dtype=int)
         self.slots = {int(done): slot for slot, done in enumerate(kept)}
         self.sweeps, self.averaged = sweeps, [] if logistic else machine.specific

@@ -13,7 +13,7 @@ from mlmtl_cli.solvers.machines.design import Block, Design
 
 
 @dataclass(eq=False)
-class Term:
+class ProductTerm:
     """Parameters under the penalty Σ strength·(value − centre)², with one strength and centre a row."""
 
     values: Floats  # (rank, k), or (1, k) for a linear term
@@ -25,7 +25,7 @@ class Term:
         self.best = self.values
 
     @classmethod
-    def of(cls, values: Floats, strength: float, centre: Floats | float = 0.0) -> "Term":
+    def of(cls, values: Floats, strength: float, centre: Floats | float = 0.0) -> "ProductTerm":
         return cls(values, np.full(len(values), strength, dtype=float), np.zeros(len(values)) + centre)
 
     @property
@@ -44,28 +44,28 @@ class Term:
 @dataclass(eq=False)
 class Machine:
     design: Design
-    offset: Term  # (1, 1)
-    factors: list[Term]  # for each of design.blocks
-    constants: list[Term]  # (rank, 1) for each of design.blocks
-    shared: list[Term]  # linear weights for each of design.views, or none
-    levels: list[Term]  # offsets for each of design.modes, or none
-    specific: list[Term]  # for each of design.by_task, or none
+    offset: ProductTerm  # (1, 1)
+    factors: list[ProductTerm]  # for each of design.blocks
+    constants: list[ProductTerm]  # (rank, 1) for each of design.blocks
+    shared: list[ProductTerm]  # linear weights for each of design.views, or none
+    levels: list[ProductTerm]  # offsets for each of design.modes, or none
+    specific: list[ProductTerm]  # for each of design.by_task, or none
     pairwise: bool = False
     grouped: bool = False  # `specific` is penalised by strength·Σ|a feature's weights in all tasks|
 
     @property
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[ProductTerm]:
         return [self.offset, *self.factors, *self.constants, *self.shared, *self.levels, *self.specific]
 
     @property
-    def linear(self) -> list[tuple[Block, Term]]:
+    def linear(self) -> list[tuple[Block, ProductTerm]]:
         return [
             *zip(self.design.modes, self.levels, strict=False),
             *zip(self.design.views, self.shared, strict=False),
             *zip(self.design.by_task, self.specific, strict=False),
         ]
 
-    def is_grouped(self, term: Term) -> bool:
+    def is_grouped(self, term: ProductTerm) -> bool:
         return self.grouped and term in self.specific
 
     def penalty(self) -> float:
@@ -82,7 +82,7 @@ class Machine:
             raise diverged()
         design, views = self.design, len(self.design.views)
 
-        def tables(blocks: tuple[Block, ...], terms: list[Term]) -> tuple[Floats, ...]:
+        def tables(blocks: tuple[Block, ...], terms: list[ProductTerm]) -> tuple[Floats, ...]:
             return tuple(
                 _table(block, arrays[term], block in design.modes)
                 for block, term in zip(blocks, terms, strict=False)

@@ -8,7 +8,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, sum_by
 from mlmtl_cli.core.likelihoods import Logistic
 from mlmtl_cli.solvers.machines.design import Block, Design
-from mlmtl_cli.solvers.machines.model import Machine, Term
+from mlmtl_cli.solvers.machines.model import Machine, ProductTerm
 
 SPREAD = 0.1  # of the projection of a typical row, at the start
 LEVEL_SPREAD = 0.3  # of the task factors about 1; equal ones could not learn tasks that want opposite weights
@@ -73,22 +73,27 @@ def start(design: Design, objective: Objective, rng: np.random.Generator) -> Mac
     def noise(block: Block, spread: float) -> Floats:
         return rng.normal(scale=spread / np.sqrt(block.size), size=(rank, len(block.features)))
 
-    def linear(blocks: tuple[Block, ...]) -> list[Term]:
+    def linear(blocks: tuple[Block, ...]) -> list[ProductTerm]:
         strength = objective.linear_penalty
         if strength is None:
             return []
         power = objective.unit_rows * (0.5 if objective.grouped else 1.0)
-        return [Term.of(np.zeros((1, len(block.features))), strength * block.size**power) for block in blocks]
+        return [
+            ProductTerm.of(np.zeros((1, len(block.features))), strength * block.size**power)
+            for block in blocks
+        ]
 
-    def absent() -> Term:
-        return Term.of(np.zeros((rank, 1)), np.inf)
+    def absent() -> ProductTerm:
+        return ProductTerm.of(np.zeros((rank, 1)), np.inf)
 
     free = pairwise or objective.intercept
     mean = mean_score(design, objective.logistic)
-    offset = Term.of(np.full((1, 1), mean if free or form != "published" else 0.0), 0.0 if free else np.inf)
+    offset = ProductTerm.of(
+        np.full((1, 1), mean if free or form != "published" else 0.0), 0.0 if free else np.inf
+    )
     if pairwise:
         factors = [
-            Term.of(noise(block, SPREAD), penalty * block.size**objective.unit_rows)
+            ProductTerm.of(noise(block, SPREAD), penalty * block.size**objective.unit_rows)
             for block in design.blocks
         ]
         constants = [absent() for _ in factors]
@@ -101,16 +106,16 @@ def start(design: Design, objective: Objective, rng: np.random.Generator) -> Mac
         if form == "highest" and block.entries.size and block.entries.min() >= 0:
             # Ids and counts can stand in for a constant, which lets the other views' own effects through.
             values[plain > 0] = block.height / block.entries.sum(dtype=float)
-        factors.append(Term.of(values, penalty * block.size**objective.unit_rows))
+        factors.append(ProductTerm.of(values, penalty * block.size**objective.unit_rows))
         constants.append(
-            absent() if form == "highest" else Term.of(plain[:, None].copy(), hold, plain * anchored)
+            absent() if form == "highest" else ProductTerm.of(plain[:, None].copy(), hold, plain * anchored)
         )
     for block in design.modes:
-        factors.append(Term.of(1 + noise(block, LEVEL_SPREAD), hold, float(anchored)))
+        factors.append(ProductTerm.of(1 + noise(block, LEVEL_SPREAD), hold, float(anchored)))
         constants.append(absent())
         if objective.intercept:
             row = objective.row_weights(design).sum() / design.weights.sum()
-            levels.append(Term.of(np.zeros((1, len(block.features))), OFFSET_PENALTY * row))
+            levels.append(ProductTerm.of(np.zeros((1, len(block.features))), OFFSET_PENALTY * row))
     if form == "published" and not free:  # shared out, the mean would leave every component too small to last
         for constant in constants[: len(design.views)]:
             constant.values[-1] = 1.0

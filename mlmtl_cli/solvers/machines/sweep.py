@@ -7,7 +7,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.solvers.machines import kernels
 from mlmtl_cli.solvers.machines.design import Block
-from mlmtl_cli.solvers.machines.model import Machine, Term
+from mlmtl_cli.solvers.machines.model import Machine, ProductTerm
 
 NO_NOISE = np.empty(0)
 
@@ -53,7 +53,7 @@ class Sweep:
             (self._pairs if machine.pairwise else self._product)(r, weights, residual)
         self.scores -= residual
 
-    def _linear(self, block: Block, term: Term, weights: Floats, residual: Floats) -> None:
+    def _linear(self, block: Block, term: ProductTerm, weights: Floats, residual: Floats) -> None:
         cells, _ = self._cells[block]
         tally, ones = self._tally[block][: 2 * block.lanes * block.height], self._ones
         kernels.collect(cells, tally, np.zeros(block.height), block.slots, ones, ones, weights, residual)
@@ -112,7 +112,7 @@ class Sweep:
             kernels.subtract(self._left, -projections[r], block.index)
         return self._left
 
-    def _update(self, block: Block, term: Term, r: int, pairs: Any) -> None:
+    def _update(self, block: Block, term: ProductTerm, r: int, pairs: Any) -> None:
         if term.strength[r] < np.inf:
             noise = self.rng.standard_normal(len(block.features)) if self.rng else NO_NOISE
             cells, values, best = self._cells[block][0], term.values[r], term.best[r]

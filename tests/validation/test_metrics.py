@@ -4,7 +4,7 @@ from scipy.special import expit, logit
 from sklearn import metrics
 
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.experiment.metrics import Outcomes, Scorer
+from mlmtl_cli.validation.metrics import Outcomes, Scorer
 
 ORACLES = {
     "mse": ("squared", metrics.mean_squared_error),

@@ -1,19 +1,23 @@
-"""Test scores, over all rows or as the mean over tasks."""
+"""How far predictions are from the targets: in a fit's own report, in `evaluate`, and in experiments."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
-from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset, Status
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Logistic, get_likelihood, probability
 
 Metric = Literal["mse", "rmse", "mae", "rmsse", "acc", "f1", "auc", "log_loss"]
 HIGHER_IS_BETTER = frozenset({"acc", "f1", "auc"})
 CLASS_METRICS = HIGHER_IS_BETTER | {"log_loss"}
+LEAST_CHANCE = 1e-15  # so that one confident miss, or a class that training lacked, has a finite log loss
+STATUS_WORDS = {"seen": "seen tasks", "new_combination": "new combinations", "new_level": "new levels"}
+
+Errors = dict[str, Any]  # rows, with rmse, mae, bias and perhaps coverage, or with log_loss and accuracy
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +29,67 @@ class Outcomes:
 
     actual: Floats
     predicted: Floats
-    task: Ints  # (n,) numbers the tasks, or a forecast's series, from 0
+    task: Ints  # (n,) numbers the tasks, a forecast's series or the targets, from 0
     are_log_odds: bool = False
     weights: Floats | None = None
     scale: Floats | None = None  # (n,) the usual change from one row of the series to the next
+    status: Any = None  # (n,)
+    covered: Mask | None = None  # by the interval
 
-    def take(self, rows: Mask) -> "Outcomes":
-        columns = {each.name: getattr(self, each.name) for each in fields(self)}
-        taken: dict[str, Any] = {name: each[rows] for name, each in columns.items() if np.ndim(each)}
-        return replace(self, **taken)
+    @classmethod
+    def of(cls, actual: Floats, predicted: Floats, task: Ints, **columns: Any) -> "Outcomes":
+        """From numbers, or from each class's position and the chances (n, classes)."""
+        if predicted.ndim == 1:
+            return cls(actual, predicted, task, **columns)
+        chances = np.clip(predicted, LEAST_CHANCE, 1 - LEAST_CHANCE)
+        y, f = (
+            np.where(actual[:, None] == np.arange(chances.shape[1]), 1.0, -1.0),
+            np.log(chances / (1 - chances)),
+        )
+        return cls(*((y, f) if f.shape[1] > 2 else (y[:, 1], f[:, 1])), task, True, **columns)
+
+    @classmethod
+    def join(cls, parts: list["Outcomes"]) -> "Outcomes":
+        arrays = (name for name, each in vars(parts[0]).items() if np.ndim(each))
+        joined: Any = {name: np.concatenate([vars(part)[name] for part in parts]) for name in arrays}
+        return replace(parts[0], **joined)
+
+    def __len__(self) -> int:
+        return len(self.actual)
+
+    @property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def losses(self) -> Floats:
+        """(n,) squared errors, or log losses."""
+        if not self.are_log_odds:
+            return (self.predicted - self.actual) ** 2
+        losses = Logistic().value(self.actual, self.predicted)
+        return losses if losses.ndim == 1 else losses[self.actual > 0]
+
+    def mean(self, values: Any) -> float:
+        return float(np.average(values, weights=self.weights))
+
+    def errors(self) -> Errors:
+        if self.are_log_odds:
+            return {"rows": len(self), "log_loss": self.score("log_loss"), "accuracy": self.score("acc")}
+        sizes = {name: self.score(name) for name in ("rmse", "mae", "bias")}
+        return {
+            "rows": len(self),
+            **sizes,
+            "coverage": None if self.covered is None else float(self.covered.mean()),
+        }
+
+    def by_status(self) -> dict[str, "Outcomes"]:
+        return {each.label: self.take(rows) for each in Status if (rows := self.status == each).any()}
+
+    def by_task(self, names: Sequence[str]) -> dict[str, "Outcomes"]:
+        return {name: self.take(rows) for at, name in enumerate(names) if (rows := self.task == at).any()}
+
+    def take(self, rows: Mask | Ints) -> "Outcomes":
+        return replace(self, **{name: each[rows] for name, each in vars(self).items() if np.ndim(each)})
 
     def score(self, metric: str, average: str = "rows") -> float:
         """NaN where the metric is undefined, as AUC is on one class. Such tasks are left out of a mean."""
@@ -49,10 +105,9 @@ class Outcomes:
         if y.ndim == 2 and metric in ("acc", "log_loss"):  # these are about each row's own class
             y, f = np.ones(len(y)), f[y > 0]
         group = self.task if average == "tasks" else np.zeros(len(y), dtype=np.intp)
-        weights = np.ones(len(y)) if self.weights is None else self.weights
         columns = zip(np.atleast_2d(y.T), np.atleast_2d(f.T), strict=True)
         with np.errstate(invalid="ignore", divide="ignore"):
-            values = np.array([_by_group(metric, *column, group, weights) for column in columns])
+            values = np.array([_by_group(metric, *column, group, self.row_weights) for column in columns])
         return np.nan if np.isnan(values).all() else float(np.nanmean(values))
 
     def scores(
@@ -69,6 +124,11 @@ class Outcomes:
             f"{first}:{name}": self.take(rows).score(first, average) for name, rows in parts if rows.any()
         }
         return {name: value for name, value in scores.items() if np.isfinite(value)}
+
+
+def typical(errors: Errors) -> float:
+    """The one figure by which models are compared."""
+    return errors["rmse"] if "rmse" in errors else errors["log_loss"]
 
 
 @dataclass(frozen=True)
@@ -115,6 +175,8 @@ def _by_group(metric: str, y: Floats, f: Floats, group: Ints, weights: Floats) -
             return np.sqrt(total((y - f) ** 2) / rows)
         case "mae":
             return total(np.abs(y - f)) / rows
+        case "bias":
+            return total(f - y) / rows
         case "log_loss":
             return total(Logistic().value(y, f)) / rows
         case "acc":
