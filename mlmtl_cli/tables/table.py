@@ -1,8 +1,9 @@
 """A table in memory: its cells as read, and where each row came from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,7 @@ class Table:
     day_order: Callable[[str], str] | None = None  # as in Column
     missing: tuple[str, ...] = ()  # as in Column
     keys: tuple[str, ...] = ()  # the columns in which `missing` does not count: a shop may be number 999
+    computed: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each such Column's notation
     _columns: dict[str, Column] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -55,6 +57,9 @@ class Table:
         place = replace(self.place, numbers=self.place.numbers[rows])
         return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), place=place)
 
+    def without(self, names: Sequence[str]) -> "Table":
+        return replace(self, frame=self.frame.drop(columns=list(self.header.find_all(names))))
+
     def pieces(self, rows: int) -> list["Table"]:
         return [self.take(slice(start, start + rows)) for start in range(0, len(self), rows)] or [self]
 
@@ -75,7 +80,7 @@ class Table:
         """Always the same object, so that its cells are parsed once."""
         name = self.header.find(name)
         if name not in self._columns:
-            missing = () if name in self.keys else self.missing
+            missing = () if name in self.keys or name in self.computed else self.missing
             source, is_first = self.frame[name], name == next(iter(self.header.names))
             self._columns[name] = Column(
                 name,
@@ -86,6 +91,7 @@ class Table:
                 missing,
                 source,
                 is_first,
+                self.computed.get(name),
             )
         return self._columns[name]
 

@@ -1,7 +1,7 @@
 """One column's cells as an Arrow array, and what readers of numbers, dates and labels share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -40,6 +40,8 @@ class Parsed(NamedTuple):
     stray: Mask | None = None  # cells that are neither a value nor missing
     style: str = ""  # the decimal mark, or the order of day and month, if the cells show it
     unit: str = ""
+    offsets: Floats | None = None  # the days by which each date's zone is ahead of UTC; NaN if it has none
+    zone: str = ""  # its name, if the column has one
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class Column:
     missing: tuple[str, ...] = ()  # the user's own codes for a missing value
     source: pd.Series | None = None  # the cells in the types that the table gave them
     is_first: bool = False  # of the table's columns
+    notation: Mapping[str, Any] | None = None  # for computed cells: the style, unit and zone of their source
     parsed: dict[Any, Parsed | None] = field(default_factory=dict, init=False, repr=False)  # by their readers
 
     @property

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from mlmtl_cli.core.arrays import Floats, Mask
 from mlmtl_cli.tables.cells.column import Column, Parsed, among, floats, groups_of, is_missing, matches
+from mlmtl_cli.tables.cells.zones import offsets_in
 
 DAY_FIRST, MONTH_FIRST, SHORT_YEARS = "day first", "month first", "years in two digits"
 # Periods that may be other things, and so are dates only under their own style: each one's form and meaning.
@@ -61,17 +62,20 @@ _DATE = (
     r"(?P<first>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/., 年]+)"
     r"(?P<second>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/., 月]+(?P<third>\d{1,4})日?)?"
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second_of_minute>\d\d(?:\.\d+)?))?"
-    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt)?(?:(?P<east>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+    r" ?(?P<half>am|pm)? ?(?P<utc>z|utc|gmt)?"
+    r"(?:(?P<east>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?)?$"
 )
 
 
 def parse_dates(column: Column, style: str = "") -> Parsed:
-    """Read dates; `style` settles what no cell shows, such as the order of day and month."""
+    """Read dates, in UTC if they have a zone; `style` settles what no cell shows, such as the order."""
     if pa.types.is_timestamp(column.cells.type) or pa.types.is_date(column.cells.type):
         days = (column.cells.to_numpy(zero_copy_only=False) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
-        return Parsed(
-            np.where(is_missing(column.plain)[column.distinct[1]], np.nan, days) if column.missing else days
-        )
+        if column.missing:
+            days = np.where(is_missing(column.plain)[column.distinct[1]], np.nan, days)
+        if zone := getattr(column.cells.type, "tz", None):
+            return Parsed(days, offsets=offsets_in(zone, days), zone=zone)
+        return Parsed(days, **column.notation or {})
     parsed = column.parsed.get(("dates", style)) or _spelled_dates(column, style)
     column.parsed["dates", parsed.style] = parsed  # training reads it again, with what it has shown
     return parsed
@@ -134,7 +138,8 @@ def _spelled_dates(column: Column, style: str) -> Parsed:
             doubtful.argmax(),
             f"and no cell shows whether the day or the month comes first. {_FIX}",
         )
-    days = np.where(np.isnan(days), either.get(style, day_first), days) + _time_of_day(part)
+    ahead = _minutes_ahead(part)
+    days = np.where(np.isnan(days), either.get(style, day_first), days) + _time_of_day(part, ahead)
     blank = is_missing(text)
     if (np.isnan(days) & ~blank).any():
         short = _period_starts(text, _SHORT_MONTHS)
@@ -144,7 +149,8 @@ def _spelled_dates(column: Column, style: str) -> Parsed:
             days = _days(_digits(text), np.ones(len(text)), 1)
         days = np.where(np.isnan(days), np.fmax(_counted_days(text), _period_starts(text, _PERIODS)), days)
     stray = (np.isnan(days) & ~blank)[position]
-    return Parsed(days[position], stray if stray.any() else None, style)
+    offsets = None if np.isnan(ahead).all() else ahead[position] / 1440
+    return Parsed(days[position], stray if stray.any() else None, style, offsets=offsets)
 
 
 def numbered_periods(column: Column) -> Parsed | None:
@@ -249,13 +255,18 @@ def _days(year: Floats, month: Floats, day: Floats | int) -> Floats:
     return np.where(valid & (day <= end - start), start + day - 1, np.nan)
 
 
-def _time_of_day(part: dict[str, pa.Array]) -> Floats:
-    """The share of a day, in UTC if a zone is given; NaN where there is no such time."""
-    hour, minute, second, zone_hour, zone_minute = (
-        np.nan_to_num(_digits(part[name]))
-        for name in ("hour", "minute", "second_of_minute", "zone_hour", "zone_minute")
+def _minutes_ahead(part: dict[str, pa.Array]) -> Floats:
+    """Of UTC; NaN where no zone is given."""
+    minutes = _digits(part["zone_hour"]) * 60 + np.nan_to_num(_digits(part["zone_minute"]))
+    minutes = np.where(among(part["utc"], ("",)), minutes, np.nan_to_num(minutes))
+    return minutes * np.where(among(part["east"], ("-",)), -1, 1)
+
+
+def _time_of_day(part: dict[str, pa.Array], ahead: Floats | float = 0.0) -> Floats:
+    """The share of a day, less the minutes `ahead`; NaN where there is no such time."""
+    hour, minute, second = (
+        np.nan_to_num(_digits(part[name])) for name in ("hour", "minute", "second_of_minute")
     )
     valid = (hour <= 24) & (minute < 60) & (second < 61)
     hour = np.where(among(part["half"], ("",)), hour, hour % 12 + 12 * among(part["half"], ("pm",)))
-    zone = (zone_hour * 60 + zone_minute) * np.where(among(part["east"], ("-",)), -1, 1)
-    return np.where(valid, ((hour * 60 + minute - zone) * 60 + second) / 86400, np.nan)
+    return np.where(valid, ((hour * 60 + minute - np.nan_to_num(ahead)) * 60 + second) / 86400, np.nan)

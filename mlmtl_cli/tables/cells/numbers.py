@@ -84,7 +84,7 @@ def _numbers(column: Column, style: str, unit: str, booleans: bool) -> Parsed:
         return Parsed(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), unit=SECONDS)
     if column.is_number or pa.types.is_boolean(cells.type):
         cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-        return Parsed(floats(cells))
+        return Parsed(floats(cells), **column.notation or {})
     if column.is_text:
         may_be_comma = column.decimal in (",", "?") or (style == "," and not column.decimal)
         if (key := ("bare numbers", may_be_comma)) not in column.parsed:

@@ -11,6 +11,8 @@ from mlmtl_cli.tables.cells.column import Column, Parsed, floats
 from mlmtl_cli.tables.cells.dates import parse_dates
 from mlmtl_cli.tables.cells.format_1 import former_numbers
 from mlmtl_cli.tables.cells.numbers import SECONDS, parse_numbers
+from mlmtl_cli.tables.cells.zones import on_the_clock, zone_of
+from mlmtl_cli.tables.table import Table
 
 Kind = Literal["number", "boolean", "date", "labels", "words"]
 
@@ -30,6 +32,15 @@ class Reading:
     low: float | None = None  # of the values read so far
     high: float | None = None
     format_1: bool = False  # of a model of that format, for which each table settles its own doubts
+    zone: str = "UTC"  # on whose clock times are read; the first values settle it
+
+    def written_into(self, table: Table, values: Floats) -> Table:
+        """`table` with computed values in this column. What reads them learns how the user wrote theirs."""
+        cells = np.round(values * 864e5).astype("datetime64[ms]") if self.kind == "date" else values
+        name, frame = table.header.find(self.name), table.frame.copy(deep=False)
+        frame[name] = cells
+        notation = {"style": self.style, "unit": self.unit, "zone": self.zone}
+        return replace(table, frame=frame, computed={**table.computed, name: notation})
 
     def read(self, column: Column, fix: str = CORRECT_IT) -> tuple[Floats, "Reading"]:
         """The column's numbers (NaN if missing), and this reading with the style that they showed."""
@@ -98,11 +109,13 @@ class Reading:
             wanted = {"date": "a date", "boolean": "true or false"}.get(self.kind, "a number")
             unit = f" in {parsed.unit}" if parsed.unit else ""
             raise column.error(parsed.stray.argmax(), f"not {wanted}{unit}. {fix}")
-        values = parsed.values
+        is_first = self.kind == "date" and self.low is None and not self.format_1
+        zone = zone_of(parsed) if is_first else self.zone
+        values = on_the_clock(parsed, zone)
         low = float(np.fmin.reduce(values, initial=math.inf if self.low is None else self.low))
         high = float(np.fmax.reduce(values, initial=-math.inf if self.high is None else self.high))
         if max(-low, high) > MAX_MAGNITUDE:
             huge = np.abs(values) > MAX_MAGNITUDE
             raise column.error(huge.argmax(), f"not a finite number within ±{MAX_MAGNITUDE:g}. {CORRECT_IT}")
-        reading = replace(self, style=parsed.style or self.style, unit=parsed.unit or self.unit)
+        reading = replace(self, style=parsed.style or self.style, unit=parsed.unit or self.unit, zone=zone)
         return values, replace(reading, low=low, high=high) if low <= high else reading
