@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.predictors.base import Stored
 
 YEAR = 365.25  # days
@@ -22,6 +22,10 @@ def months_and_days(days: Floats) -> tuple[Ints, Ints]:
     return months.astype(np.int64), (dates - months).astype(np.int64)
 
 
+def is_month_end(days: Floats) -> Mask:
+    return months_and_days(days + 1)[1] == 0
+
+
 @dataclass(frozen=True)
 class Calendar(Stored):
     """Period p lies at `start + p·step`. Times are plain numbers, or else days since 1970."""
@@ -32,24 +36,34 @@ class Calendar(Stored):
     start: float
     step: float
     day: int = 0  # the day of the month that dates a period of months, counted from 0
+    days: tuple[int, ...] = ()  # in its place, those of a month's several periods, such as the 1st and 15th
 
     def periods(self, times: Floats) -> Ints:
         """The nearest period to each time."""
-        places = months_and_days(times)[0] if self.unit == "month" else times
+        places: Floats | Ints = times
+        if self.unit == "month":
+            places, day = months_and_days(times)
+            if self.days:
+                places = (
+                    places + np.searchsorted(np.convolve(self.days, [0.5, 0.5], "valid"), day) * self.step
+                )
         return np.floor((places - self.start) / self.step + 0.5).clip(-FARTHEST, FARTHEST).astype(np.int64)
 
     def times(self, periods: Ints) -> Floats:
         places = self.start + periods * self.step
         if self.unit != "month":
             return places
-        months = places.astype(np.int64).astype("datetime64[M]")
+        months = np.floor(places + 1e-6).astype(np.int64).astype("datetime64[M]")
+        day = np.array(self.days)[periods % len(self.days)] if self.days else self.day
         first, following = ((months + ahead).astype("datetime64[D]").astype(float) for ahead in (0, 1))
-        return np.minimum(first + self.day, following - 1)
+        return np.minimum(first + day, following - 1)
 
     @property
     def cycles(self) -> tuple[float, ...]:
         """The periods in a day, a week and a year, as far as those hold several."""
         if self.unit == "month":
+            if self.days:
+                return (12.0 * len(self.days),)
             return (12 / self.step,) if self.step < 12 and 12 % self.step == 0 else ()
         if self.unit == "number":
             return ()
@@ -71,6 +85,8 @@ class Calendar(Stored):
 
     def describe(self) -> str:
         """The length of a period, in words."""
+        if self.days:
+            return "half a month" if len(self.days) == 2 else f"1/{len(self.days)} of a month"
         units = {"month": {"year": 12, "quarter": 3, "month": 1}, "number": {}}.get(
             self.unit, {"week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
         )

@@ -11,8 +11,7 @@ ENOUGH_CELLS = 4000  # to find it
 def cycles_of(panel: Panel) -> tuple[float, ...]:
     """The user's season, or else the calendar's cycles, or else what the history shows. Shortest first."""
     calendar, season = panel.calendar, panel.data.schema.season if panel.data.schema else None
-    are_years = calendar.step == 1 and 1800 < calendar.start < 2200
-    if season is None and calendar.unit == "number" and not are_years:
+    if season is None and calendar.unit == "number":
         season = _found_season(panel)
     if season is None:
         return calendar.cycles
