@@ -76,6 +76,8 @@ def command(
     """
     if split in ("group", "time") and not columns[split]:
         raise click.UsageError(f"--split {split} needs --{split} to name a column.")
+    if split in ("task", "level") and not columns["tasks"]:
+        raise click.UsageError(f"--split {split} needs --tasks to name a column.")
 
     from mlmtl_cli.experiment.comparison import plan_comparison
     from mlmtl_cli.experiment.report.layout import printable

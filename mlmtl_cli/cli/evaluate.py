@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mlmtl_cli.cli.options import INPUT_FILE, PLOT_FILE, TABLE, check_outputs, reading_options
+from mlmtl_cli.cli.options import INPUT_FILE, PLOT_FILE, TABLE, check_outputs, reading_options, telling_notes
 
 
 @click.command()
@@ -25,11 +25,13 @@ def command(model_path: Path, table: Path, as_json: bool, plot: Path | None, rea
 
     from mlmtl_cli.model.evaluating import evaluate, evaluation_lines
     from mlmtl_cli.model.file import load_model
+    from mlmtl_cli.model.totals import later_by_period
     from mlmtl_cli.tables.reading.reader import Chunks
 
     model = load_model(model_path)
     expect = model.encoder.needed_columns + model.encoder.roles.targets
-    evaluation = evaluate(model, Chunks(table, **reading, expect=expect))
+    chunks = later_by_period(Chunks(table, **reading, expect=expect), model, all_series=True)
+    evaluation = evaluate(model, telling_notes(chunks))
     for line in evaluation.notes.lines():
         click.echo(line, err=True)
     facts = evaluation.facts()

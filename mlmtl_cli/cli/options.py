@@ -4,7 +4,7 @@ import csv
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.roles import PERIOD_COUNTS, ROLES, Role, missing_codes
+from mlmtl_cli.tables.roles import PERIOD_CHOICES, PERIOD_COUNTS, ROLES, TIME_OPTIONS, Role, missing_codes
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -129,7 +129,7 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**options: Any) -> None:
-        columns = {name: options.pop(name) for name in (*(role.name for role in ROLES), *PERIOD_COUNTS)}
+        columns = {name: options.pop(name) for name in (*(role.name for role in ROLES), *TIME_OPTIONS)}
         if click.get_current_context().get_parameter_source("features") is click.core.ParameterSource.DEFAULT:
             columns["features"] = None
         command(columns=columns | {"missing": options["reading"]["missing"]}, **options)
@@ -138,7 +138,11 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(f"--{name}", type=click.IntRange(min=1), metavar="N", help=summary)
         for name, summary in PERIOD_COUNTS.items()
     )
-    options: list[Callable[..., Any]] = [*map(_role_option, ROLES), *counts, reading_options]
+    choices = (
+        click.option(f"--{name.replace('_', '-')}", type=click.Choice(words, False), help=summary)
+        for name, (words, summary) in PERIOD_CHOICES.items()
+    )
+    options: list[Callable[..., Any]] = [*map(_role_option, ROLES), *counts, *choices, reading_options]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 
@@ -199,6 +203,13 @@ def method_options(command: Callable[..., None]) -> Callable[..., None]:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
+
+
+def telling_notes(tables: Iterable[Any]) -> Iterator[Any]:
+    """The tables, with a warning of what was passed over in each."""
+    for table in tables:
+        warn(table.notes)
+        yield table
 
 
 def _is_standard_input(path: Path) -> bool:

@@ -28,7 +28,7 @@ from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
 from mlmtl_cli.model.settings import Settings, gather_params
 from mlmtl_cli.tables.encoding.marks import Finding, Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
-from mlmtl_cli.tables.roles import ROLES, Roles, missing_codes
+from mlmtl_cli.tables.roles import ROLES, TIME_OPTIONS, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.writing import Columns
 
@@ -60,6 +60,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         missing: Any = None,
         horizon: int | None = None,
         season: int | None = None,
+        gaps: str | None = None,
+        add_up: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.tasks = tasks
@@ -82,6 +84,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.missing = missing
         self.horizon = horizon
         self.season = season
+        self.gaps = gaps
+        self.add_up = add_up
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -193,7 +197,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             return inputs.resolve(references, frame, names)
 
         found: dict[str, Any] = {"targets": targets, "missing": missing_codes(self.missing)}
-        found |= {"horizon": self.horizon, "season": self.season}
+        found |= {name: getattr(self, name) for name in TIME_OPTIONS}
         for role in ROLES:
             if role.name in found or (value := getattr(self, role.name)) is None:
                 continue

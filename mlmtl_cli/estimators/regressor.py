@@ -1,5 +1,6 @@
 """The estimator for numbers."""
 
+import warnings
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.estimators import inputs
 from mlmtl_cli.estimators.base import MultilinearEstimator
-from mlmtl_cli.model.ahead import forecast_frame
+from mlmtl_cli.model.ahead import forecast_frame, stopped_notes
 
 
 class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
@@ -27,6 +28,8 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
     group : columns whose equal rows stay on one side of every validation split.
     time : the column that says when each row was observed. The model then forecasts.
     horizon, season : how many periods ahead to validate for, and the periods in a cycle (1 for none).
+    gaps : "zero" or "unknown", for what a period without a row means.
+    add_up : "hour", "day", "week", "month", "quarter" or "year", to forecast the total of each period's rows.
     preprocess : False means no centring, scaling or intercept.
     random_state : seeds the folds and the samplers.
     features, ignore, categorical : columns to use (by default all others), to leave out, to read as labels.
@@ -58,6 +61,8 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
         """
         check_is_fitted(self)
         frame = forecast_frame(self.model_, ahead, level if self.model_.intervals else None)
+        for note in stopped_notes(self.model_):
+            warnings.warn(note, stacklevel=2)
         return frame.drop(columns=inputs.ONLY_TASK, errors="ignore")
 
     def __sklearn_tags__(self) -> Any:

@@ -3,7 +3,7 @@
 import base64
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +57,9 @@ class TableTrial:
         )
         start = time.perf_counter()
         unlabelled = split.asked if method.transductive else ()
-        model = fit_model(split.training, source.roles, settings, unlabelled=unlabelled)
+        # The gaps were judged in the whole table.
+        roles = replace(source.roles, gaps=source.gaps or "unknown") if source.time else source.roles
+        model = fit_model(split.training, roles, settings, unlabelled=unlabelled)
         found = model.record
         record = fit_record(start, found.params, model.predictor, found.converged, found.iterations)
         predictions = Predictions.join([model.predict(table) for table in split.asked])

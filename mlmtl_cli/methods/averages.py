@@ -116,7 +116,7 @@ class SeasonalNaive(Average):
     name = "seasonal-naive"
     summary = "Each task's target one season earlier, or its latest if there is no season"
     likelihoods = Squared, LogLink
-    needs_time = takes_categories = True
+    needs_time = takes_categories = forecasts = True
     iterative = False
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:

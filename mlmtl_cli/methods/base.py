@@ -42,6 +42,7 @@ class Method:
     likelihoods: tuple[type[Likelihood], ...] = (Squared,)  # with their subclasses
     needs_rows: bool = True  # if not, under a quadratic loss `solve` reads only the statistics
     needs_time: bool = False
+    forecasts: bool = False  # with a time column, it follows each task as a series over periods
     transductive: bool = False  # needs the rows to predict while it fits, so it leaves no model
     takes_views: bool = False
     takes_categories: bool = False  # a feature of many categories comes as codes, and not as indicators

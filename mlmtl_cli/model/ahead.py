@@ -1,13 +1,15 @@
 """A forecast's own rows: the next periods of each current series, and the periods that it has seen."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.model import schedule
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.model.grid import reading_order
 from mlmtl_cli.model.predicting import prediction_columns
@@ -32,7 +34,7 @@ def future_table(model: Model, ahead: int, as_usual: bool = False) -> Table:
 
     With `as_usual`, each other feature has its series' recent mean, or its latest category.
     """
-    forecast, encoder = _forecast_of(model), model.encoder
+    forecast = _forecast_of(model)
     if isinstance(ahead, bool) or not isinstance(ahead, Integral) or ahead < 1:
         raise InputError(f"the periods ahead are a whole number of at least 1, not {ahead!r}.")
     if (unknown := unknown_ahead(model)) and not as_usual:
@@ -45,11 +47,53 @@ def future_table(model: Model, ahead: int, as_usual: bool = False) -> Table:
         raise InputError(
             f"that would be {len(series) * ahead:,} rows; the limit is {MOST_ROWS:,}. Ask for fewer periods."
         )
-    periods, series = np.tile(_next_periods(forecast, ahead), len(series)), np.repeat(series, ahead)
-    columns = _place_columns(model, series, periods)
+    cells, calendar, unfinished = _history_cells(forecast), forecast.calendar, model.encoder.timing.unfinished
+    now = schedule.present(cells[1][cells[0] < _fitted_series(forecast)])
+    now = now if unfinished is None else int(calendar.periods(np.array([unfinished]))[0])
+    periods = schedule.next_periods(calendar, *cells, series, now, ahead)
+    table = _rows_of(model, np.repeat(series, ahead), periods.ravel())
+    return replace(table, notes=stopped_notes(model))
+
+
+def stopped_notes(model: Model) -> tuple[str, ...]:
+    """How many series `future_table` leaves out, if any."""
+    tasks = _forecast_of(model).history.tasks[:, : len(model.encoder.roles.tasks)]
+    every = distinct_rows(tasks)[0]
+    if not len(stopped := every[find_rows(tasks[_current_series(model)], every) < 0]):
+        return ()
+    named = zip(model.encoder.roles.tasks, model.encoder.levels, stopped[0], strict=False)
+    example = listed([levels[code] for name, levels, code in named if name != model.encoder.roles.time])
+    return (
+        f"left out {len(stopped):,} of {len(every):,} series, whose rows stopped long before the others', "
+        f"such as {example}. To forecast those too, give a table of their future rows.",
+    )
+
+
+def silent_rows(model: Model, modes: list[int], present: Ints, times: Floats) -> list[Table]:
+    """Zeros at `times` for the series that a later list of sales lacks, if they often sold nothing before.
+
+    The others' rows are more likely in another file.
+    """
+    forecast, series = _forecast_of(model), _current_series(model)
+    history = forecast.history
+    idle = np.add.reduceat(history.values == 0, history.starts[:-1], dtype=float) / np.diff(history.starts)
+    series = series[find_rows(present, history.tasks[series][:, modes]) < 0]
+    if not len(series := series[idle[series] ** len(times) > schedule.CHANCE**2]):
+        return []
+    periods = np.tile(forecast.calendar.periods(times), len(series))
+    table = _rows_of(model, np.repeat(series, len(times)), periods)
+    table = replace(table, frame=table.frame.assign(**dict.fromkeys(model.encoder.roles.targets, 0.0)))
+    for code in model.encoder.targets:
+        table = code.reading.written_into(table, np.zeros(len(table)))
+    return [table]
+
+
+def _rows_of(model: Model, series: Ints, periods: Ints) -> Table:
+    encoder, columns = model.encoder, _place_columns(model, series, periods)
     for code in encoder.features:
-        if code.reading.name not in columns:
-            columns[code.reading.name] = _cells(code, forecast.usual[code.reading.name])[series]
+        if (name := code.reading.name) not in columns:
+            usual = _forecast_of(model).usual.get(name)  # a naive forecast keeps none
+            columns[name] = None if usual is None else _cells(code, usual)[series]
     if encoder.exposure:
         columns.setdefault(encoder.exposure.reading.name, np.full(len(series), encoder.exposure.scale))
     return Table.from_frame(pd.DataFrame(columns), "the forecast")
@@ -65,7 +109,7 @@ def history_frame(model: Model) -> pd.DataFrame:
     """Each series' periods with rows, and their mean of each target; with an exposure, at the mean one."""
     forecast, encoder = _forecast_of(model), model.encoder
     history = forecast.history
-    series = np.repeat(np.arange(len(history.tasks)), np.diff(history.starts))
+    series = _history_cells(forecast)[0]
     tasks, targets = history.tasks[series], encoder.roles.targets
     values = encoder.restore(history.values - forecast.shifts_for(tasks), tasks)
     places, row = distinct_rows(
@@ -86,29 +130,26 @@ def _forecast_of(model: Model) -> Forecast:
     return model.predictor
 
 
+def _history_cells(forecast: Forecast) -> tuple[Ints, Ints]:
+    """The series and the period of each."""
+    history = forecast.history
+    return np.repeat(np.arange(len(history.tasks)), np.diff(history.starts)), history.periods
+
+
+def _fitted_series(forecast: Forecast) -> int:
+    """How many there were before `extend` added any."""
+    return forecast.lenders or len(forecast.history.tasks)
+
+
 def _current_series(model: Model) -> Ints:
-    """One for each row to write. A series has stopped once it is silent for longer than it ever was."""
-    history, modes = _forecast_of(model).history, len(model.encoder.roles.tasks)
-    gaps = np.diff(history.periods, prepend=0)
-    gaps[history.starts[:-1]] = 1
-    silent = history.last.max() - history.last
-    current = np.flatnonzero(silent <= np.maximum.reduceat(gaps, history.starts[:-1]))
+    """One for each row to write."""
+    forecast, modes = _forecast_of(model), len(model.encoder.roles.tasks)
+    history, cells = forecast.history, _history_cells(forecast)
+    current = np.flatnonzero(~schedule.have_stopped(forecast.calendar, *cells, _fitted_series(forecast)))
     tasks, position = distinct_rows(history.tasks[current, :modes])  # several targets share a row
     series = np.empty(len(tasks), dtype=np.intp)
     series[position] = current
     return series[reading_order(tasks, list(model.encoder.levels[:modes]))]
-
-
-def _next_periods(forecast: Forecast, count: int) -> Ints:
-    """Without the days of the week and the hours that never had a row, such as a shop's Sundays."""
-    calendar, seen = forecast.calendar, np.unique(forecast.history.periods)
-    repeated = [
-        round(each) for each in calendar.cycles if not calendar.is_year(each) and 2 * each <= np.ptp(seen) + 3
-    ]
-    length = max(repeated, default=1) if calendar.unit == "day" else 1
-    steps = np.unique((seen - seen[-1] - 1) % length)
-    turn, place = np.divmod(np.arange(count), len(steps))
-    return seen[-1] + 1 + turn * length + steps[place]
 
 
 def _place_columns(model: Model, series: Ints, periods: Ints) -> dict[str, Any]:
@@ -116,12 +157,13 @@ def _place_columns(model: Model, series: Ints, periods: Ints) -> dict[str, Any]:
     assert encoder.time is not None
     named = zip(encoder.roles.tasks, encoder.levels, forecast.history.tasks.T, strict=False)
     columns = {name: np.array(levels, dtype=object)[codes[series]] for name, levels, codes in named}
-    distinct, position = np.unique(periods, return_inverse=True)
-    times = forecast.calendar.times(distinct)
+    calendar = forecast.calendar
+    times = schedule.times_of(calendar, encoder.timing, forecast.history.tasks[series], periods)
+    times, position = np.unique(times, return_inverse=True)
     if encoder.time.kind == "date":
         # A day of rows at any hour is dated by its noon, which the user need not see.
         return columns | {
-            encoder.time.name: _dates(np.floor(times) if forecast.calendar.step >= 1 else times)[position]
+            encoder.time.name: _dates(np.floor(times) if calendar.step >= 1 else times)[position]
         }
     return columns | {encoder.time.name: _numbers(times)[position]}
 

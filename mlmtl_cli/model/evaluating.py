@@ -149,7 +149,7 @@ def _score(model: Model, table: Table) -> tuple[Outcomes, pd.DataFrame, Marks, s
     outcomes = Outcomes(
         actual[cells], predicted[cells], weights[row], predictions.status[cells], target, covered
     )
-    return outcomes, pd.DataFrame(levels), marks, table.name
+    return outcomes, pd.DataFrame(levels, range(len(row))), marks, table.name
 
 
 def evaluation_lines(facts: dict[str, Any]) -> list[str]:

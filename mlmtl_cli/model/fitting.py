@@ -22,8 +22,10 @@ from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validat
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.model.rows import Rows, load_chunks, load_table
+from mlmtl_cli.model.series_checks import checked_series, with_own_dates
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
+from mlmtl_cli.model.totals import by_period, later_by_period
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.forecast_intervals import ForecastIntervals
 from mlmtl_cli.predictors.intervals import Intervals
@@ -50,6 +52,7 @@ class _Prepared:
     data: Dataset  # all the rows, or a sample of a stream's validation rows
     notes: Notes
     rows: Rows | None  # None for a stream
+    encoder: Encoder
 
     @property
     def sample(self) -> Dataset | None:
@@ -68,6 +71,7 @@ def fit_model(
     `unlabelled` holds the rows that a transductive method will be asked to predict.
     """
     method = choose_method(settings, roles)
+    chunks, timing = by_period(chunks, roles)
     counted, in_full = Counted(chunks), not settings.only_predicts
     loss = None if settings.loss == "auto" else settings.loss
     with using_cores(settings.jobs), progress.shown() if in_full else nullcontext():
@@ -93,8 +97,8 @@ def fit_model(
         )
         if asked := [encoder.encode(table, with_target=False).data for table in unlabelled]:
             context = replace(context, unlabelled=concatenate(asked))
-        prepared = _prepare(counted, encoder, method, settings.seed)
-        encoder, plan = with_leak_warnings(encoder, prepared.data), prepared.plan
+        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed)
+        encoder, plan = with_leak_warnings(prepared.encoder, prepared.data), prepared.plan
         if on_read is not None:
             with progress.hidden():
                 on_read(encoder, prepared.notes)
@@ -129,13 +133,15 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _
         streams = len(chunks) > 1
     if streams:
         reduced = reduce_chunks(chunks, encoder, seed, counted.rows)
-        return _Prepared(reduced.plan, reduced.sample, reduced.notes, None)
+        return _Prepared(reduced.plan, reduced.sample, reduced.notes, None, encoder)
     if counted.chunks == 1:
         rows = load_table(next(iter(chunks)), encoder)
     else:
         rows = load_chunks(chunks, encoder, counted.rows)
+    if method.forecasts:
+        rows, encoder = checked_series(rows, encoder, min(counted.files))
     is_reduced = method.takes_stats(encoder.likelihood) and rows.data.groups is None
-    return _Prepared(cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows)
+    return _Prepared(cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows, encoder)
 
 
 def _record(
@@ -214,8 +220,9 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
         able = ", ".join(other.name for other in all_methods() if other.extends)
         raise InputError(f"a model of {method.name} cannot be extended. Fit one that can: {able}.")
     encoder = model.encoder.with_levels_of(table)
-    rows = load_table(table, encoder)
-    data, notes = rows.data, rows.notes.lines()
+    tables = list(later_by_period([table], model, all_series=False))
+    rows = load_chunks(tables, encoder, sum(map(len, tables)))
+    data, notes = rows.data, [*rows.notes.lines(), *tables[0].notes[len(table.notes) :]]
     is_new = (data.tasks - model.encoder.shape).max(axis=1) >= 0
     if not is_new.any():
         raise InputError(
@@ -225,6 +232,8 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
     if known := int((~is_new).sum()):
         notes.append(f"{known:,} row(s) of known levels left out, since their predictions stay as they are")
     data = data.take(is_new)
+    if isinstance(model.predictor, Forecast):
+        encoder = with_own_dates(encoder, data, model.predictor.calendar)
     context = Context(encoder.likelihood, record.seed, intercept=encoder.preprocess)
     params = {name: tuple(each) if isinstance(each, list) else each for name, each in record.params.items()}
     with using_cores(None):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Ints
+from mlmtl_cli.core.arrays import Ints, Mask
 from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.threads import overlapped
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
@@ -19,6 +19,11 @@ class Rows:
     data: Dataset
     notes: Notes
     origins: Sequence[tuple[Places, Ints]]  # for each chunk, its places and its row behind each row of `data`
+
+    def take(self, kept: Mask) -> "Rows":
+        parts = np.split(kept, np.cumsum([len(rows) for _, rows in self.origins])[:-1])
+        origins = [(places, rows[own]) for (places, rows), own in zip(self.origins, parts, strict=True)]
+        return Rows(self.data.take(kept), self.notes, origins)
 
     def place(self, position: int) -> str:
         for places, rows in self.origins:

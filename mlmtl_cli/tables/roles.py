@@ -117,7 +117,7 @@ class Role:
 
 ROLES = (
     Role("targets", "columns", "What to predict. Several are one more task mode.", True, True, "target"),
-    Role("tasks", "columns", "The columns that index the tasks, such as shop,product.", True, True),
+    Role("tasks", "columns", "The columns that index the tasks, such as shop,product.", True),
     Role("features", "columns", "What to predict from; '' for nothing.  [default: the other columns]"),
     Role("ignore", "columns", "Columns that are not features."),
     Role("categorical", "columns", "Columns whose numbers are labels."),
@@ -136,6 +136,14 @@ PERIOD_COUNTS = {
     "season": "With --time: the periods in a cycle, 1 for none.  [default: from the calendar and the data]",
 }
 MOST_PERIODS = 100_000
+PERIOD_CHOICES = {
+    "gaps": (("zero", "unknown"), "With --time: what a period without a row means.  [default: unknown]"),
+    "add_up": (
+        ("hour", "day", "week", "month", "quarter", "year"),
+        "With --time: forecast the total of each series' rows in a period, as from a list of sales.",
+    ),
+}
+TIME_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES
 
 
 @dataclass(frozen=True)
@@ -155,8 +163,11 @@ class Roles:
     ] = ()  # further codes for a missing value; "" says that suspected ones are numbers
     horizon: int | None = None  # periods of the time column, as in a Schema
     season: int | None = None
+    gaps: str | None = None  # None: unknown, unless the table plainly lacks its zeros
+    add_up: str | None = None
 
     def __post_init__(self) -> None:
+        self._check_period_choices()
         for name in PERIOD_COUNTS:
             if (count := getattr(self, name)) is None:
                 continue
@@ -177,6 +188,32 @@ class Roles:
         for role in ROLES:
             object.__setattr__(self, role.name, role.mapped(getattr(self, role.name), tuple))
 
+    def _check_period_choices(self) -> None:
+        for name, (choices, _) in PERIOD_CHOICES.items():
+            if (choice := getattr(self, name)) is not None and choice not in choices:
+                raise InputError(f"{name} is one of {listed(choices)}, not {choice!r}.")
+            if choice and self.time is None:
+                raise InputError(f"--{name.replace('_', '-')} needs a time column. Name one with --time.")
+        if self.add_up and (self.weight or self.exposure):
+            raise InputError("a total has no weight or exposure. Leave that out, or leave out --add-up.")
+
+    @property
+    def makes_periods(self) -> bool:
+        """Whether the rows that are fitted are not the table's own."""
+        return bool(self.add_up) or self.gaps == "zero"
+
+    @property
+    def period_words(self) -> str:
+        zeros = self.makes_periods and self.gaps != "unknown"
+        return f", added up by {self.add_up}" * bool(self.add_up) + ", 0 in a period without a row" * zeros
+
+    def _check_tasks(self) -> None:
+        if not self.tasks and not (self.time and len(self.targets) > 1):
+            raise InputError(
+                "name the columns that index the tasks with --tasks, such as --tasks shop,product. Only "
+                "several targets with --time need none."
+            )
+
     def columns(self, role: Role) -> tuple[str, ...]:
         return role.columns(getattr(self, role.name))
 
@@ -187,6 +224,7 @@ class Roles:
 
     def resolve(self, header: Header) -> "Roles":
         """The same roles in the table's own spelling, with the features listed and ordered by name."""
+        self._check_tasks()
         found = replace(
             self, **{role.name: role.mapped(getattr(self, role.name), header.find_all) for role in ROLES}
         )

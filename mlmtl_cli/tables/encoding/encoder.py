@@ -1,7 +1,7 @@
 """A fitted Encoder: tables to Datasets, and scores and weights back to the user's units."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from mlmtl_cli.tables.encoding.matrices import column_scaling, dense_columns, vi
 from mlmtl_cli.tables.encoding.readings import Reading
 from mlmtl_cli.tables.roles import Roles, listed
 from mlmtl_cli.tables.table import Table
+from mlmtl_cli.tables.timing import Timing, period_places, period_starts
 
 MAX_ENCODED_CELLS = 2_000_000_000  # rows × features held at once: 16 GB
 
@@ -60,6 +61,7 @@ class Encoder:
     loss: str = "squared"  # it sets the targets that are allowed, and how exposure weighs a row
     weight: Numbers | None = None
     exposure: Numbers | None = None  # with preprocessing, in multiples of the mean exposure
+    timing: Timing = field(default_factory=Timing)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -265,7 +267,8 @@ class Encoder:
         column = table.column(self.time.name)
         times = self.time.read(column)[0]
         if not (missing := np.isnan(times)).any():
-            return times
+            period = self.roles.add_up
+            return period_starts(period_places(times, period), period) if period else times
         if required:
             raise column.error(
                 missing.argmax(), "but every row needs a time. Fill the cell or delete the row."
@@ -347,7 +350,7 @@ class Encoder:
         lines += [f"{name}: group" for name in roles.group]
         lines += [f"{roles.weight}: weight"] if roles.weight else []
         lines += [f"{roles.exposure}: exposure"] if roles.exposure else []
-        lines += [f"{self.time.name}: time, {self.time.kind}"] if self.time else []
+        lines += [f"{self.time.name}: time, {self.time.kind}{roles.period_words}"] if self.time else []
         lines += [f"{code.reading.name}: {code.describe()}" for code in self.features]
         for view, codes in self.views.items():
             if len(codes) > 3 and all(isinstance(code, Numbers) for code in codes):
@@ -377,6 +380,7 @@ class Encoder:
             left_out=saved["left_out"],
             warnings=tuple(saved["warnings"]),
             loss=saved["loss"],
+            timing=Timing(**saved.get("timing", {})),
             **{role: saved[role] and codes([saved[role]])[0] for role in ("weight", "exposure")},
         )
 

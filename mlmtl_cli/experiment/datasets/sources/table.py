@@ -17,12 +17,15 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.keys import FOLDS
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.sections import SpecPath
+from mlmtl_cli.model.rows import load_chunks
+from mlmtl_cli.model.series_checks import checked_series
+from mlmtl_cli.model.totals import by_period
 from mlmtl_cli.predictors.series import series_tasks
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
 from mlmtl_cli.tables.reading.several import SeveralFiles
-from mlmtl_cli.tables.roles import ROLES, Role, Roles, missing_codes
+from mlmtl_cli.tables.roles import ROLES, TIME_OPTIONS, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.trial_splits import Folds, SplitKind, TimeSplits, subsample
 
@@ -66,6 +69,8 @@ class TableSource(_WithRoles):
     folds: int = Field(FOLDS, ge=2)
     horizon: int | None = Field(None, ge=1)
     season: int | None = Field(None, ge=1)
+    gaps: str | None = None
+    add_up: str | None = None
 
     size_label: ClassVar[str] = "Training rows used"
 
@@ -73,6 +78,8 @@ class TableSource(_WithRoles):
     def _split_has_its_column(self) -> Self:
         if self.split in ("group", "time") and not getattr(self, self.split):
             raise ValueError(f"a split by {self.split} needs `{self.split}` to name a column")
+        if self.split in ("task", "level") and not self.tasks:
+            raise ValueError(f"a split by {self.split} needs `tasks` to name a column")
         return self
 
     @property
@@ -86,7 +93,7 @@ class TableSource(_WithRoles):
     @property
     def roles(self) -> Roles:
         columns = {role.name: getattr(self, role.key) for role in ROLES}
-        return Roles(**columns, missing=self.missing, horizon=self.horizon, season=self.season)
+        return Roles(**columns, missing=self.missing, **{name: getattr(self, name) for name in TIME_OPTIONS})
 
     @property
     def modes(self) -> int:
@@ -117,7 +124,10 @@ class TableSource(_WithRoles):
         tables = list(
             SeveralFiles(self.paths, lambda path: [read_table(path, **reading, expect=roles.named)])
         )
+        tables = list(by_period(tables, roles)[0])
         encoder = fit_encoder(tables, roles, classify=self.classify, takes_codes=True)
+        if self.split_kind == "time":
+            tables, encoder = _checked(tables, encoder)
         encoded = [encoder.encode(table, with_target=True) for table in tables]
         used = [table.take(np.unique(part.rows)) for table, part in zip(tables, encoded, strict=True)]
         rows = concatenate([_one_for_each_row(part.data, part.rows, len(self.tasks)) for part in encoded])
@@ -131,6 +141,16 @@ class TableSource(_WithRoles):
         except InputError as error:
             raise InputError(f"{tables[0].name}: {error}") from error
         return LoadedTable(self, used, encoder, rows, splitter, sum(map(len, tables)) - len(rows))
+
+
+def _checked(tables: list[Table], encoder: Encoder) -> tuple[list[Table], Encoder]:
+    """As a forecast would have them: an unfinished last period is no more tested on than learned from."""
+    rows, encoder = checked_series(
+        load_chunks(tables, encoder, sum(map(len, tables))), encoder, tables[0].name
+    )
+    if encoder.timing.unfinished is not None:
+        tables = [table.take(np.unique(kept)) for table, (_, kept) in zip(tables, rows.origins, strict=True)]
+    return tables, encoder
 
 
 def _one_for_each_row(data: Dataset, rows: Ints, modes: int) -> Dataset:
