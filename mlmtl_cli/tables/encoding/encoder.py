@@ -30,6 +30,7 @@ from mlmtl_cli.tables.encoding.matrices import column_scaling, dense_columns, vi
 from mlmtl_cli.tables.encoding.readings import Reading
 from mlmtl_cli.tables.roles import Roles, listed
 from mlmtl_cli.tables.table import Table
+from mlmtl_cli.tables.timing import Timing, period_places, period_starts
 
 MAX_ENCODED_CELLS = 2_000_000_000  # rows × features held at once: 16 GB
 
@@ -61,6 +62,7 @@ class Encoder:
     loss_parameters: Mapping[str, float] = field(default_factory=dict)  # those that the fit learned
     weight: Numbers | None = None
     exposure: Numbers | None = None  # with preprocessing, in multiples of the mean exposure
+    timing: Timing = field(default_factory=Timing)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -279,7 +281,8 @@ class Encoder:
         column = table.column(self.time.name)
         times = self.time.read(column)[0]
         if not (missing := np.isnan(times)).any():
-            return times
+            period = self.roles.add_up
+            return period_starts(period_places(times, period), period) if period else times
         if required:
             raise column.error(
                 missing.argmax(), "but every row needs a time. Fill the cell or delete the row."
@@ -359,7 +362,7 @@ class Encoder:
         lines += [f"{name}: group" for name in roles.group]
         lines += [f"{roles.weight}: weight"] if roles.weight else []
         lines += [f"{roles.exposure}: exposure"] if roles.exposure else []
-        lines += [f"{self.time.name}: time, {self.time.kind}"] if self.time else []
+        lines += [f"{self.time.name}: time, {self.time.kind}{roles.period_words}"] if self.time else []
         lines += [f"{code.reading.name}: {code.describe()}" for code in self.features]
         for view, codes in self.views.items():
             if len(codes) > 3 and all(isinstance(code, Numbers) for code in codes):
@@ -390,6 +393,7 @@ class Encoder:
             warnings=tuple(saved["warnings"]),
             loss=saved["loss"],
             loss_parameters=saved.get("loss_parameters", {}),
+            timing=Timing(**saved.get("timing", {})),
             **{role: saved[role] and codes([saved[role]])[0] for role in ("weight", "exposure")},
         )
 
