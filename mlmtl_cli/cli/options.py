@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.roles import PERIOD_CHOICES, PERIOD_COUNTS, ROLES, TIME_OPTIONS, Role, missing_codes
+from mlmtl_cli.tables.roles import PERIOD_CHOICES, PERIOD_COUNTS, ROLES, TABLE_OPTIONS, Role, missing_codes
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -90,6 +90,11 @@ def _role_option(role: Role) -> Callable[..., Any]:
     )
 
 
+_RANGE_OPTION = click.option(
+    "--range",
+    metavar="LOW,HIGH",
+    help="The values that the target can take; either end may be empty.  [default: by the evidence]",
+)
 _READING_OPTIONS = (
     click.option(
         "--missing",
@@ -129,7 +134,7 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**options: Any) -> None:
-        columns = {name: options.pop(name) for name in (*(role.name for role in ROLES), *TIME_OPTIONS)}
+        columns = {name: options.pop(name) for name in (*(role.name for role in ROLES), *TABLE_OPTIONS)}
         if click.get_current_context().get_parameter_source("features") is click.core.ParameterSource.DEFAULT:
             columns["features"] = None
         command(columns=columns | {"missing": options["reading"]["missing"]}, **options)
@@ -142,7 +147,13 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(f"--{name.replace('_', '-')}", type=click.Choice(words, False), help=summary)
         for name, (words, summary) in PERIOD_CHOICES.items()
     )
-    options: list[Callable[..., Any]] = [*map(_role_option, ROLES), *counts, *choices, reading_options]
+    options: list[Callable[..., Any]] = [
+        *map(_role_option, ROLES),
+        *counts,
+        *choices,
+        _RANGE_OPTION,
+        reading_options,
+    ]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 

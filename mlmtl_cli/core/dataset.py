@@ -163,8 +163,10 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
     first = parts[0]
     if len(parts) == 1:
         return first
+    if any(part.doubted is not None for part in parts):
+        parts = [part if part.doubted is not None else replace(part, doubted=0 * part.y) for part in parts]
     columns: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts]) for name in first._columns()
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._columns()
     }
     views = {name: _stack([part.views[name] for part in parts]) for name in first.views}
     return replace(first, **columns, views=views)

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -15,22 +15,32 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Status
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import using_cores
 from mlmtl_cli.estimators import inputs
 from mlmtl_cli.estimators.tensors import TensorAttributes
+from mlmtl_cli.model.drawing import all_draws, check_count
 from mlmtl_cli.model.explain.effects import effect_columns
 from mlmtl_cli.model.explain.inspection import weight_columns
 from mlmtl_cli.model.file import save_model
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
+from mlmtl_cli.model.predicting import numbered
 from mlmtl_cli.model.settings import Settings, gather_params
+from mlmtl_cli.model.sums import Sums
 from mlmtl_cli.tables.encoding.marks import Finding, Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
-from mlmtl_cli.tables.roles import ROLES, TIME_OPTIONS, Roles, missing_codes
+from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.writing import Columns
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 class MultilinearEstimator(TensorAttributes, BaseEstimator):
@@ -62,6 +72,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         season: int | None = None,
         gaps: str | None = None,
         add_up: str | None = None,
+        range: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.tasks = tasks
@@ -86,6 +97,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.season = season
         self.gaps = gaps
         self.add_up = add_up
+        self.range = range
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -132,6 +144,15 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
                 raise InputError("this model was fitted without weights, so leave out sample_weight.")
             frame[column] = inputs.as_weights(sample_weight, len(frame))
         return copy.copy(self)._adopt(extend_model(self.model_, Table.from_frame(frame))[0])
+
+    def predict_total(self, X: Any, by: Any = None, level: float | None = 0.9) -> pd.DataFrame:
+        """For each combination of the columns `by`, the rows' expected total with bounds that hold it with
+        the chance `level`. A classifier counts the rows of its second class, or of each of three or more."""
+        by = self._columns(by, X)
+        sums = Sums(self.model_, by, level)
+        for _, piece, predictions in self._pieces(X):
+            sums.add(piece, predictions)
+        return sums.frame()
 
     def task_status(self, X: Any) -> Any:
         """For each prediction: "seen", "new_combination" or "new_level"."""
@@ -183,13 +204,16 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
                 f"{type(self).__name__} takes {' or '.join(self._losses)} loss, not {self.loss!r}."
             )
         params = gather_params(self.params or {}, penalty=self.penalty, ranks=self.ranks)
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            seed = check_random_state(seed).randint(2**31 - 1)
         intervals = "penalty" not in params if self.intervals is None else self.intervals
         loss = self._losses[0] if self.loss in (None, "auto") else self.loss
         return Settings(
-            self.method, params, loss, bool(self.preprocess), int(seed), intervals, jobs=self.n_jobs
+            self.method,
+            params,
+            loss,
+            bool(self.preprocess),
+            _seed(self.random_state),
+            intervals,
+            jobs=self.n_jobs,
         )
 
     def _roles(self, frame: pd.DataFrame, names: list[str], targets: tuple[str, ...]) -> Roles:
@@ -197,7 +221,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             return inputs.resolve(references, frame, names)
 
         found: dict[str, Any] = {"targets": targets, "missing": missing_codes(self.missing)}
-        found |= {name: getattr(self, name) for name in TIME_OPTIONS}
+        found |= {name: getattr(self, name) for name in TABLE_OPTIONS}
         for role in ROLES:
             if role.name in found or (value := getattr(self, role.name)) is None:
                 continue
@@ -245,15 +269,45 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             names = names if set(names) == set(about["columns"]) else about["columns"]
         return self._with_task(inputs.with_index(frame, names))
 
-    def _predict(self, X: Any, interval: float | None = None, warn: bool = True) -> Predictions:
-        table = Table.from_frame(self._frame(X))
-        pieces = table.pieces(chunk_rows(len(self.model_.encoder.feature_names), 0.25))
+    def _predict(
+        self, X: Any, interval: float | None = None, quantiles: Sequence[float] = (), warn: bool = True
+    ) -> Predictions:
+        return Predictions.join(
+            [replace(each, encoded=None) for *_, each in self._pieces(X, interval, quantiles, warn)]
+        )
+
+    def _pieces(
+        self, X: Any, interval: float | None = None, quantiles: Sequence[float] = (), warn: bool = True
+    ) -> Iterator[tuple[int, Table, Predictions]]:
+        """Some rows of X at a time, with the position of the first and their predictions."""
+        table, notes, counts = Table.from_frame(self._frame(X)), Notes(), np.zeros(len(Status), dtype=int)
         with using_cores(self.n_jobs):
-            predictions = Predictions.join([self.model_.predict(piece, interval) for piece in pieces])
-        told = [*Notes(predictions.marks).lines(), *self.model_.transfer_warnings(predictions.status_counts)]
-        for warning in told if warn else ():
-            warnings.warn(warning, stacklevel=3)
-        return predictions
+            for first, piece in numbered([table], chunk_rows(len(self.model_.encoder.feature_names), 0.25)):
+                predictions = self.model_.predict(piece, interval, quantiles)
+                notes.add(predictions.marks)
+                counts += predictions.status_counts
+                yield first, piece, predictions
+        for warning in [*notes.lines(), *self.model_.transfer_warnings(counts)] if warn else ():
+            warnings.warn(warning, stacklevel=4)
+
+    def _drawn(self, X: Any, n: int, random_state: Any) -> Floats:
+        frame = self._frame(X)
+        self.model_.check_draws()
+        width = len(self.model_.encoder.roles.targets)
+        check_count(n, len(frame) * width)
+        drawn, seed = np.empty((len(frame), width, n)), _seed(random_state)
+        for first, piece, predictions in self._pieces(X):
+            all_draws(self.model_, piece, predictions, first, seed, drawn[first : first + len(piece)])
+        return self._shaped(drawn)
+
+    def _columns(self, references: Any, X: Any) -> tuple[str, ...]:
+        """The names in `_frame(X)` of columns that are given by name or position."""
+        given = inputs.as_frame(X)
+        return inputs.resolve(
+            None if isinstance(references, str) and not references else references,
+            given,
+            list(self._frame(X).columns)[: given.shape[1]],
+        )
 
     def _shaped(self, values: Any) -> Any:
         return values[:, 0] if self.model_.estimator.get("flat", values.shape[1] == 1) else values

@@ -39,6 +39,11 @@ class MultilinearClassifier(ClassifierMixin, MultilinearEstimator):
         each = list(self._predict(X).probabilities.swapaxes(0, 1))
         return each if len(each) > 1 else each[0]
 
+    def sample(self, X: Any, n: int, random_state: Any = 0) -> Any:
+        """(rows, n) possible labels; each column is one outcome of all the rows together."""
+        drawn = self._drawn(X, n, random_state)
+        return self._labels[drawn.astype(np.intp)]
+
     def _code_targets(self, frame: pd.DataFrame, targets: list[str], y: Any) -> dict[str, Any]:
         if len(targets) == 1:
             column_or_1d(y, warn=True)

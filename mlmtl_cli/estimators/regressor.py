@@ -3,11 +3,13 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import LIKELIHOODS
 from mlmtl_cli.estimators import inputs
 from mlmtl_cli.estimators.base import MultilinearEstimator
@@ -41,6 +43,7 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
         a penalty is given.
     weight : a column of row weights; `sample_weight` does the same.
     exposure : a column to which the expected target is proportional.
+    range : the least and the greatest value that the target can take, with None for no limit.
     n_jobs : the most cores to use. None takes all, within a limit that threadpoolctl or joblib has set.
     """
 
@@ -54,6 +57,22 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
         bounds = self._predict(X, level).bounds
         assert bounds is not None
         return self._shaped(bounds[0]), self._shaped(bounds[1])
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
+        """(rows, quantiles) the values that these shares of a row's outcomes stay at or under.
+
+        Several targets give (rows, targets, quantiles).
+        """
+        if not (shares := np.ravel(quantiles).astype(float).tolist()):
+            raise InputError("give at least one quantile, such as [0.5, 0.95].")
+        return self._shaped(self._predict(X, quantiles=shares).quantiles)
+
+    def sample(self, X: Any, n: int, random_state: Any = 0) -> Floats:
+        """(rows, n) possible outcomes; each column is one of all the rows together.
+
+        Several targets give (rows, targets, n).
+        """
+        return self._drawn(X, n, random_state)
 
     def forecast(self, ahead: int, level: float | None = 0.9) -> pd.DataFrame:
         """The next `ahead` periods of each current series, with the columns of `mlmtl predict --ahead`.

@@ -121,7 +121,7 @@ def _held_out(test: Backtest, forecast: Forecast) -> HeldOut:
         rows.tasks
     )
     counts, cases = np.full_like(rows.tasks, FEW_ROWS), np.full(len(rows), Status.SEEN)
-    held = HeldOut.plain(rows, rows.tasks, counts, cases, likelihood.link(means).T)
+    held = HeldOut.plain(rows, rows, counts, cases, likelihood.link(means).T)
     clues, horizons = forecast.error_clues(rows, means[0]), forecast.horizons(rows)
     return replace(held, clues=clues, is_stated=test.is_near, horizons=horizons)
 

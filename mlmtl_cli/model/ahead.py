@@ -12,7 +12,7 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model import schedule
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.model.grid import reading_order
-from mlmtl_cli.model.predicting import prediction_columns
+from mlmtl_cli.model.predicting import Request, prediction_columns
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Numbers
 from mlmtl_cli.tables.roles import listed
@@ -101,7 +101,7 @@ def _rows_of(model: Model, series: Ints, periods: Ints) -> Table:
 
 def forecast_frame(model: Model, ahead: int, level: float | None, as_usual: bool = False) -> pd.DataFrame:
     table = future_table(model, ahead, as_usual)
-    added = prediction_columns(model, model.predict(table, level), None, False)
+    added = prediction_columns(model, model.predict(table, level), Request(level), False)
     return _with_dates(model, table.frame.assign(**{name: np.asarray(values) for name, values in added}))
 
 

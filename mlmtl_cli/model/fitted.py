@@ -22,6 +22,7 @@ from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.predictors.marginals import Marginals
+from mlmtl_cli.predictors.shocks import Shocks
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
 from mlmtl_cli.tables.encoding.marks import Finding, Mark
 from mlmtl_cli.tables.table import Table
@@ -58,6 +59,11 @@ class Record:
     widens: bool = True  # the intervals of doubtful rows; a model of format 1 keeps its own
 
 
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"an interval covers a share between 0 and 1, such as 0.9, not {level:g}.")
+
+
 def class_probabilities(scores: Floats) -> Floats:
     """(rows, classes) probabilities that sum to one, from each class's log-odds against the others."""
     logs = -np.logaddexp(0.0, -scores)
@@ -72,6 +78,8 @@ class Predictions:
     status: Ints  # (rows, targets)
     bounds: tuple[Floats, Floats] | None
     marks: Sequence[Mark]  # what reading the table had to make up for, or doubts
+    quantiles: Floats | None = None  # (rows, outputs, Q)
+    encoded: Encoded | None = None  # the rows, from which outcomes can be drawn
 
     @property
     def probabilities(self) -> Floats:
@@ -107,6 +115,9 @@ class Predictions:
                 for part, start in zip(parts, starts, strict=False)
                 for mark in part.marks
             ],
+            None
+            if parts[0].quantiles is None
+            else np.concatenate([np.asarray(part.quantiles) for part in parts]),
         )
 
     @property
@@ -122,6 +133,7 @@ class Model:
     intervals: Distribution | Intervals | ForecastIntervals | None  # the last two are of earlier formats
     record: Record
     limits: Limits
+    shocks: Shocks | None = None
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explaining: Explanation | Deferred[Explanation] | None = None
     history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
@@ -148,21 +160,34 @@ class Model:
         return warnings
 
     def check_interval(self, level: float) -> None:
-        if not 0 < level < 1:
-            raise InputError(f"an interval covers a share between 0 and 1, such as 0.9, not {level:g}.")
+        check_level(level)
         if self.classifies:
-            raise InputError("a classifier has no intervals. Use its probabilities.")
+            raise InputError("a classifier has no intervals or quantiles for a row. Use its probabilities.")
         if self.intervals is None:
             raise InputError(
                 "this model has no intervals: it had too few rows to hold some out, or was fitted in Python "
                 "without them. Fit it again with more rows, or with intervals=True."
             )
 
+    def check_draws(self) -> None:
+        if self.shocks is None:
+            raise InputError(
+                "this model cannot give quantiles, totals or draws: it is from an earlier release, had too "
+                "few rows to hold some out, or was fitted without intervals. Fit it again."
+            )
+
+    def check_quantiles(self, shares: Sequence[float]) -> None:
+        if wrong := [each for each in shares if not 0 < each < 1]:
+            raise InputError(f"a quantile is a share between 0 and 1, such as 0.95, not {wrong[0]:g}.")
+        self.check_draws()
+
     def within_limits(self, values: Floats, data: Dataset) -> Floats:
         binding = tuple(each if each.binds else Limit() for each in self.limits)
         return np.clip(values, *limits_of_rows(binding, data.target)[:2])
 
-    def predict(self, table: Table, interval: float | None = None) -> Predictions:
+    def predict(
+        self, table: Table, interval: float | None = None, quantiles: Sequence[float] = ()
+    ) -> Predictions:
         encoded = self.encoder.encode(table, with_target=False)
         data, width = encoded.data, len(self.encoder.outputs)
         if data.time is None and self.predictor.needs_time:
@@ -175,19 +200,29 @@ class Model:
         if not (finite := np.isfinite(scores) & np.isfinite(values)).all():
             place = table.place(encoded.rows[finite.argmin()])
             raise InputError(f"{place}: the prediction overflows. Correct this row's huge number.")
-        bounds = None
+        shares = [*quantiles]
         if interval is not None:
             self.check_interval(interval)
-            if not len(data):
-                ends: Floats = np.empty((2, 0))
-            elif isinstance(self.intervals, Distribution):
-                reach = NormalDist().inv_cdf(0.5 + interval / 2)
-                ends = self.marginals(encoded, values).quantiles(np.array([-reach, reach])).T
-            else:
-                ends = old_bounds(self, data, status, interval, self._widening(encoded))
-            bounds = ends[0].reshape(-1, width), ends[1].reshape(-1, width)
-        status = status.reshape(-1, width)[:, : len(self.encoder.roles.targets)]
-        return Predictions(values.reshape(-1, width), status, bounds, encoded.marks)
+            shares += [0.5 - interval / 2, 0.5 + interval / 2]
+        if quantiles:
+            self.check_interval(0.5)
+            self.check_quantiles(quantiles)
+        found: Floats = np.empty((len(data), len(shares)))
+        if found.size and isinstance(self.intervals, Distribution):
+            found = self.marginals(encoded, values).quantiles(
+                np.array(list(map(NormalDist().inv_cdf, shares)))
+            )
+        elif found.size and interval is not None:
+            found = old_bounds(self, data, status, interval, self._widening(encoded)).T
+        found = found.reshape(len(data) // width, width, len(shares))
+        return Predictions(
+            values.reshape(-1, width),
+            status.reshape(-1, width)[:, : len(self.encoder.roles.targets)],
+            None if interval is None else (found[..., -2], found[..., -1]),
+            encoded.marks,
+            found[..., : len(quantiles)] if quantiles else None,
+            encoded,
+        )
 
     def actual(self, table: Table) -> Floats:
         """(rows, targets) in the user's units, or each class's position; NaN where blank."""

@@ -29,6 +29,7 @@ from mlmtl_cli.model.stream import Counted, reduce_chunks
 from mlmtl_cli.model.totals import by_period, later_by_period
 from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.predictors.shocks import Shocks
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.encoding.marks import Notes
@@ -191,10 +192,10 @@ def _assessed(
     plan, sample = trained.plan or prepared.plan, prepared.sample
     trained = method.assessed(trained, plan, context, sample) if fully else trained
 
-    def intervals() -> Distribution | None:
-        if not fully or trained.predictions is None or model.classifies:
-            return None
-        from mlmtl_cli.validation.calibration import calibrate  # loads numba
+    def distribution() -> tuple[Distribution | None, Shocks | None]:
+        if not fully or trained.predictions is None:
+            return None, None
+        from mlmtl_cli.validation.calibration import calibrate, class_shocks  # loads numba
 
         final = prepared.plan.final
         if (
@@ -202,6 +203,8 @@ def _assessed(
             and (tasks := model.predictor.own_tasks(final.tasks)) is not final.tasks
         ):
             final = replace(final, tasks=tasks)
+        if model.classifies:
+            return None, class_shocks(trained.predictions, final)
         return calibrate(trained.predictions, final, model.limits, context)
 
     def errors() -> dict[str, Any]:
@@ -218,8 +221,13 @@ def _assessed(
     error = training_error(model, prepared.plan.final, method.takes_stats(context.likelihood))
     if not math.isfinite(error):
         raise FitError(f"{method.name} diverged, so there is no model. Try a larger penalty.")
-    calibrated, found = side_by_side(intervals, errors)
-    return replace(model, intervals=calibrated, record=replace(model.record, training_error=error, **found))
+    calibrated, found = side_by_side(distribution, errors)
+    return replace(
+        model,
+        intervals=calibrated[0],
+        shocks=calibrated[1],
+        record=replace(model.record, training_error=error, **found),
+    )
 
 
 def _doubt_warning(model: Model, doubted: Floats, rows: LoadedRows) -> str:
@@ -270,9 +278,16 @@ def extend_model(model: Model, table: Table) -> tuple[Model, list[str]]:
     )
     clues, earlier = predictor.error_clues(data, means), record.rows + record.extension_rows
     intervals = model.intervals and model.intervals.extended(own, means, clues, earlier)
+    shocks = model.shocks and model.shocks.extended(own.tasks)
     record = replace(record, extension_rows=record.extension_rows + len(data))
     return replace(
-        model, encoder=encoder, predictor=predictor, seen=seen, intervals=intervals, record=record
+        model,
+        encoder=encoder,
+        predictor=predictor,
+        seen=seen,
+        intervals=intervals,
+        shocks=shocks,
+        record=record,
     ), notes
 
 

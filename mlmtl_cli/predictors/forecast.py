@@ -72,12 +72,12 @@ class Spreads(Stored):
         """As `Predictor.error_clues`. The guess is a mean of three, each right for some kind of noise."""
         horizons, sizes = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
         relative = along(self.relative, series, horizons) * (sizes + self.offsets[series]) ** 2
-        variance = (along(self.plain, series, horizons) + relative + self.steps[series]) / 3
+        variances = np.array([along(self.plain, series, horizons), relative, self.steps[series]])
         # A series that has never moved may yet do so, as the quietest others have.
         quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
-        guess = np.sqrt(np.where(self.steps[series] > 0, variance, quiet))
-        known = np.log([horizons, self.weights[series], self.counts[series]])
-        return np.column_stack([guess, sizes / guess, known.T])
+        guess = np.sqrt(np.where(self.steps[series] > 0, variances.mean(axis=0), quiet))
+        known = [*(variances / guess**2 + SLIGHT), horizons, self.weights[series], self.counts[series]]
+        return np.column_stack([guess, sizes / guess, np.log(known).T, np.log((sizes / guess) ** 2 + SLIGHT)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,14 +52,34 @@ class Marginals:
             found[piece] = np.where(self.whole[piece, None], values.round(), values) + 0.0
         return found
 
-    def _nodes(self, piece: slice) -> Floats:
-        places, scales = self.places[piece], self.scales[piece]
-        nearness = np.maximum(1 - np.abs(places[:, None] - np.arange(self.shapes.shape[1])), 0.0)
-        errors = (scales[:, :, None] * nearness[:, None]).reshape(len(places), -1) @ self.shapes.reshape(
-            -1, len(SCORES)
+    def score_ranges(self, values: Floats) -> Floats:
+        """(2, n) the least and the greatest normal score that give each row's value."""
+        half = 0.5 * self.whole
+        ends = (
+            np.where(values <= self.low, -np.inf, values - half),
+            np.where(values >= self.high, np.inf, values + half),
         )
+        found = np.empty((2, len(values)))
+        for piece, nodes, tilts in self.pieces():
+            for side, end in enumerate(ends):
+                left = (np.count_nonzero(nodes < end[piece, None], axis=1) - 1).clip(0, len(SCORES) - 2)
+                below, above = (nodes[np.arange(len(left)), left + step] for step in (0, 1))
+                share = ((end[piece] - below) / np.maximum(above - below, 1e-100)).clip(0, 1)
+                found[side, piece] = SCORES[left] + share * (SCORES[1] - SCORES[0]) - tilts
+        return np.where(np.isinf(ends), ends, found)
+
+    def _nodes(self, piece: slice) -> Floats:
+        places, scales = self.places[piece].round(5), _coarse(self.scales[piece])
+        left, errors = places.astype(np.intp), np.zeros((len(places), len(SCORES)))
+        for case in np.flatnonzero(scales.any(axis=0)):
+            below, above = (self.shapes[case].take(left + step, axis=0, mode="clip") for step in (0, 1))
+            errors += scales[:, case, None] * (below + (places - left)[:, None] * (above - below))
         missing = self.whole[piece] * np.maximum(COUNT_SPREAD - np.ptp(errors, axis=1) / np.ptp(SCORES), 0)
-        return errors + np.outer(self.further[piece] + missing, SCORES) + self.means[piece, None]
+        return (
+            errors
+            + np.outer(_coarse(self.further[piece]) + missing, SCORES)
+            + _coarse(self.means[piece, None])
+        )
 
     def _tilts(self, piece: slice, nodes: Floats) -> Floats:
         means, whole = self.means[piece, None], self.whole[piece, None]
@@ -75,7 +95,13 @@ class Marginals:
         right = np.count_nonzero(excess < 0, axis=1).clip(1, len(TILTS) - 1)
         below, above = (excess[np.arange(len(right)), right + step] for step in (-1, 0))
         share = (-below / np.maximum(above - below, 1e-100)).clip(0, 1)
-        return TILTS[right - 1] + share * np.diff(TILTS)[right - 1]
+        return (TILTS[right - 1] + share * np.diff(TILTS)[right - 1]).round(5)
+
+
+def _coarse(values: Floats) -> Floats:
+    """Without the last bits, which depend on the other rows in a product of matrices. No draw may."""
+    fraction, exponent = np.frexp(values)
+    return np.ldexp((fraction * 2**38).round(), exponent - 38)
 
 
 @cache

@@ -35,6 +35,7 @@ def tamed(
     )
     # Under a power law through those two, one table in twenty or so has an error beyond this bound.
     bound = recurring * np.maximum(recurring / np.maximum(tail, 1e-100), FAR**0.5) ** 2
+    bound *= len(counts) ** (1 / 3)  # and one of many series would by chance
     bound[counts <= 3 * LONE] = np.inf  # there is nothing to compare with
     rows = np.flatnonzero(sizes > bound[series])
     if len(np.unique(series[rows])) > max(LONE, COMMON * len(counts)):

@@ -1,8 +1,10 @@
 """The roles of a table's columns, and the matching of their names."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Literal
@@ -79,6 +81,20 @@ def missing_codes(given: Any, if_empty: tuple[str, ...] = ("",)) -> tuple[str, .
     return tuple(str(code).strip() for code in codes) or if_empty
 
 
+def number_range(given: Any) -> tuple[float | None, float | None]:
+    """From a text such as "0,100" or "0,", or from a pair. None is no limit."""
+    with suppress(TypeError, ValueError):
+        ends = [end.strip() or None for end in given.split(",")] if isinstance(given, str) else given
+        low, high = (
+            sign * math.inf if end is None else float(end) for sign, end in zip((-1, 1), ends, strict=True)
+        )
+        if low <= high and low != math.inf and high != -math.inf:
+            return low if math.isfinite(low) else None, high if math.isfinite(high) else None
+    raise InputError(
+        f"a range is LOW,HIGH with LOW at most HIGH, such as 0,100 or 0, for no upper limit; not {given!r}."
+    )
+
+
 @dataclass(frozen=True)
 class Role:
     """The options of the commands, the keys of a spec and the estimators' parameters follow from these."""
@@ -143,7 +159,7 @@ PERIOD_CHOICES = {
         "With --time: forecast the total of each series' rows in a period, as from a list of sales.",
     ),
 }
-TIME_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES
+TABLE_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES, "range"  # the fields of Roles that name no columns
 
 
 @dataclass(frozen=True)
@@ -165,9 +181,11 @@ class Roles:
     season: int | None = None
     gaps: str | None = None  # None: unknown, unless the table plainly lacks its zeros
     add_up: str | None = None
+    range: tuple[float | None, float | None] | None = None  # of the targets; None leaves it to the evidence
 
     def __post_init__(self) -> None:
         self._check_period_choices()
+        object.__setattr__(self, "range", None if self.range is None else number_range(self.range))
         for name in PERIOD_COUNTS:
             if (count := getattr(self, name)) is None:
                 continue

@@ -9,16 +9,18 @@ from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.keys import assign_folds, sample_rows
-from mlmtl_cli.core.likelihoods import Gamma
+from mlmtl_cli.core.likelihoods import Gamma, probability
 from mlmtl_cli.core.limits import Limits, limits_of_rows
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.distribution import Distribution, ScaleInputs, with_clues
-from mlmtl_cli.predictors.marginals import SCORES
+from mlmtl_cli.predictors.marginals import SCORES, Marginals
+from mlmtl_cli.predictors.shocks import Shocks
 from mlmtl_cli.solvers.additive.basis import bent, choose_basis
 from mlmtl_cli.solvers.additive.fit import Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.validation.held_out import HeldOut, nesting
+from mlmtl_cli.validation.shocks import measure_shocks
 
 LUMP = 0.25  # of a small step away from a limit: the least error that a row on it counts for
 SPANS = 3  # the independent errors that one backtest is worth
@@ -34,9 +36,9 @@ SHAPE_ERRORS, MOST_SHAPES = 400, 8  # the errors that a range of predictions nee
 SKEW_ERRORS = 50  # with this many, the two sides are as much their own as alike
 
 
-def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) -> Distribution:
+def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) -> tuple[Distribution, Shocks]:
     """`final` are the rows of the model that the distribution is for."""
-    low, high, _ = limits_of_rows(limits, held.rows.target)
+    low, high, whole = limits_of_rows(limits, held.rows.target)
     (centre, unit), actual = held.rows.units, held.rows.actual
     means = context.likelihood.mean(held.scores[:, 0]).clip((low - centre) / unit, (high - centre) / unit)
     # A row on a limit shows only that its error would have gone at least so far.
@@ -90,7 +92,18 @@ def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) ->
         if measured[Status.NEW_COMBINATION] and not measured[Status.SEEN]:
             shapes[Status.SEEN] = shapes[Status.NEW_COMBINATION]
     has_rows = tuple(counts > 0 for counts in final.level_rows())
-    return Distribution(inputs, scale, positions, has_rows, nesting(final.observed), shapes)
+    sizes = np.eye(len(shapes))[held.cases] * (scales * guesses * unit)[:, None]
+    marginals = Marginals(means * unit + centre, low, high, whole, shapes, place, sizes, 0 * means)
+    shocks = measure_shocks(held, marginals.score_ranges(actual), final)
+    return Distribution(inputs, scale, positions, has_rows, nesting(final.observed), shapes), shocks
+
+
+def class_shocks(held: HeldOut, final: Sample) -> Shocks:
+    """A class is drawn where the score is among the highest, by the share that is its probability."""
+    edge, is_own = -ndtri(probability(held.scores[:, 0])), held.rows.y > 0
+    return measure_shocks(
+        held, np.array([np.where(is_own, edge, -np.inf), np.where(is_own, np.inf, edge)]), final
+    )
 
 
 def _copies(held: HeldOut) -> Ints:

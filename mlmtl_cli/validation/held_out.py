@@ -33,11 +33,16 @@ class HeldOut:
     is_stated: Mask  # (n,) whether it is among the errors that a fit states
     fits: Ints  # (n,) numbers the fits that made the predictions; only rows of one fit share its errors
     horizons: Ints  # (n,) see `Predictor.horizons`
+    groups: Ints  # (n,) one for each row, unless the table has groups
 
     @classmethod
-    def plain(cls, rows: Dataset, tasks: Ints, counts: Ints, cases: Ints, scores: Floats) -> "HeldOut":
+    def plain(cls, rows: Dataset, given: Dataset, counts: Ints, cases: Ints, scores: Floats) -> "HeldOut":
+        """`rows` are the `given` ones as they were asked for."""
+        tasks, groups = given.tasks, np.arange(len(rows)) if given.groups is None else given.groups
         zeros = np.zeros(len(rows), dtype=np.int64)
-        return cls(rows, tasks, counts, cases, scores, np.empty((len(rows), 0)), zeros == 0, zeros, zeros)
+        return cls(
+            rows, tasks, counts, cases, scores, np.empty((len(rows), 0)), zeros == 0, zeros, zeros, groups
+        )
 
     @classmethod
     def of(cls, holdout: Holdout, score: Scorer, masked: Sequence[int] = ()) -> "HeldOut":
@@ -54,7 +59,7 @@ class HeldOut:
         tasks, position = asked.task_index
         coarsest = np.where(tasks == UNSEEN, valid.shape, np.inf).argmin(axis=1)
         cases = task_status(holdout.train.observed, tasks) + coarsest
-        return cls.plain(asked, valid.tasks, counts, cases[position], score(asked).reshape(len(asked), -1))
+        return cls.plain(asked, valid, counts, cases[position], score(asked).reshape(len(asked), -1))
 
     @classmethod
     def join(cls, parts: Sequence["HeldOut"]) -> "HeldOut":

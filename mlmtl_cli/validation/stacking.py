@@ -10,7 +10,6 @@ from mlmtl_cli.solvers.additive.working import working_rows
 
 SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
 FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
-HOPELESS = 4.0  # times the least error; such a column would earn a share only by cancelling a few errors
 GROSS = 4.0  # a level whose errors are larger than the usual ones by this factor counts no more
 LEAST_COUNT = 0.05  # of the mean
 SHARPNESS = 16  # before any evidence on how members combine, a share falls as this power of the error
@@ -21,12 +20,10 @@ def stack(rows: Dataset, scores: Floats, units: Ints, likelihood: Likelihood, pr
     alone = (rows.row_weights @ likelihood.errors(rows.y[:, None], scores)).clip(0)
     prior = prior * ((alone[prior > 0].min() + 1e-100) / (alone + 1e-100)).clip(0, 1) ** SHARPNESS
     best = prior = prior / prior.sum()
-    hopeful = alone <= max(HOPELESS * alone.min(), 0.0)
     for _ in range(1 if likelihood.quadratic else 4):
         targets, weights = working_rows(rows, scores @ best, likelihood)
-        errors = (scores[:, hopeful] - targets[:, None]) * np.sqrt(weights)[:, None]
-        best = np.zeros(len(prior))
-        best[hopeful] = minimise_on_simplex(errors.T @ errors)
+        errors = (scores - targets[:, None]) * np.sqrt(weights)[:, None]
+        best = minimise_on_simplex(errors.T @ errors)
     evidence = max(lead(rows, scores @ best, scores @ prior, units, likelihood), 0.0) ** 2
     weights = prior + evidence / (evidence + 1) * (best - prior)
     weights[weights < SMALLEST_SHARE] = 0.0

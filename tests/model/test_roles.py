@@ -173,12 +173,11 @@ def test_scorers_read_the_probabilities_of_several_targets(claims):
     assert get_scorer("roc_auc")(model, X, Y) > 0.99
 
 
-def test_a_wild_target_is_named_and_does_not_flatter_the_model(claims):
+def test_a_doubtful_target_is_named_and_counts_in_the_stated_errors(claims):
     X, y = claims[["area", "age"]], claims.age + claims.w - 9
-    clean = MultilinearRegressor("area").fit(X, y).model_.record.accuracy["y"]["seen"]
     with pytest.warns(UserWarning, match="X, row 41: 'y' is 9999"):
         model = MultilinearRegressor("area").fit(X, y.mask(X.index == 40, 9999))
-    assert model.model_.record.accuracy["y"]["seen"]["baseline"] == pytest.approx(clean["baseline"], rel=0.05)
+    assert model.model_.record.accuracy["y"]["seen"]["rmse"] == pytest.approx(9999 / len(y) ** 0.5, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -52,11 +52,3 @@ def test_one_huge_error_does_not_hide_a_consistent_lead():
     rival[0] = 1000
 
     assert lead(targets(np.zeros(200)), rng.normal(size=200), rival, np.arange(200), Squared()) > 2
-
-
-def test_a_hopeless_column_earns_no_share_by_cancelling_one_error():
-    errors = np.random.default_rng(3).normal(size=(200, 1)) * [1.0, 1.0, 1.0]
-    errors[0] = [10.0, 10.0, -100.0]
-
-    assert minimise_on_simplex(errors.T @ errors)[2] > 0.09
-    assert stack(targets(np.zeros(200)), errors, np.arange(200), Squared(), FIRST)[2] == 0

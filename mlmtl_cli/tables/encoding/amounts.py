@@ -31,3 +31,11 @@ def check_support(column: Column, values: Floats, likelihood: Likelihood) -> Non
             wrong.argmax(),
             f"but the {likelihood.name} loss needs targets {wanted}. Correct the cell, or use --loss auto.",
         )
+
+
+def check_range(column: Column, values: Floats, ends: tuple[float | None, float | None] | None) -> None:
+    low, high = np.array(ends or (None, None), dtype=float)
+    if (wrong := (values < low) | (values > high)).any():
+        raise column.error(
+            wrong.argmax(), "which is outside the given range. Correct the cell, or widen --range."
+        )

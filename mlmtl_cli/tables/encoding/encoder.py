@@ -16,7 +16,7 @@ from mlmtl_cli.core.memory import available_memory
 from mlmtl_cli.core.schema import Feature, Schema
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among, is_missing
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
-from mlmtl_cli.tables.encoding.amounts import check_support, read_amounts, training_amounts
+from mlmtl_cli.tables.encoding.amounts import check_range, check_support, read_amounts, training_amounts
 from mlmtl_cli.tables.encoding.codes import (
     Categories,
     CategoryCodes,
@@ -144,6 +144,7 @@ class Encoder:
             weight_scale=self.weight.scale if self.weight else 1.0,
             horizon=self.roles.horizon,
             season=self.roles.season,
+            range=self.roles.range,
             percentages=tuple(code.reading.unit == "%" for code in self.targets),
         )
 
@@ -181,7 +182,7 @@ class Encoder:
         weights, exposure = self._weights_and_exposure(table)
         if with_target and self.targets:
             y = self._scaled_targets(y, exposure)
-        groups = self._groups(table) if with_target else None
+        groups = self.groups(table) if with_target else None
         if with_target and width > 1 and groups is None:
             codes = tasks if categories is None else np.hstack([tasks, categories])
             own = y @ np.arange(width)[:, None] if self.is_multiclass else np.nan_to_num(y)
@@ -247,6 +248,7 @@ class Encoder:
             return 2 * y - 1
         for name, values in zip(self.roles.targets, y.T, strict=True):
             check_support(table.column(name), values, self.likelihood)
+            check_range(table.column(name), values, self.roles.range)
         return y
 
     def _scaled_targets(self, y: Floats, exposure: Floats | None) -> Floats:
@@ -267,7 +269,7 @@ class Encoder:
             weights = factor if weights is None else weights * factor
         return weights, exposure
 
-    def _groups(self, table: Table) -> Ints | None:
+    def groups(self, table: Table) -> Ints | None:
         if not self.roles.group:
             return None
         groups: Ints = np.zeros(len(table), dtype=np.int64)

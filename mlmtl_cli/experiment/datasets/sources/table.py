@@ -25,7 +25,7 @@ from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
 from mlmtl_cli.tables.reading.several import SeveralFiles
-from mlmtl_cli.tables.roles import ROLES, TIME_OPTIONS, Role, Roles, missing_codes
+from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.trial_splits import Folds, SplitKind, TimeSplits, subsample
 
@@ -71,6 +71,7 @@ class TableSource(_WithRoles):
     season: int | None = Field(None, ge=1)
     gaps: str | None = None
     add_up: str | None = None
+    range: str | tuple[float | None, float | None] | None = None
 
     size_label: ClassVar[str] = "Training rows used"
 
@@ -93,7 +94,7 @@ class TableSource(_WithRoles):
     @property
     def roles(self) -> Roles:
         columns = {role.name: getattr(self, role.key) for role in ROLES}
-        return Roles(**columns, missing=self.missing, **{name: getattr(self, name) for name in TIME_OPTIONS})
+        return Roles(**columns, missing=self.missing, **{name: getattr(self, name) for name in TABLE_OPTIONS})
 
     @property
     def modes(self) -> int:
