@@ -23,13 +23,17 @@ def available_memory() -> int:
     return min(limits)
 
 
-def _container_limits() -> Iterator[int]:
-    """Those of this process's control group and of each above it, in either version of cgroups."""
+def control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of each above it, in either version of cgroups."""
     for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        name, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group.lstrip("/"))
-        for folder in (own, *own.parents):
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            yield from (GROUPS / controllers / folder for folder in (own, *own.parents))
+
+
+def _container_limits() -> Iterator[int]:
+    for folder in control_groups("memory"):
+        for name in "memory.max", "memory.limit_in_bytes":
             with suppress(OSError, ValueError):  # absent, or "max"
-                yield int((GROUPS / controllers / folder / name).read_text())
+                yield int((folder / name).read_text())

@@ -5,10 +5,12 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
+
+from mlmtl_cli.core.memory import control_groups
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,7 +29,11 @@ def cores() -> int:
     if (count := _cores.get()) is not None:
         return count
     libraries = _controller(len(sys.modules)).select(user_api="blas").info()
-    return min([_usable_cores(), *(library["num_threads"] for library in libraries)])
+    # threadpoolctl cannot see Apple's Accelerate.
+    limits = [library["num_threads"] for library in libraries] or _set_in(
+        "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
+    )
+    return min([_usable_cores(), *limits])
 
 
 @contextmanager
@@ -44,7 +50,7 @@ def using_cores(jobs: int | None) -> Iterator[None]:
 @contextmanager
 def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
     """A pool that an error or Ctrl-C leaves at once, without waiting for the work that is under way."""
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, initializer=_cores.set, initargs=(1,))  # so that pools never nest
     try:
         yield pool
     finally:
@@ -99,7 +105,25 @@ def blas_threads(limit: int) -> AbstractContextManager[Any]:
 
 
 def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """As `joblib.cpu_count`, which takes longer to import than a small prediction does to make."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([own, *_container_cores(), *_set_in("LOKY_MAX_CPU_COUNT")])
+
+
+def _set_in(*variables: str) -> list[int]:
+    values = (os.environ.get(name, "").partition(",")[0].strip() for name in variables)
+    return [int(value) for value in values if value.isdecimal() and int(value)]
+
+
+@cache
+def _container_cores() -> list[int]:
+    limits = []
+    for folder in control_groups("cpu"):
+        for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
+            with suppress(OSError, ValueError):  # absent, or "max"
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                limits += [-(-quota // period)] * (quota > 0)
+    return limits
 
 
 @lru_cache(maxsize=1)

@@ -4,10 +4,11 @@ import subprocess
 import sys
 import threading
 
+import pytest
 from threadpoolctl import threadpool_limits
 
-from mlmtl_cli.core import progress
-from mlmtl_cli.core.threads import cores, overlapped, using_cores
+from mlmtl_cli.core import memory, progress, threads
+from mlmtl_cli.core.threads import cores, in_parallel, overlapped, using_cores
 
 
 def test_an_outer_limit_holds_unless_jobs_are_given():
@@ -19,6 +20,47 @@ def test_an_outer_limit_holds_unless_jobs_are_given():
             assert (cores(), threads_used()) == (1, {threading.get_ident()})
         with using_cores(3):
             assert cores() == 3 and threading.get_ident() not in threads_used()
+
+
+@pytest.fixture
+def eight_cores(monkeypatch, tmp_path):
+    """A machine whose BLAS threadpoolctl cannot see, in the control group `job` below `tmp_path`."""
+    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr("threadpoolctl.ThreadpoolController.info", lambda _: [])
+    monkeypatch.setattr(memory, "GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
+    (tmp_path / "own").write_text("0::/job\n1:cpu,cpuacct:/job\n")
+    for name in "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "LOKY_MAX_CPU_COUNT":
+        monkeypatch.delenv(name, raising=False)
+    threads._container_cores.cache_clear()
+    yield
+    threads._container_cores.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ({"job/cpu.max": "max 100000"}, 8),
+        ({"job/cpu.max": "max 100000", "cpu.max": "150000 100000"}, 2),
+        ({"cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "1000"}, 8),
+        ({"cpu,cpuacct/cpu.cfs_quota_us": "3000", "cpu,cpuacct/cpu.cfs_period_us": "1000"}, 3),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(eight_cores, tmp_path, files, count):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cores() == count
+
+
+@pytest.mark.parametrize("variable", ["LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS"])
+def test_a_variable_limits_the_cores(eight_cores, monkeypatch, variable):
+    monkeypatch.setenv(variable, "3")
+    assert cores() == 3
+
+
+def test_a_worker_starts_no_pool_of_its_own(eight_cores):
+    assert in_parallel(lambda _: cores(), range(2)) == [1, 1]
 
 
 def test_progress_is_shown_on_a_terminal_and_then_erased(monkeypatch):
