@@ -30,7 +30,8 @@ def command(model_path: Path, table: Path, as_json: bool, plot: Path | None, rea
 
     model = load_model(model_path)
     expect = model.encoder.needed_columns + model.encoder.roles.targets
-    chunks = later_by_period(Chunks(table, **reading, expect=expect), model, all_series=True)
+    rows = Chunks(table, **reading, expect=expect, roles=model.encoder.roles)
+    chunks = later_by_period(rows, model, all_series=True)
     evaluation = evaluate(model, telling_notes(chunks))
     for line in evaluation.notes.lines():
         click.echo(line, err=True)

@@ -33,7 +33,7 @@ def command(model_path: Path, table: Path, reading: dict[str, Any], output: Path
     from mlmtl_cli.tables.reading.reader import read_table
 
     model = load_model(model_path)
-    rows = read_table(table, **reading, expect=model.encoder.roles.named)
+    rows = read_table(table, **reading, expect=model.encoder.roles.named, roles=model.encoder.roles)
     warn(rows.notes)
     extended, notes = extend_model(model, rows)
     save_model(extended, output)

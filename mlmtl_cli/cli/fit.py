@@ -62,7 +62,7 @@ def command(
         warn(encoder.warnings)
 
     roles = Roles(**columns)
-    chunks = SeveralFiles(tables, lambda path: Chunks(path, **reading, expect=roles.named))
+    chunks = SeveralFiles(tables, lambda path: Chunks(path, **reading, expect=roles.named, roles=roles))
     settings = Settings(method, params, loss, not no_preprocess, seed, jobs=jobs)
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))
     save_model(model, output)

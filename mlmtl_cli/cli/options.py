@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.roles import PERIOD_CHOICES, PERIOD_COUNTS, ROLES, TIME_OPTIONS, Role, missing_codes
+from mlmtl_cli.tables.roles import PERIOD_CHOICES, PERIOD_COUNTS, ROLES, TABLE_OPTIONS, Role, missing_codes
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -106,7 +106,11 @@ _READING_OPTIONS = (
         callback=_names,
         help="The names of all the columns, for a file with no header.",
     ),
-    click.option("--sheet", metavar="NAME", help="A workbook's sheet.  [default: the one with the columns]"),
+    click.option(
+        "--sheet",
+        metavar="NAME",
+        help="The sheet, or the table of a database or an R file.  [default: the one with the columns]",
+    ),
     click.option(
         "--encoding", metavar="NAME", help="The text encoding of the table, such as cp1252.  [default: UTF-8]"
     ),
@@ -129,7 +133,7 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**options: Any) -> None:
-        columns = {name: options.pop(name) for name in (*(role.name for role in ROLES), *TIME_OPTIONS)}
+        columns = {name: options.pop(name) for name in (*(role.name for role in ROLES), *TABLE_OPTIONS)}
         if click.get_current_context().get_parameter_source("features") is click.core.ParameterSource.DEFAULT:
             columns["features"] = None
         command(columns=columns | {"missing": options["reading"]["missing"]}, **options)
@@ -142,7 +146,19 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(f"--{name.replace('_', '-')}", type=click.Choice(words, False), help=summary)
         for name, (words, summary) in PERIOD_CHOICES.items()
     )
-    options: list[Callable[..., Any]] = [*map(_role_option, ROLES), *counts, *choices, reading_options]
+    unpivot = click.option(
+        "--unpivot",
+        metavar="NAME",
+        help="For a grid: the columns without a role hold the target, and their headers become the "
+        "column NAME.",
+    )
+    options: list[Callable[..., Any]] = [
+        *map(_role_option, ROLES),
+        unpivot,
+        *counts,
+        *choices,
+        reading_options,
+    ]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
 
 

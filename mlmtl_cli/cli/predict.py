@@ -98,7 +98,13 @@ def command(
     if table is None:
         chunks = future_table(model, ahead or 1).pieces(AHEAD_ROWS)
     else:
-        chunks = Chunks(table, **reading, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
+        chunks = Chunks(
+            table,
+            **reading,
+            expect=model.encoder.needed_columns,
+            roles=model.encoder.roles,
+            share=CHUNK_SHARE,
+        )
     written = write_predictions(model, chunks, destination, interval, clip, jobs)
     by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)
     click.echo("\n".join([f"Predicted: {by_status}", *written.notes.lines()]), err=True)

@@ -28,7 +28,7 @@ from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
 from mlmtl_cli.model.settings import Settings, gather_params
 from mlmtl_cli.tables.encoding.marks import Finding, Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
-from mlmtl_cli.tables.roles import ROLES, TIME_OPTIONS, Roles, missing_codes
+from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.writing import Columns
 
@@ -62,6 +62,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         season: int | None = None,
         gaps: str | None = None,
         add_up: str | None = None,
+        unpivot: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.tasks = tasks
@@ -86,10 +87,12 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.season = season
         self.gaps = gaps
         self.add_up = add_up
+        self.unpivot = unpivot
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, which holds the task columns and the features. A missing target is skipped."""
+        X, y, sample_weight = inputs.unpivoted(self.unpivot, X, y, sample_weight)
         settings, given = self._settings(), inputs.as_frame(X)
         names = inputs.column_names(given)
         frame = self._with_task(inputs.with_index(given, names))
@@ -120,6 +123,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
 
     def extend(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A new estimator that also knows the new levels in X; no other prediction changes."""
+        X, y, sample_weight = inputs.unpivoted(self.unpivot, X, y, sample_weight)
         frame = self._frame(X)
         names, targets = self.model_.encoder.roles.targets, inputs.as_targets(y, len(frame))
         if targets.shape[1] != len(names):
@@ -197,7 +201,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             return inputs.resolve(references, frame, names)
 
         found: dict[str, Any] = {"targets": targets, "missing": missing_codes(self.missing)}
-        found |= {name: getattr(self, name) for name in TIME_OPTIONS}
+        found |= {name: getattr(self, name) for name in TABLE_OPTIONS}
         for role in ROLES:
             if role.name in found or (value := getattr(self, role.name)) is None:
                 continue
@@ -246,7 +250,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         return self._with_task(inputs.with_index(frame, names))
 
     def _predict(self, X: Any, interval: float | None = None, warn: bool = True) -> Predictions:
-        table = Table.from_frame(self._frame(X))
+        frame = self._frame(X)
+        table = self.model_.encoder.prepared(Table.from_frame(frame))
         pieces = table.pieces(chunk_rows(len(self.model_.encoder.feature_names), 0.25))
         with using_cores(self.n_jobs):
             predictions = Predictions.join([self.model_.predict(piece, interval) for piece in pieces])

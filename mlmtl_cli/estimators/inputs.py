@@ -100,6 +100,21 @@ def as_targets(y: Any, n_rows: int) -> pd.DataFrame:
     return renamed(targets.infer_objects(), names)
 
 
+def unpivoted(name: str | None, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """A row for each filled cell of the grid y, whose headers become the column `name` of X."""
+    if name is None or name in (frame := as_frame(X)).columns:
+        return X, y, sample_weight
+    if np.ndim(y) != 2 or not has_names(frame):
+        raise InputError(
+            "with unpivot, X is a DataFrame that describes the rows, and y holds the grid's columns."
+        )
+    grid = as_targets(y, len(frame))
+    row, column = np.nonzero(grid.notna().to_numpy())
+    headers = y.columns if isinstance(y, pd.DataFrame) else grid.columns
+    weights = None if sample_weight is None else as_weights(sample_weight, len(frame))[row]
+    return frame.take(row).assign(**{name: headers[column]}), grid.to_numpy()[row, column], weights
+
+
 def join_targets(frame: pd.DataFrame, targets: pd.DataFrame, *, find_unnamed: bool) -> tuple[str, ...]:
     """Add `targets` to `frame`, and return their names there.
 

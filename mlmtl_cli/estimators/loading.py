@@ -7,7 +7,7 @@ from mlmtl_cli.estimators.classifier import MultilinearClassifier
 from mlmtl_cli.estimators.regressor import MultilinearRegressor
 from mlmtl_cli.model.file import load_model
 from mlmtl_cli.model.fitting import as_json
-from mlmtl_cli.tables.roles import ROLES, TIME_OPTIONS
+from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS
 
 
 def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassifier:
@@ -18,7 +18,7 @@ def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassif
     params = model.estimator.get("params") or {
         **{name: list(getattr(roles, name)) for name in ("tasks", "features", "categorical", "group")},
         **{role.name: getattr(roles, role.name) for role in ROLES if role.holds == "column"},
-        **{name: getattr(roles, name) for name in TIME_OPTIONS},
+        **{name: getattr(roles, name) for name in TABLE_OPTIONS},
         "views": as_json(dict(roles.views)) or None,
         "method": record.method,
         "penalty": given.pop("penalty", None),

@@ -50,7 +50,7 @@ def _frame(split: TableSplit, place: Mapping[str, Any], packed: Mapping[str, str
     columns: dict[str, Any] = dict(place)
     if len(loaded.tables) > 1:
         columns["file"] = np.concatenate([[table.name] * len(table) for table in tables])[row]
-    columns["line"] = np.concatenate([table.place.numbers for table in tables])[row]
+    columns["line"] = np.concatenate([table.place.lines for table in tables])[row]
     if isinstance(loaded.splitter, TimeSplits):
         columns["horizon"] = loaded.splitter.ahead(split.number)[split.test][row]
     if len(roles.targets) > 1:

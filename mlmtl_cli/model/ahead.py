@@ -96,7 +96,9 @@ def _rows_of(model: Model, series: Ints, periods: Ints) -> Table:
             columns[name] = None if usual is None else _cells(code, usual)[series]
     if encoder.exposure:
         columns.setdefault(encoder.exposure.reading.name, np.full(len(series), encoder.exposure.scale))
-    return Table.from_frame(pd.DataFrame(columns), "the forecast")
+    readings = [*(code.reading for code in encoder.features), *filter(None, [encoder.time])]
+    units = {each.name: {"unit": each.unit} for each in readings if each.kind == "number"}
+    return replace(Table.from_frame(pd.DataFrame(columns), "the forecast"), computed=units)
 
 
 def forecast_frame(model: Model, ahead: int, level: float | None, as_usual: bool = False) -> pd.DataFrame:

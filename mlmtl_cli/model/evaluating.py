@@ -126,7 +126,7 @@ def evaluate(model: Model, chunks: Iterable[Table]) -> Evaluation:
 
 
 def _score(model: Model, table: Table) -> tuple[Outcomes, pd.DataFrame, Marks, str]:
-    encoder, table = model.encoder, table.under(model.encoder.roles)
+    encoder, table = model.encoder, model.encoder.prepared(table)
     actual = model.actual(table)
     predictions = model.predict(table, LEVEL if model.intervals else None)
     marks = Marks(predictions.marks)

@@ -85,9 +85,9 @@ def own_dates(calendar: Calendar, tasks: Ints, series: Ints, times: Floats) -> t
     starts = series_starts(series)
     latest = times[np.maximum(starts[1:, None] - [1, 2, 3], starts[:-1, None])]
     periods, days = calendar.periods(latest), np.zeros(len(latest))
+    if calendar.days or calendar.restarts:
+        return ()
     if calendar.unit == "month":
-        if calendar.days:
-            return ()
         months, day = months_and_days(latest)
         at_end = is_month_end(latest)
         days = np.where(at_end.all(axis=1), LAST_DAY, day.max(axis=1))

@@ -84,7 +84,7 @@ class _Sales:
                 f"{tables[0].name}: --add-up needs dates, but {time.name!r} holds plain numbers. Name a "
                 "column of dates in --time."
             )
-        tables = [table.under(roles) for table in tables]
+        tables = [encoder.prepared(table) for table in tables]
         modes = [at for at, name in enumerate(roles.tasks) if name != time.name]
         codes, times = [], []
         for table in tables:

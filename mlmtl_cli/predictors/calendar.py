@@ -10,6 +10,7 @@ from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.predictors.base import Stored
 
 YEAR = 365.25  # days
+WEEKS = 52
 FARTHEST = 2**30  # periods; a series' number and a period then share one integer
 LAST_DAY = 30  # counted from 0: every month's last, however long it is
 _BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
@@ -20,6 +21,12 @@ def months_and_days(days: Floats) -> tuple[Ints, Ints]:
     dates = np.floor(days).astype("datetime64[D]")
     months = dates.astype("datetime64[M]")
     return months.astype(np.int64), (dates - months).astype(np.int64)
+
+
+def years_and_days(days: Floats) -> tuple[Ints, Ints]:
+    dates = np.floor(days).astype("datetime64[D]")
+    years = dates.astype("datetime64[Y]")
+    return years.astype(np.int64), (dates - years).astype(np.int64)
 
 
 def is_month_end(days: Floats) -> Mask:
@@ -37,9 +44,13 @@ class Calendar(Stored):
     step: float
     day: int = 0  # the day of the month that dates a period of months, counted from 0
     days: tuple[int, ...] = ()  # in its place, those of a month's several periods, such as the 1st and 15th
+    restarts: bool = False  # the periods are 52 weeks from each 1 January, of which the last is longer
 
     def periods(self, times: Floats) -> Ints:
         """The nearest period to each time."""
+        if self.restarts:
+            years, day = years_and_days(times)
+            return years * WEEKS + np.minimum(day // 7, WEEKS - 1)
         places: Floats | Ints = times
         if self.unit == "month":
             places, day = months_and_days(times)
@@ -50,6 +61,10 @@ class Calendar(Stored):
         return np.floor((places - self.start) / self.step + 0.5).clip(-FARTHEST, FARTHEST).astype(np.int64)
 
     def times(self, periods: Ints) -> Floats:
+        if self.restarts:
+            return (periods // WEEKS).astype("datetime64[Y]").astype("datetime64[D]").astype(
+                float
+            ) + periods % WEEKS * 7
         places = self.start + periods * self.step
         if self.unit != "month":
             return places
@@ -65,8 +80,8 @@ class Calendar(Stored):
             if self.days:
                 return (12.0 * len(self.days),)
             return (12 / self.step,) if self.step < 12 and 12 % self.step == 0 else ()
-        if self.unit == "number":
-            return ()
+        if self.unit == "number" or self.restarts:
+            return (float(WEEKS),) * self.restarts
         short = [round(days / self.step) for days in (1, 7) if _is_whole(days / self.step)]
         return tuple(length for length in (*short, YEAR / self.step) if length >= 2)
 

@@ -143,7 +143,11 @@ PERIOD_CHOICES = {
         "With --time: forecast the total of each series' rows in a period, as from a list of sales.",
     ),
 }
-TIME_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES
+TABLE_OPTIONS = (
+    *PERIOD_COUNTS,
+    *PERIOD_CHOICES,
+    "unpivot",
+)  # the fields of Roles that name no column of a file
 
 
 @dataclass(frozen=True)
@@ -165,9 +169,15 @@ class Roles:
     season: int | None = None
     gaps: str | None = None  # None: unknown, unless the table plainly lacks its zeros
     add_up: str | None = None
+    unpivot: str | None = None  # the column that a grid's headers become
 
     def __post_init__(self) -> None:
         self._check_period_choices()
+        if self.unpivot is not None and (len(self.targets) != 1 or self.unpivot in ("", *self.targets)):
+            raise InputError(
+                "--unpivot names the column of a grid's headers, and --target that of its cells. "
+                "Give two names."
+            )
         for name in PERIOD_COUNTS:
             if (count := getattr(self, name)) is None:
                 continue

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from mlmtl_cli.core.arrays import Ints, Mask
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.cells.column import Column, to_arrow
-from mlmtl_cli.tables.reading.layout import column_names
+from mlmtl_cli.tables.cells.value_labels import ValueLabels, are_labels
+from mlmtl_cli.tables.reading.layout import column_names, first_name
 from mlmtl_cli.tables.roles import Header, Roles
 
 
@@ -20,6 +22,10 @@ class Places:
 
     prefix: str  # such as "sales.csv:" or "X, row "
     numbers: Ints
+
+    @property
+    def lines(self) -> Ints:
+        return self.numbers
 
     def __call__(self, row: int) -> str:
         return f"{self.prefix}{self.numbers[row]}"
@@ -36,6 +42,7 @@ class Table:
     missing: tuple[str, ...] = ()  # as in Column
     keys: tuple[str, ...] = ()  # the columns in which `missing` does not count: a shop may be number 999
     computed: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each such Column's notation
+    value_labels: Mapping[str, ValueLabels] = field(default_factory=dict)
     _columns: dict[str, Column] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -51,7 +58,11 @@ class Table:
 
     @cached_property
     def header(self) -> Header:
-        return Header(self.frame.columns, self.name)
+        """Without the later columns of a repeated name."""
+        names = self.frame.columns
+        return Header(
+            (name for name in names if first_name(name) == name or first_name(name) not in names), self.name
+        )
 
     def take(self, rows: Ints | Mask | slice) -> "Table":
         place = replace(self.place, numbers=self.place.numbers[rows])
@@ -66,7 +77,7 @@ class Table:
     def under(self, roles: Roles) -> "Table":
         """The same table, in which the codes of `roles` too stand for a missing value."""
         missing = tuple(dict.fromkeys(filter(None, (*self.missing, *roles.missing))))
-        if not missing:
+        if not missing and not self.value_labels:
             return self
         names = [*roles.tasks, *roles.group, *filter(None, [roles.time])]
         keys = tuple(self.header.find(name) for name in names if name in self.header)
@@ -76,11 +87,32 @@ class Table:
             else replace(self, missing=missing, keys=keys)
         )
 
+    def labelled(self, as_labels: Callable[[str, ValueLabels], bool | None]) -> "Table":
+        """The same table, with each labelled column as its labels or as its values; None leaves it."""
+        changed = {}
+        for name, labels in self.value_labels.items():
+            wanted = as_labels(name, labels) if name in self.frame else None
+            if wanted is not None and wanted != are_labels(self.frame[name]):
+                changed[name] = labels.shown(self.frame[name], wanted)
+        return replace(self, frame=self.frame.assign(**changed)) if changed else self
+
+    def _refuse_if_repeated(self, name: str) -> None:
+        if len(self.header.names) < self.frame.shape[1]:
+            same = [at for at, other in enumerate(self.frame.columns, 1) if first_name(other) == name]
+            if len(same) > 1:
+                raise InputError(
+                    f"{self.name}: columns {same[0]} and {same[1]} are both named {name!r}. Rename one, or "
+                    "leave both out with --ignore."
+                )
+
     def column(self, name: str) -> Column:
         """Always the same object, so that its cells are parsed once."""
         name = self.header.find(name)
         if name not in self._columns:
+            self._refuse_if_repeated(name)
             missing = () if name in self.keys or name in self.computed else self.missing
+            if name in self.value_labels and name not in self.keys and not are_labels(self.frame[name]):
+                missing += self.value_labels[name].no_answers
             source, is_first = self.frame[name], name == next(iter(self.header.names))
             self._columns[name] = Column(
                 name,

@@ -11,6 +11,9 @@ from mlmtl_cli import MultilinearRegressor, load
 from mlmtl_cli.core.errors import InputError
 
 SEASON = np.array([100, 80, 90, 95, 100, 110, 120, 110, 100, 100, 120, 180.0])
+WEEKS_OF_YEARS = pd.to_datetime(
+    [f"{2021 + week // 52}-{week % 52 * 7 + 1}" for week in range(107)], format="%Y-%j"
+)
 
 
 def table(**times):
@@ -56,6 +59,7 @@ def every(freq, start="2020-01-01", count=40):
         (every("QS-JAN"), every("QS-FEB")),
         (every("MS", count=36)[:-2], every("QS", count=16)),
         (without(6), without(0)),
+        (WEEKS_OF_YEARS, WEEKS_OF_YEARS),
         (np.arange(0, 200, 7), np.arange(3, 203, 7)),
     ],
     ids=lambda times: str(times[-1])[:10],

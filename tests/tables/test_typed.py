@@ -4,10 +4,8 @@ import gzip
 import io
 import lzma
 import pickle
-import sqlite3
 import uuid
 import zipfile
-from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -354,27 +352,18 @@ def zipped(name):
     return content.getvalue()
 
 
-def database():
-    with closing(sqlite3.connect(":memory:")) as connection:
-        connection.execute("create table t (y)")
-        return connection.serialize()
-
-
 RDS = b"X\n\0\0\0\3\0\4\3\1\0\3\5\0\0\0\0\5UTF-8"
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (gzip.compress(RDS), r"an R object \(\.rds\).*readRDS"),
-        (lzma.compress(RDS), "an R object"),
-        (gzip.compress(b"RDX3\n" + RDS), "an R workspace"),
+        (gzip.compress(RDS), "this R file cannot be read"),
         (pickle.dumps({"y": 1}), "a Python pickle"),
-        (database(), "an SQLite database"),
-        (zipped("t.csv"), "a zip archive.*Unpack"),
-        (lzma.compress(b"task,y\n"), "an archive.*Unpack"),
+        (b"SQLite format 3\0 and no more", "this SQLite database cannot be read"),
+        (zipped("t.npy"), "a NumPy archive"),
+        (lzma.compress(b"task,y\n"), "packed with xz.*Unpack"),
         (gzip.compress(b"PAR1 and more"), "a Parquet file packed with gzip"),
-        (b'[{"task": "a", "y": 1}]', "JSON"),
         (b"\7\0\0\0\xfe\1\2\3\0\0\0\0", "a binary file"),
         (b"<stata_dta> and no more", "this Stata file cannot be read"),
         (b"$FL2 and no more", "this SPSS file cannot be read"),

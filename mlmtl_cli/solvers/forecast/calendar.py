@@ -22,6 +22,10 @@ def read_calendar(times: Floats, series: Ints, dated: bool) -> Calendar:
     earlier, later = _successive(times, series)
     if dated and (parts := _parts_of_months(distinct, counts, later - earlier)):
         return parts
+    if dated and np.median(steps := np.diff(distinct)) == 7 and (steps % 7).any():
+        weeks = Calendar("day", 0.0, 7.0, restarts=True)  # as Stata counts them
+        if (weeks.times(weeks.periods(distinct)) == distinct).all():
+            return weeks
     shared = _shared_calendar(distinct, counts, _usual_gap(later - earlier), dated)
     return _staggered(shared, earlier, later, distinct[-1]) or shared
 

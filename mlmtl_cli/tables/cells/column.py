@@ -200,6 +200,14 @@ def _word_set(words: tuple[str, ...], kind: pa.DataType) -> pc.SetLookupOptions:
     return pc.SetLookupOptions(pa.array(words, kind))
 
 
+def is_empty(cells: pa.Array) -> Mask:
+    """Which cells hold nothing at all, found without reading the others."""
+    empty = mask(cells.is_null(nan_is_null=True))
+    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        return empty | among(cells, ("", " ", "NA"))
+    return empty
+
+
 def is_missing(plain: pa.Array) -> Mask:
     """Which texts stand for no value in a column of numbers or dates."""
     return among(plain, MISSING_WORDS) | matches(plain, _WITHHELD)

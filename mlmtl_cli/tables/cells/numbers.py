@@ -44,6 +44,8 @@ _CLOCK = r"\d+:\d\d:\d\d(\.\d+)?"
 _DURATION = (
     rf"^(-?\d+ days?,? \+?{_CLOCK}|-?p(\d+d|(\d+d)?t([\d.]+[hms])+)|(2[4-9]|[3-9]\d|\d{{3,}}):\d\d:\d\d)$"
 )
+TIME_OF_DAY = r"^([01]?\d|2[0-4]):[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?$"
+_ACCOUNTING_ZERO = rf"^(({_CURRENCY}) *[-–]|[-–] *({_CURRENCY}))$"
 _USUAL_BLANKS = "", "NA", "N/A", "?", "NULL", "null"
 
 
@@ -111,11 +113,16 @@ def _numbers(column: Column, style: str, unit: str, booleans: bool) -> Parsed:
 
 
 def durations(plain: pa.Array) -> Floats:
-    """The seconds in texts such as `1 days 02:30:00`, `26:30:00` and `P1DT2H30M`; NaN in others."""
+    """The seconds in texts such as `1 days 02:30:00`, `26:30:00`, `2:30 pm` and `P1DT2H30M`; else NaN."""
     seconds = np.full(len(plain), np.nan)
     if (spelled := matches(plain, rf"{_DURATION}|^(-?\d+ days?|{_CLOCK})$")).any():
         texts = [text.upper() if "p" in text else text for text in plain.filter(spelled).to_pylist()]
         seconds[spelled] = pd.to_timedelta(texts, errors="coerce") / pd.Timedelta(seconds=1)
+    if (short := matches(plain, TIME_OF_DAY) & ~spelled).any():
+        part = groups_of(plain.filter(short), r"(?P<h>\d+):(?P<m>\d+):?(?P<s>[\d.]*) ?(?P<half>[ap]?)")[1]
+        hour, minute, second = (np.nan_to_num(floats(part[key], ~among(part[key], ("",)))) for key in "hms")
+        hour = np.where(among(part["half"], ("",)), hour, hour % 12 + 12 * among(part["half"], ("p",)))
+        seconds[short] = (hour * 60 + minute) * 60 + second
     return seconds
 
 
@@ -193,6 +200,8 @@ def _spelled_numbers(column: Column, style: str, unit: str, booleans: bool) -> P
         unit = unit or units[int(with_unit.argmax())].as_py()
         valid &= among(units, (unit, "") if unit != "%" else (unit,)) | (values == 0)
 
+    if (dashes := matches(text, _ACCOUNTING_ZERO)).any():
+        values[dashes], valid[dashes] = 0, True
     words = {np.inf: ("inf", "+inf", "infinity", "+infinity", "∞"), -np.inf: ("-inf", "-infinity", "-∞")}
     for value, spellings in (words | ({1: TRUE_WORDS, 0: FALSE_WORDS} if booleans else {})).items():
         spelled = among(text, spellings)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.dataset import Dataset
@@ -14,8 +15,9 @@ from mlmtl_cli.core.keys import content_keys
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.core.memory import available_memory
 from mlmtl_cli.core.schema import Feature, Schema
-from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among, is_missing
+from mlmtl_cli.tables.cells.column import MISSING_WORDS, TEXT, Column, among, is_missing
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
+from mlmtl_cli.tables.cells.value_labels import ValueLabels
 from mlmtl_cli.tables.encoding.amounts import check_support, read_amounts, training_amounts
 from mlmtl_cli.tables.encoding.codes import (
     Categories,
@@ -25,10 +27,11 @@ from mlmtl_cli.tables.encoding.codes import (
     code_from_json,
     labels_from_json,
 )
+from mlmtl_cli.tables.encoding.facts import with_facts
 from mlmtl_cli.tables.encoding.marks import Finding, Marks, Notes
 from mlmtl_cli.tables.encoding.matrices import column_scaling, dense_columns, view_columns
 from mlmtl_cli.tables.encoding.readings import Reading
-from mlmtl_cli.tables.roles import Roles, listed
+from mlmtl_cli.tables.roles import Roles, listed, name_key
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.timing import Timing, period_places, period_starts
 
@@ -62,6 +65,7 @@ class Encoder:
     weight: Numbers | None = None
     exposure: Numbers | None = None  # with preprocessing, in multiples of the mean exposure
     timing: Timing = field(default_factory=Timing)
+    facts: Mapping[str, str] = field(default_factory=dict)  # feature: the column whose levels it describes
 
     @property
     def likelihood(self) -> Likelihood:
@@ -113,6 +117,12 @@ class Encoder:
         return tuple(dict.fromkeys([*self.roles.tasks, *(code.reading.name for code in codes)]))
 
     @cached_property
+    def _categories(self) -> dict[str, Labels]:
+        return {
+            name_key(code.reading.name): code.labels for code in self.features if isinstance(code, Categories)
+        }
+
+    @cached_property
     def schema(self) -> Schema:
         features, width, n_coded = [], 0, 0
         for code in self.features:
@@ -145,9 +155,25 @@ class Encoder:
             season=self.roles.season,
         )
 
+    def prepared(self, table: Table) -> Table:
+        """`table` with missing codes, value labels and facts as the training rows had them."""
+        return with_facts(table.under(self.roles).labelled(self._knows_labels), self.facts)
+
+    def _knows_labels(self, name: str, labels: ValueLabels) -> bool | None:
+        """Whether the model learned a column by its value labels; None if it does not use the column."""
+        codes = [*self.targets, *self.features, *(code for view in self.views.values() for code in view)]
+        known = {code.reading.name: getattr(code, "labels", None) for code in codes}
+        known |= dict(zip(self.roles.tasks, self.task_labels, strict=True))
+        known |= dict.fromkeys(self.roles.targets, self.class_labels)
+        known = dict.fromkeys(filter(None, [self.roles.time, self.roles.weight, self.roles.exposure])) | known
+        for column, own in known.items():
+            if name_key(column) == name_key(name):
+                return own is not None and bool((own.find(pa.array(labels.names.values(), TEXT)) >= 0).any())
+        return None
+
     def encode(self, table: Table, *, with_target: bool) -> Encoded:
         """With targets, observations with a blank target or no weight are skipped; without, y is 0."""
-        table = table.under(self.roles)
+        table = self.prepared(table)
         table.header.find_all(self.needed_columns + self.roles.targets * with_target)
         try:
             return self._encode(table, with_target)
@@ -175,6 +201,7 @@ class Encoder:
         for mode, (name, labels) in enumerate(zip(self.roles.tasks, self.task_labels, strict=True)):
             tasks[:, mode] = labels.codes(required(table.column(name), "a task"))
         x, categories = dense_columns(self.features, table, marks, constant=self.preprocess)
+        marks.name_blank_categories(self._categories)
         views = {name: view_columns(codes, table, marks) for name, codes in self.views.items()}
         weights, exposure = self._weights_and_exposure(table)
         if with_target and self.targets:
@@ -205,7 +232,7 @@ class Encoder:
 
     def read_targets(self, table: Table) -> Floats:
         """(n, targets) in the user's units, or each class's position; NaN where blank."""
-        table, y = table.under(self.roles), np.empty((len(table), len(self.roles.targets)))
+        table, y = self.prepared(table), np.empty((len(table), len(self.roles.targets)))
         for at, name in enumerate(self.roles.targets):
             column = table.column(name)
             if self.class_labels is None:
@@ -323,7 +350,7 @@ class Encoder:
 
     def with_levels_of(self, table: Table) -> "Encoder":
         """This encoder with the new levels of the table's rows that have a target, after the known ones."""
-        table = table.under(self.roles)
+        table = self.prepared(table)
         if all(name in table.header for name in self.roles.targets):
             table = table.take(np.flatnonzero(~np.isnan(self._training_targets(table, Marks())).all(axis=1)))
         extended = []
@@ -347,6 +374,7 @@ class Encoder:
             lines = [f"{name}: target, classes {listed(self.classes)}" for name in roles.targets]
         for name, labels in zip(roles.tasks, self.task_labels, strict=True):
             lines.append(f"{name}: task, {len(labels):,} level{'s' * (len(labels) != 1)}")
+        lines += [f"{name}: stated once for each {key}" for name, key in self.facts.items()]
         lines += [f"{name}: group" for name in roles.group]
         lines += [f"{roles.weight}: weight"] if roles.weight else []
         lines += [f"{roles.exposure}: exposure"] if roles.exposure else []
@@ -381,6 +409,7 @@ class Encoder:
             warnings=tuple(saved["warnings"]),
             loss=saved["loss"],
             timing=Timing(**saved.get("timing", {})),
+            facts=saved.get("facts", {}),
             **{role: saved[role] and codes([saved[role]])[0] for role in ("weight", "exposure")},
         )
 

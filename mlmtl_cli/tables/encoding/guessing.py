@@ -8,7 +8,14 @@ import pyarrow as pa
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, Parsed, among, matches
 from mlmtl_cli.tables.cells.dates import numbered_periods, parse_dates, spans_two_years
-from mlmtl_cli.tables.cells.numbers import FALSE_WORDS, TRUE_WORDS, look_like_numbers, parse_numbers
+from mlmtl_cli.tables.cells.numbers import (
+    FALSE_WORDS,
+    SECONDS,
+    TIME_OF_DAY,
+    TRUE_WORDS,
+    look_like_numbers,
+    parse_numbers,
+)
 from mlmtl_cli.tables.encoding.readings import Kind
 from mlmtl_cli.tables.roles import named_like_id
 
@@ -35,6 +42,10 @@ def guess_values(column: Column, *, is_time: bool = False) -> tuple[Kind, Parsed
             return None  # labels such as * and **, which among numbers would mark a missing one
         dates = _numbered_dates(column, numbers.values, is_time)
         return ("date", dates) if dates and dates.stray is None else ("number", numbers)
+    if (clock := matches(column.plain, TIME_OF_DAY)).any() and (is_time or clock.sum() > FEW_LABELS):
+        times = parse_numbers(column, unit=SECONDS)  # a few, such as shifts or the ratio 1:10, are labels
+        if _mostly_read(column, times):
+            return "number", times._replace(style="time of day")
     if spans_two_years(column):
         return None
     if (is_time or _PERIOD_NAME.search(column.name)) and (periods := numbered_periods(column)):

@@ -15,13 +15,16 @@ from mlmtl_cli.core.errors import InputError, with_others
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, Column, among
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_keys
+from mlmtl_cli.tables.cells.value_labels import are_labels
 from mlmtl_cli.tables.encoding.amounts import training_amounts
 from mlmtl_cli.tables.encoding.codes import CategoryCodes, Numbers
 from mlmtl_cli.tables.encoding.encoder import Encoder, required, rows_with_targets
+from mlmtl_cli.tables.encoding.facts import find_facts, with_facts
 from mlmtl_cli.tables.encoding.guessing import guess_values
 from mlmtl_cli.tables.encoding.readings import CORRECT_IT, Reading
 from mlmtl_cli.tables.encoding.survey import Moments, Survey, check_levels, tallied_labels
 from mlmtl_cli.tables.encoding.suspects import MissingCodes
+from mlmtl_cli.tables.grids import grid_hint
 from mlmtl_cli.tables.roles import Roles, listed
 from mlmtl_cli.tables.table import Table
 
@@ -161,7 +164,14 @@ class _Learner:
         self.takes_codes = takes_codes
         self.table, self.like, self.warnings = first.name, like, list[str]()
         self.named = () if like else roles.named
-        self.roles = roles = like.roles if like else roles.resolve(first.header)
+        try:
+            self.roles = roles = like.roles if like else roles.resolve(first.header)
+        except InputError as error:
+            raise InputError(f"{error}{grid_hint(first, roles)}") from None
+        self.facts = dict(like.facts) if like else {}
+        self.as_labels = {
+            name: are_labels(first.frame[name]) for name in first.value_labels if name in first.frame
+        }
         self.named, first = tuple(map(first.header.find, self.named)), first.under(roles)
         columns = [first.column(name) for name in roles.targets]
         if classify is None:
@@ -225,7 +235,7 @@ class _Learner:
         return kept
 
     def add(self, table: Table) -> None:
-        table = table.under(self.roles)
+        table = table.under(self.roles).labelled(lambda name, _: self.as_labels.get(name))
         self.surveyed: set[str | Survey] = set()  # the targets and surveys that have been given this chunk
         try:
             self._add(table)
@@ -256,6 +266,8 @@ class _Learner:
         kept = self._add_targets(table)
         if not kept.any():
             return
+        self.facts |= find_facts(table, self.roles, kept)
+        table = with_facts(table, self.facts)
         table = table if kept.all() else table.take(kept)
         for name, tally in self.levels.items():
             tally.add_column(required(table.column(name), "a task"))
@@ -303,6 +315,7 @@ class _Learner:
             views={view: codes(surveys) for view, surveys in self.views.items()},
             time=self.time,
             left_out=left_out,
+            facts=self.facts,
             loss=likelihood.name if isinstance(targets, _NumberTargets) else "logistic",
             **amounts,
         )

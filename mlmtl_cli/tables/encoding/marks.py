@@ -1,6 +1,6 @@
 """Cells that encoding had to make up for or has doubts about, and what to tell the user of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -8,13 +8,15 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.tables.cells.column import Column
-from mlmtl_cli.tables.roles import listed, quoted
+from mlmtl_cli.tables.cells.labels import Labels
+from mlmtl_cli.tables.roles import listed, name_key, quoted
 
 
 class Finding(StrEnum):
     SKIPPED = "blank target(s) skipped"
     WEIGHTLESS = "row(s) of no weight or exposure skipped"
     FILLED = "blank feature cell(s) filled from the training rows"
+    BLANK = "blank cell(s) taken for the average category, since training had none"
     UNSEEN = "cell(s) with a category that training did not have"
     FAR = "cell(s) far outside the training range"
 
@@ -39,6 +41,13 @@ class Marks(list[Mark]):
             cell = column.cells[int(rows[0])].as_py()
             example = f"{quoted(str(cell))} at " * bool(caution) + column.place(int(rows[0]))
             self.append(Mark(finding, column.name, rows, example, caution, beyond))
+
+    def name_blank_categories(self, categories: Mapping[str, Labels]) -> None:
+        """Nothing is filled in there: a blank is a category of its own, if training had one."""
+        for mark in [each for each in self if each.finding is Finding.FILLED]:
+            if (labels := categories.get(name_key(mark.column))) is not None:
+                self.remove(mark)
+                self.extend([replace(mark, finding=Finding.BLANK)] * ("" not in labels.names))
 
 
 @dataclass(frozen=True)

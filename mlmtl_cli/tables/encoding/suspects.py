@@ -88,7 +88,7 @@ class MissingCodes:
     def _is_suspect(self, code: float) -> bool:
         is_far = max(self.low - code, code - self.high) > FAR * (self.high - self.low)
         has_other_sign, recurs = code < 0 <= self.low and not self.is_date, self.counts[code] > 1
-        return sum(map(bool, (is_far, has_other_sign, recurs))) > 1
+        return sum(map(bool, (is_far, has_other_sign, recurs, is_far and self.is_date))) > 1
 
 
 class RowCounter:

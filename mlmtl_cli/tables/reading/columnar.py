@@ -1,20 +1,26 @@
 """Parquet, folders of Parquet and Feather, with the types that they store."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.threads import cores
 from mlmtl_cli.tables.cells.column import TEXT
 from mlmtl_cli.tables.reading.layout import column_names
 
 ARROW_FORMATS = "Parquet", "folder", "Feather", "Arrow stream"
+_SPARK_TIMES = {"coerce_int96_timestamp_unit": "us"}  # in nanoseconds, 9999-12-31 wraps round to 1816
+_VERSIONED = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 _UNNAMED_INDEX = "__index_level_"
 
 
@@ -48,8 +54,8 @@ def _open(
     if kind == "Parquet":
         from pyarrow import parquet
 
-        file = parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
-        return file.schema_arrow, file.metadata.num_rows, file.iter_batches
+        file = parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False, **_SPARK_TIMES)
+        return file.schema_arrow, file.metadata.num_rows, partial(file.iter_batches, use_threads=cores() > 1)
     if kind == "folder":
         folder = _folder(path, name)
         return (
@@ -60,7 +66,7 @@ def _open(
     from pyarrow import feather
 
     whole = (
-        feather.read_table(path)
+        feather.read_table(path, use_threads=cores() > 1)
         if kind == "Feather"
         else pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
     )
@@ -86,12 +92,14 @@ def _folder(path: Path, name: str) -> Any:
         raise InputError(
             f"{name}: the folder has no Parquet files. Give a table's file, or a folder of them."
         )
-    if (path / "_delta_log").is_dir():
-        raise InputError(
-            f"{name}: this is a Delta table, whose files include deleted rows. Export it as Parquet."
-        )
+    for log, what in _VERSIONED.items():
+        if any(each.is_dir() for each in path.rglob(log)):
+            raise InputError(
+                f"{name}: this is {what} table, whose files include deleted rows. Export it as Parquet."
+            )
+    files_format = dataset.ParquetFileFormat(dataset.ParquetReadOptions(**_SPARK_TIMES))
     paths = [file.as_posix() for file in files]
-    schemas = [part.physical_schema for part in dataset.dataset(paths).get_fragments()]
+    schemas = [part.physical_schema for part in dataset.dataset(paths, format=files_format).get_fragments()]
     for file, schema in zip(files, schemas, strict=True):
         if odd := [
             field for field in set(schema.names) ^ set(schemas[0].names) if not field.startswith("__")
@@ -101,7 +109,7 @@ def _folder(path: Path, name: str) -> Any:
             )
     # The keys stay text, so that the shop 007 keeps its zeros.
     keys = {
-        part.split("=")[0]: TEXT
+        unquote(part.split("=")[0]): TEXT
         for file in files
         for part in file.relative_to(path).parent.parts
         if "=" in part
@@ -111,6 +119,7 @@ def _folder(path: Path, name: str) -> Any:
     return dataset.dataset(
         paths,
         pa.schema([*schema, *pa.schema(keys)], schema.metadata),
+        format=files_format,
         partitioning=dataset.partitioning(pa.schema(keys), flavor="hive"),
         partition_base_dir=path.as_posix(),
     )
@@ -146,6 +155,8 @@ def plain_frame(cells: pa.Table) -> pd.DataFrame:
 
 def _restored(cells: pa.ChunkedArray, is_category: bool) -> pa.ChunkedArray:
     """The column as it was before Parquet, which stores numbered categories as numbers and UUIDs as bytes."""
+    if pa.types.is_run_end_encoded(cells.type):
+        cells = pc.run_end_decode(cells)
     kind = cells.type
     if pa.types.is_dictionary(kind):
         cells, is_category = _decoded(cells), True

@@ -13,7 +13,7 @@ from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.cells.column import TEXT, cell_text
 from mlmtl_cli.tables.reading.layout import HEAD_ROWS, check_header, column_names, find_header, first_data_row
-from mlmtl_cli.tables.roles import listed, name_key
+from mlmtl_cli.tables.reading.records import named_table
 
 
 class Sheet(NamedTuple):
@@ -72,11 +72,7 @@ def _titles(book: CalamineWorkbook, name: str, title: str | None) -> list[str]:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if title is None:
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    titles = [sheet.name for sheet in sheets]
-    alike = [title] if title in titles else [each for each in titles if name_key(each) == name_key(title)]
-    if len(alike) != 1:
-        raise InputError(f"{name}: there is no sheet {title!r}. The sheets are {listed(titles, 20)}.")
-    return alike
+    return [named_table([sheet.name for sheet in sheets], title, name, "sheet")]
 
 
 def _numbers(values: list[Any]) -> pa.Array:

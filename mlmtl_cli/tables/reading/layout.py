@@ -1,7 +1,6 @@
 """Where the header lies among a sheet's first rows, and what its columns are called."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median_high
@@ -13,6 +12,7 @@ from mlmtl_cli.tables.roles import name_key
 MAX_COLUMNS = 20_000
 HEAD_ROWS = 100  # the header is looked for among these
 UNNAMED = "Unnamed: "
+_REPEATED = re.compile(r" \(repeated in column \d+\)$")
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -103,8 +103,13 @@ def column_names(cells: Sequence[str], place: str) -> list[str]:
         )
     names = [cell.strip().lstrip("\ufeff") or f"{UNNAMED}{at}" for at, cell in enumerate(cells)]
     names = [re.sub(*UNESCAPING, name) for name in names]
-    for name, count in Counter(names).items():
-        if count > 1:
-            first, second, *_ = (at for at, other in enumerate(names, 1) if other == name)
-            raise InputError(f"{place}: columns {first} and {second} are both named {name!r}. Rename one.")
-    return names
+    first: dict[str, int] = {}
+    return [
+        name if first.setdefault(name, at) == at else f"{name} (repeated in column {at})"
+        for at, name in enumerate(names, 1)
+    ]
+
+
+def first_name(name: str) -> str:
+    """The name that a column had in its file, where an earlier one may have had it too."""
+    return _REPEATED.sub("", name) if name.endswith(")") else name

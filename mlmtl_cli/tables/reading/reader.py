@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,17 +19,22 @@ from mlmtl_cli.core.files import partial_path
 from mlmtl_cli.tables.cells.column import TEXT
 from mlmtl_cli.tables.cells.dates import shown_order
 from mlmtl_cli.tables.cells.numbers import decimal_marks
+from mlmtl_cli.tables.grids import unpivoted
+from mlmtl_cli.tables.reading.archives import unpacked, zipped_table
 from mlmtl_cli.tables.reading.columnar import ARROW_FORMATS, plain_frame, read_columnar
 from mlmtl_cli.tables.reading.formats import format_of
-from mlmtl_cli.tables.reading.layout import UNNAMED
+from mlmtl_cli.tables.reading.layout import HEAD_ROWS, UNNAMED
 from mlmtl_cli.tables.reading.margins import (
     blank_rows,
     ends_with_footnote,
+    further_headers,
     is_blank,
     is_totals,
+    second_header,
     starts_with_units,
 )
 from mlmtl_cli.tables.reading.text import Block, TextFile
+from mlmtl_cli.tables.roles import Roles
 from mlmtl_cli.tables.table import Places, Table
 
 WHOLE_ROWS, WHOLE_CELLS = 500_000, 25_000_000  # the most that `fit` takes as one chunk
@@ -56,7 +61,8 @@ class Chunks:
 
     The source "-" is standard input. `expect` names columns that help to find the header, and `columns`
     names all those of a file without one. A table longer than `share` of the usual limit comes in several
-    chunks; with None, none does.
+    chunks; with None, none does. If `roles` unpivot a grid, its empty cells get rows only where no target
+    is expected.
     """
 
     def __init__(
@@ -68,11 +74,13 @@ class Chunks:
         columns: Sequence[str] = (),
         missing: Sequence[str] = (),
         expect: Sequence[str] = (),
+        roles: Roles | None = None,
         share: float | None = 1.0,
     ) -> None:
         self.name = "standard input" if str(source) == "-" else str(source)
         self._encoding, self._expect, self._share = encoding, tuple(expect), share
         self._sheet_name, self._columns, self._missing = sheet, tuple(columns), tuple(filter(None, missing))
+        self._roles = roles
         self._only: Table | None = None
         self._day_orders: dict[str, str] = {}
         with self._reading():
@@ -82,8 +90,14 @@ class Chunks:
             elif not (self._path.is_file() or self._path.is_dir()):
                 with self._path.open("rb") as pipe:
                     self._path = self._spool(pipe)
-            self._format = format_of(self._path, self.name)
-        if sheet is not None and self._format != "workbook":
+            self._format = format_of(self._path, self.name, encoding)
+            if self._format == "zip":
+                with zipped_table(self._path, self.name) as member:
+                    self._path = self._spool(member)
+                self._format = format_of(self._path, self.name, encoding)
+        if self._format == "zip":
+            raise InputError(f"{self.name}: this zip archive holds another. Unpack it, and give the table.")
+        if sheet is not None and self._format not in ("workbook", "SQLite", "R", "JSON"):
             raise InputError(f"{self.name}: this is no workbook, so it has no sheets. Leave out --sheet.")
         if columns and self._format not in ("workbook", "text"):
             raise InputError(
@@ -97,6 +111,10 @@ class Chunks:
         with self._reading():
             for table, is_all in self._tables():
                 table = replace(table, missing=self._missing)
+                if self._roles:
+                    table = unpivoted(
+                        table, self._roles, keep_empty=self._roles.targets[0] not in self._expect
+                    )
                 self._only = table if is_all else None
                 yield table
 
@@ -106,7 +124,7 @@ class Chunks:
             self._day_orders[name] = next(filter(None, orders), "")
         return self._day_orders[name]
 
-    def _spool(self, stream: BinaryIO) -> Path:
+    def _spool(self, stream: IO[bytes]) -> Path:
         """Copy a stream that can be read only once to a file that lives as long as these chunks."""
         path = partial_path(Path(tempfile.gettempdir(), "input"), mode=0o600)
         weakref.finalize(self, path.unlink, missing_ok=True)
@@ -155,24 +173,52 @@ class Chunks:
         return replace(table, notes=(*sheet.notes, *table.notes))
 
     def _typed_tables(self) -> Iterator[tuple[Table, bool]]:
-        if self._format in ARROW_FORMATS:
-            frames = read_columnar(self._path, self.name, self._format, self._chunk_rows)
-        else:
-            from mlmtl_cli.tables.reading.statistical import read_statistical
-
-            frame = read_statistical(self._path, self.name, self._format, self._encoding)
-            size = self._chunk_rows(frame.shape[1])
-            frames = ((frame[at : at + size], len(frame) <= size) for at in range(0, len(frame) or 1, size))
+        if self._format not in ARROW_FORMATS:
+            whole = self._whole_table()
+            pieces = whole.pieces(self._chunk_rows(whole.frame.shape[1]))
+            for at, piece in enumerate(pieces):
+                day_order = self._day_order if len(pieces) > 1 else None
+                yield replace(piece, day_order=day_order, notes=() if at else whole.notes), len(pieces) == 1
+            return
         first = 1
-        for frame, is_all in frames:
+        for frame, is_all in read_columnar(self._path, self.name, self._format, self._chunk_rows):
             table = Table.from_frame(frame.reset_index(drop=True), self.name, first)
             first += len(table)
             yield replace(table, day_order=None if is_all else self._day_order), is_all
+
+    def _whole_table(self) -> Table:
+        """Of a format whose library reads a file at once, and is loaded only for such a file."""
+        choice = self._expect, self._sheet_name
+        if self._format == "JSON":
+            from mlmtl_cli.tables.reading.json_records import read_json
+
+            found = read_json(unpacked(self._path, self.name), self.name, self._encoding, *choice)
+        elif self._format == "R":
+            from mlmtl_cli.tables.reading.r_data import read_r
+
+            found = read_r(unpacked(self._path, self.name), self.name, self._encoding, *choice)
+        elif self._format == "SQLite":
+            from mlmtl_cli.tables.reading.sqlite import read_sqlite
+
+            found = read_sqlite(self._path, self.name, *choice)
+        else:
+            from mlmtl_cli.tables.reading.statistical import read_statistical
+
+            found = read_statistical(self._path, self.name, self._format, self._encoding)
+        table = Table.from_frame(found.frame, self.name)
+        texts = [cell for cell in table.frame[:HEAD_ROWS].to_numpy(object).ravel() if isinstance(cell, str)]
+        decimal = _decimal_mark(pa.table({"": pa.array(texts, TEXT)}), "")
+        table = replace(table, decimal=decimal, notes=found.notes, value_labels=found.value_labels)
+        return table.labelled(lambda name, labels: labels.cover(table.frame[name]))
 
     def _sheet(self, chunk: _Chunk, decimal: str, every_row: Iterable[pa.Table]) -> Table:
         """A chunk without the table's margins. `every_row` is read only to check a row headed Total."""
         cells, lines, is_first, is_last = chunk
         notes = []
+        if is_first and not starts_with_units(cells) and (count := further_headers(cells)):
+            which = f"lines {lines[0]} to {lines[count - 1]}" if count > 1 else f"line {lines[0]}"
+            notes.append(f"{self.name}: passed over {which}, as more of the header.")
+            cells, lines = cells.slice(count), lines[count:]
         if is_first and starts_with_units(cells):
             notes.append(f"{self.name}:{lines[0]}: passed over a row of units.")
             cells, lines = cells.slice(1), lines[1:]
@@ -181,6 +227,11 @@ class Chunks:
         if is_last and len(cells) and is_totals(cells.slice(len(cells) - 1), every_row, decimal):
             notes.append(f"{self.name}:{lines[-1]}: passed over a row of totals.")
             cells, lines = cells.slice(0, len(cells) - 1), lines[:-1]
+        if (row := second_header(cells, lines)) is not None:
+            raise InputError(
+                f"{self.name}:{lines[row]}: a second table starts here, with a header of its own. Give each "
+                "table a file or a sheet, or delete this line if its rows go on from those above."
+            )
         if is_all := is_first and is_last:  # the chunks of a longer table must all have the same columns
             unnamed = [name for name in cells.column_names if name.startswith(UNNAMED)]
             cells = cells.drop_columns([name for name in unnamed if is_blank(cells[name]).all()])

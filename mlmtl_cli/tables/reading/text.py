@@ -17,7 +17,7 @@ from pyarrow import csv as arrow_csv
 from mlmtl_cli.core.arrays import Ints
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, TEXT, matches
-from mlmtl_cli.tables.reading.formats import compression_of
+from mlmtl_cli.tables.reading.archives import compression_of
 from mlmtl_cli.tables.reading.layout import HEAD_ROWS, check_header, column_names, find_header, first_data_row
 from mlmtl_cli.tables.reading.margins import FOOTNOTE
 
@@ -95,10 +95,13 @@ class TextFile:
 
     def _ragged(self, line: int, cells: int) -> InputError:
         names = "--columns names" if self._given_names else "the header has"
+        is_apart = not next(islice(self._lines(), max(line - 2, 0), None), "").strip(" \t\r\n,;")
         return InputError(
             f"{self.name}:{line}: the row has {cells} cell(s), but {names} {len(self.names)}. "
             f"Give it a cell for each column, quote cells that hold {self.layout.separator!r}, "
             "and close every quote."
+            + " If a second table starts after the blank line above, give it a file of its own."
+            * is_apart
         )
 
     def _arrow_blocks(self) -> Iterator[Block]:

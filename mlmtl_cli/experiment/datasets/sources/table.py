@@ -25,7 +25,7 @@ from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
 from mlmtl_cli.tables.reading.several import SeveralFiles
-from mlmtl_cli.tables.roles import ROLES, TIME_OPTIONS, Role, Roles, missing_codes
+from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.trial_splits import Folds, SplitKind, TimeSplits, subsample
 
@@ -71,6 +71,7 @@ class TableSource(_WithRoles):
     season: int | None = Field(None, ge=1)
     gaps: str | None = None
     add_up: str | None = None
+    unpivot: str | None = None
 
     size_label: ClassVar[str] = "Training rows used"
 
@@ -93,7 +94,7 @@ class TableSource(_WithRoles):
     @property
     def roles(self) -> Roles:
         columns = {role.name: getattr(self, role.key) for role in ROLES}
-        return Roles(**columns, missing=self.missing, **{name: getattr(self, name) for name in TIME_OPTIONS})
+        return Roles(**columns, missing=self.missing, **{name: getattr(self, name) for name in TABLE_OPTIONS})
 
     @property
     def modes(self) -> int:
@@ -122,10 +123,13 @@ class TableSource(_WithRoles):
                 raise InputError(f"{path}: there is no such table. A spec's path is relative to the spec.")
         roles, reading = self.roles, self.model_dump(include={"encoding", "sheet", "columns"})
         tables = list(
-            SeveralFiles(self.paths, lambda path: [read_table(path, **reading, expect=roles.named)])
+            SeveralFiles(
+                self.paths, lambda path: [read_table(path, **reading, expect=roles.named, roles=roles)]
+            )
         )
         tables = list(by_period(tables, roles)[0])
         encoder = fit_encoder(tables, roles, classify=self.classify, takes_codes=True)
+        tables = list(map(encoder.prepared, tables))  # a split may part a level's rows from its facts
         if self.split_kind == "time":
             tables, encoder = _checked(tables, encoder)
         encoded = [encoder.encode(table, with_target=True) for table in tables]
