@@ -59,6 +59,14 @@ def test_a_forms_timestamps_and_times_of_day_are_read():
         np.testing.assert_allclose(seconds, 3600 * hours + 1800, atol=0.01)
 
 
+def test_a_reading_saved_without_a_zone_stays_in_utc():
+    cells = table(c=["1970-01-02 06:00+06:00"]).column("c")
+    assert [Reading("c", "date", **saved).read(cells)[0][0] for saved in ({"low": 0, "high": 9}, {})] == [
+        1,
+        1.25,
+    ]
+
+
 def test_a_repeated_name_matters_only_if_it_is_used(read):
     rows = read("shop,note,x,note,y\na,1,2,3,4\na,2,3,5,6\n")
     for roles in Roles(("y",), ("shop",), ("x",)), Roles(("y",), ("shop",), ignore=("note",)):

@@ -54,7 +54,7 @@ def zipped(members):
         zipped({"data/": "", "data/t.csv": CSV, "__MACOSX/data/._t.csv": "\0", "README.txt": "Sales"}),
         zipped({"../t.json": json.dumps(RECORDS)}),
         "\ufeff" + json.dumps(RECORDS, indent=2).replace("\n", "\r\n"),
-        gzip.compress("\n\n".join(map(json.dumps, RECORDS)).encode()),
+        gzip.compress("\n\n".join(["// exported today", *map(json.dumps, RECORDS)]).encode()),
         json.dumps({"count": 2, "links": [{"next": None}], "results": RECORDS}),
     ],
     ids=["zip", "JSON in a zip", "records", "lines", "wrapped"],

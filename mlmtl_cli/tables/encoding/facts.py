@@ -10,13 +10,18 @@ from mlmtl_cli.tables.cells.column import among, is_empty
 from mlmtl_cli.tables.roles import Roles
 from mlmtl_cli.tables.table import Table
 
+_HEAD_ROWS = 10_000  # that show which features have blanks, so that most of a long table is not searched
+
 
 def find_facts(table: Table, roles: Roles, has_target: Mask) -> dict[str, str]:
     """Each such feature, with the task or group column whose levels it describes; the finest that will do."""
     facts: dict[str, str] = {}
-    for name in () if has_target.all() else roles.features or ():
+    if has_target.all():
+        return facts
+    head = table.take(slice(_HEAD_ROWS))
+    for name in (name for name in roles.features or () if is_empty(head.column(name).cells).any()):
         blank = is_empty(table.column(name).cells)
-        if not (stated := ~blank & ~has_target).any() or not (blank & has_target).any():
+        if not (stated := ~blank & ~has_target).any():
             continue
         keys = {key: _levels(table, key) for key in (*roles.tasks, *roles.group) if key != roles.time}
         for key, levels in sorted(keys.items(), key=lambda pair: -pair[1].max()):

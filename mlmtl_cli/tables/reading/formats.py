@@ -45,7 +45,7 @@ _OTHER_ZIPS = {  # by a member's name
     r".*\.npy": ("a NumPy archive (.npz)", _AS_CSV),
     r".*\.iwa": ("an Apple Numbers file", "Export it to Excel or CSV."),
 }
-_JSON = re.compile(r'\ufeff?\s*(\[\s*[\[{]|\[\s*\]\s*$|\{\s*"[^"\n]*"\s*:)')
+_JSON = re.compile(r'\ufeff?\s*((```|//|#)[^\n]*\n\s*)*(\[\s*[\[{]|\[\s*\]\s*$|\{\s*"[^"\n]*"\s*:)')
 _START = 512  # bytes
 
 

@@ -11,7 +11,7 @@ from mlmtl_cli.tables.reading.layout import column_names
 from mlmtl_cli.tables.reading.records import Found, chosen_table, frame_of
 
 MAX_DEPTH = 20  # of objects and lists within a record
-_SPACE = re.compile(r"[\s\ufeff]*")
+_SPACE = re.compile(r"([\s\ufeff]|(```|//|#).*)*+")  # code fences and comments may lie around the values
 _AS_RECORDS = 'Save one object for each row, as pandas does with to_json(orient="records").'
 
 

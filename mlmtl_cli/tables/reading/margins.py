@@ -63,7 +63,7 @@ def second_header(cells: pa.Table, lines: Ints) -> int | None:
     """The first row that repeats the header, or that is like one and follows a blank row."""
     names = [first_name(name) for name in cells.column_names]
     named = [at for at, name in enumerate(names) if not name.startswith(UNNAMED)]
-    texts = [at for at in named if cells[at].type == TEXT][:2]
+    texts = [at for at in named if cells[at].type == TEXT][:1]
     again = [
         np.flatnonzero(mask(pc.equal(cells[at], names[at]).combine_chunks()))[:MOST_GAPS] for at in texts
     ]

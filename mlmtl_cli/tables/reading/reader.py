@@ -188,6 +188,8 @@ class Chunks:
 
     def _whole_table(self) -> Table:
         """Of a format whose library reads a file at once, and is loaded only for such a file."""
+        from mlmtl_cli.tables.reading.records import settled
+
         choice = self._expect, self._sheet_name
         if self._format == "JSON":
             from mlmtl_cli.tables.reading.json_records import read_json
@@ -205,7 +207,7 @@ class Chunks:
             from mlmtl_cli.tables.reading.statistical import read_statistical
 
             found = read_statistical(self._path, self.name, self._format, self._encoding)
-        table = Table.from_frame(found.frame, self.name)
+        table = Table.from_frame(settled(found.frame), self.name)
         texts = [cell for cell in table.frame[:HEAD_ROWS].to_numpy(object).ravel() if isinstance(cell, str)]
         decimal = _decimal_mark(pa.table({"": pa.array(texts, TEXT)}), "")
         table = replace(table, decimal=decimal, notes=found.notes, value_labels=found.value_labels)

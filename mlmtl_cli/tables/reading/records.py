@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.tables.cells.column import to_arrow, typed_numbers
 from mlmtl_cli.tables.cells.value_labels import ValueLabels
+from mlmtl_cli.tables.reading.columnar import plain_frame
 from mlmtl_cli.tables.reading.layout import column_names
 from mlmtl_cli.tables.roles import listed, name_key
 
@@ -50,6 +53,15 @@ def chosen_table(
 def frame_of(rows: Sequence[Sequence[Any]], names: Sequence[str], name: str) -> pd.DataFrame:
     """Each cell keeps its own type, so that a long id beside a blank is not rounded."""
     return pd.DataFrame(rows, columns=column_names(names, name), dtype=object)
+
+
+def settled(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each column in one type, which all its chunks then share. Numbers beside text keep their own."""
+    for name in frame.columns[frame.dtypes == "object"]:
+        cells = to_arrow(frame[name])
+        if not pa.types.is_large_string(cells.type) or typed_numbers(frame[name]) is None:
+            frame[name] = plain_frame(pa.table([cells], ["cells"]))["cells"].array
+    return frame
 
 
 def as_dates(seconds: Floats, name: str, column: str) -> Any:
