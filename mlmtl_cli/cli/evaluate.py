@@ -25,12 +25,13 @@ def command(model_path: Path, table: Path, as_json: bool, plot: Path | None, rea
 
     from mlmtl_cli.model.evaluating import evaluate, evaluation_lines
     from mlmtl_cli.model.file import load_model
-    from mlmtl_cli.model.totals import later_by_period
+    from mlmtl_cli.model.period_totals import later_by_period
     from mlmtl_cli.tables.reading.reader import Chunks
 
     model = load_model(model_path)
     expect = model.encoder.needed_columns + model.encoder.roles.targets
-    chunks = later_by_period(Chunks(table, **reading, expect=expect), model, all_series=True)
+    rows = Chunks(table, **reading, expect=expect, roles=model.encoder.roles)
+    chunks = later_by_period(rows, model, all_series=True)
     evaluation = evaluate(model, telling_notes(chunks))
     for line in evaluation.notes.lines():
         click.echo(line, err=True)

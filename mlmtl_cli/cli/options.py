@@ -111,7 +111,11 @@ _READING_OPTIONS = (
         callback=_names,
         help="The names of all the columns, for a file with no header.",
     ),
-    click.option("--sheet", metavar="NAME", help="A workbook's sheet.  [default: the one with the columns]"),
+    click.option(
+        "--sheet",
+        metavar="NAME",
+        help="The sheet, or the table of a database or an R file.  [default: the one with the columns]",
+    ),
     click.option(
         "--encoding", metavar="NAME", help="The text encoding of the table, such as cp1252.  [default: UTF-8]"
     ),
@@ -147,8 +151,15 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(f"--{name.replace('_', '-')}", type=click.Choice(words, False), help=summary)
         for name, (words, summary) in PERIOD_CHOICES.items()
     )
+    unpivot = click.option(
+        "--unpivot",
+        metavar="NAME",
+        help="For a grid: the columns without a role hold the target, and their headers become the "
+        "column NAME.",
+    )
     options: list[Callable[..., Any]] = [
         *map(_role_option, ROLES),
+        unpivot,
         *counts,
         *choices,
         _RANGE_OPTION,

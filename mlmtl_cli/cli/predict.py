@@ -137,7 +137,13 @@ def command(
     if table is None:
         chunks = future_table(model, ahead or 1).pieces(AHEAD_ROWS)
     else:
-        chunks = Chunks(table, **reading, expect=model.encoder.needed_columns, share=CHUNK_SHARE)
+        chunks = Chunks(
+            table,
+            **reading,
+            expect=model.encoder.needed_columns,
+            roles=model.encoder.roles,
+            share=CHUNK_SHARE,
+        )
     request = Request(interval, quantiles, draws or 0, seed, comma_list(*sum_by) if sum_by else None, clip)
     written = write_predictions(model, chunks, destination, request, jobs)
     by_status = ", ".join(f"{written.status_counts[status]:,} {status.label}" for status in Status)

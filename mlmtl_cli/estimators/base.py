@@ -73,6 +73,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         gaps: str | None = None,
         add_up: str | None = None,
         range: Any = None,
+        unpivot: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.tasks = tasks
@@ -98,10 +99,12 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.gaps = gaps
         self.add_up = add_up
         self.range = range
+        self.unpivot = unpivot
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, which holds the task columns and the features. A missing target is skipped."""
+        X, y, sample_weight = inputs.unpivoted(self.unpivot, X, y, sample_weight)
         settings, given = self._settings(), inputs.as_frame(X)
         names = inputs.column_names(given)
         frame = self._with_task(inputs.with_index(given, names))
@@ -132,6 +135,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
 
     def extend(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A new estimator that also knows the new levels in X; no other prediction changes."""
+        X, y, sample_weight = inputs.unpivoted(self.unpivot, X, y, sample_weight)
         frame = self._frame(X)
         names, targets = self.model_.encoder.roles.targets, inputs.as_targets(y, len(frame))
         if targets.shape[1] != len(names):
@@ -280,7 +284,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self, X: Any, interval: float | None = None, quantiles: Sequence[float] = (), warn: bool = True
     ) -> Iterator[tuple[int, Table, Predictions]]:
         """Some rows of X at a time, with the position of the first and their predictions."""
-        table, notes, counts = Table.from_frame(self._frame(X)), Notes(), np.zeros(len(Status), dtype=int)
+        frame, notes, counts = self._frame(X), Notes(), np.zeros(len(Status), dtype=int)
+        table = self.model_.encoder.prepared(Table.from_frame(frame))
         with using_cores(self.n_jobs):
             for first, piece in numbered([table], chunk_rows(len(self.model_.encoder.feature_names), 0.25)):
                 predictions = self.model_.predict(piece, interval, quantiles)

@@ -22,11 +22,11 @@ from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
+from mlmtl_cli.model.period_totals import by_period, later_by_period
 from mlmtl_cli.model.rows import LoadedRows, load_chunks, load_table
 from mlmtl_cli.model.series_checks import checked_series, with_own_dates
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
-from mlmtl_cli.model.totals import by_period, later_by_period
 from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.shocks import Shocks

@@ -159,7 +159,7 @@ PERIOD_CHOICES = {
         "With --time: forecast the total of each series' rows in a period, as from a list of sales.",
     ),
 }
-TABLE_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES, "range"  # the fields of Roles that name no columns
+TABLE_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES, "unpivot", "range"  # the fields of Roles that name no column
 
 
 @dataclass(frozen=True)
@@ -186,6 +186,16 @@ class Roles:
     def __post_init__(self) -> None:
         self._check_period_choices()
         object.__setattr__(self, "range", None if self.range is None else number_range(self.range))
+
+    unpivot: str | None = None  # the column that a grid's headers become
+
+    def __post_init__(self) -> None:
+        self._check_period_choices()
+        if self.unpivot is not None and (len(self.targets) != 1 or self.unpivot in ("", *self.targets)):
+            raise InputError(
+                "--unpivot names the column of a grid's headers, and --target that of its cells. "
+                "Give two names."
+            )
         for name in PERIOD_COUNTS:
             if (count := getattr(self, name)) is None:
                 continue

@@ -15,6 +15,7 @@ class Finding(StrEnum):
     SKIPPED = "blank target(s) skipped"
     WEIGHTLESS = "row(s) of no weight or exposure skipped"
     FILLED = "blank feature cell(s) filled from the training rows"
+    BLANK = "blank cell(s) taken for the average category, since training had none"
     UNSEEN = "cell(s) with a category that training did not have"
     FAR = "cell(s) far outside the training range"
 

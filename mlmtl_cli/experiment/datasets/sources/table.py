@@ -17,9 +17,9 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.keys import FOLDS
 from mlmtl_cli.experiment.datasets.sources.base import Source
 from mlmtl_cli.experiment.sections import SpecPath
+from mlmtl_cli.model.period_totals import by_period
 from mlmtl_cli.model.rows import load_chunks
 from mlmtl_cli.model.series_checks import checked_series
-from mlmtl_cli.model.totals import by_period
 from mlmtl_cli.predictors.series import series_tasks
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
@@ -72,6 +72,7 @@ class TableSource(_WithRoles):
     gaps: str | None = None
     add_up: str | None = None
     range: str | tuple[float | None, float | None] | None = None
+    unpivot: str | None = None
 
     size_label: ClassVar[str] = "Training rows used"
 
@@ -123,10 +124,13 @@ class TableSource(_WithRoles):
                 raise InputError(f"{path}: there is no such table. A spec's path is relative to the spec.")
         roles, reading = self.roles, self.model_dump(include={"encoding", "sheet", "columns"})
         tables = list(
-            SeveralFiles(self.paths, lambda path: [read_table(path, **reading, expect=roles.named)])
+            SeveralFiles(
+                self.paths, lambda path: [read_table(path, **reading, expect=roles.named, roles=roles)]
+            )
         )
         tables = list(by_period(tables, roles)[0])
         encoder = fit_encoder(tables, roles, classify=self.classify, takes_codes=True)
+        tables = list(map(encoder.prepared, tables))  # a split may part a level's rows from its facts
         if self.split_kind == "time":
             tables, encoder = _checked(tables, encoder)
         encoded = [encoder.encode(table, with_target=True) for table in tables]
