@@ -18,6 +18,7 @@ from mlmtl_cli.core.errors import FitError, InputError
 COMMANDS = (
     "fit",
     "predict",
+    "what-if",
     "evaluate",
     "compare",
     "inspect",
@@ -66,7 +67,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+        return import_module(f"{__name__}.{name.replace('-', '_')}").command if name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -36,7 +36,7 @@ def command(
     outputs = [html, effects, weights, plot]
     check_outputs(outputs, [model_path])
 
-    from mlmtl_cli.model.explain.effects import effect_columns
+    from mlmtl_cli.model.explain.effect_table import effect_columns
     from mlmtl_cli.model.explain.inspection import facts, inspection_lines, weight_columns
     from mlmtl_cli.model.file import load_model
     from mlmtl_cli.tables.writing import output_to

@@ -49,6 +49,14 @@ seed_option = click.option(
 jobs_option = click.option(
     "--jobs", type=click.IntRange(min=1), metavar="N", help="The most cores to use.  [default: all]"
 )
+table_output_option = click.option(
+    "-o",
+    "--output",
+    type=OUTPUT_FILE,
+    metavar="OUT.csv",
+    callback=lambda context, option, path: None if str(path) == "-" else path,
+    help="Or .tsv, .csv.gz or .parquet.  [default: standard output]",
+)
 raw_option = click.option(
     "--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula."
 )

@@ -7,13 +7,13 @@ import click
 
 from mlmtl_cli.cli.options import (
     INPUT_FILE,
-    OUTPUT_FILE,
     TABLE,
     check_outputs,
     comma_list,
     jobs_option,
     raw_option,
     reading_options,
+    table_output_option,
     warn,
 )
 from mlmtl_cli.core.errors import InputError
@@ -79,13 +79,7 @@ def _shares(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @jobs_option
 @raw_option
 @reading_options
-@click.option(
-    "-o",
-    "--output",
-    type=OUTPUT_FILE,
-    metavar="OUT.csv",
-    help="Or .tsv, .csv.gz or .parquet.  [default: standard output]",
-)
+@table_output_option
 def command(
     model_path: Path,
     table: Path | None,
@@ -106,7 +100,6 @@ def command(
     The column task_status says whether the row's task was seen in training, is a new_combination of known
     levels, or has a new_level. The column caution says why a row is doubtful, if it is.
     """
-    output = None if str(output) == "-" else output
     if (table is None) == (ahead is None):
         raise click.UsageError(
             "Give either a TABLE to predict or, for a model fitted with --time, --ahead N."

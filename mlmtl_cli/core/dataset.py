@@ -43,9 +43,8 @@ class Dataset:
     exposure: Floats | None = None
     schema: Schema | None = None
     blank: Mask | None = None  # (n, d) the cells of x that the table left empty, and that hold a stand-in
-    doubted: Floats | None = (
-        None  # (n,) what was taken off doubtful targets; y plus this is as the user gave it
-    )
+    doubted: Floats | None = None  # (n,) what was taken off doubtful targets
+    unchanged: Floats | None = None  # (n, d) x before a what-if, which still tells what its level is like
 
     def __post_init__(self) -> None:
         # Narrow types would overflow in products.
@@ -150,7 +149,19 @@ class Dataset:
         return kept
 
     def _columns(self) -> dict[str, Any]:
-        names = "x", "y", "tasks", "weights", "groups", "time", "categories", "exposure", "blank", "doubted"
+        names = (
+            "x",
+            "y",
+            "tasks",
+            "weights",
+            "groups",
+            "time",
+            "categories",
+            "exposure",
+            "blank",
+            "doubted",
+            "unchanged",
+        )
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 

@@ -89,3 +89,20 @@ def _chance_of_equal(rows: Floats) -> float:
 
 def _seeded(keys: Ints, seed: int) -> Ints:
     return scramble(keys ^ scramble(np.array([seed % 2**63])))
+
+
+def merged_copies(data: Dataset) -> tuple[Dataset, Ints | None]:
+    """Each row's copies as one row of their weight together, and where each row went.
+
+    A copy says nothing new about the noise. Rows that may agree by chance are no copies.
+    """
+    if data.groups is not None or not _has_repeats(keys := row_keys(data, 0)):
+        return data, None
+    _, first, position = np.unique(keys, return_index=True, return_inverse=True)
+    others = [
+        each for each in (data.categories, data.exposure, data.time, data.x, data.y) if each is not None
+    ]
+    if any((each[first][position] != each).any() for each in others):
+        return data, None
+    weights = np.bincount(position, data.row_weights) * len(first) / len(data)
+    return replace(data.take(first), weights=weights), position

@@ -95,9 +95,11 @@ class Likelihood:
     def best_constant(self, y: Floats, weights: Floats) -> float:
         return float(np.average(y, weights=weights))
 
-    def typical_score(self, deviations: Floats) -> float:
-        """The one deviation that gives the mean which `deviations` give on average."""
-        return 0.0
+    def typical_score(self, deviations: Floats, usual: float = 0.0) -> float:
+        """The one deviation from the score `usual` that gives the mean which `deviations` give on average."""
+        if self.link_name == "identity":
+            return 0.0
+        return float(self.link(self.mean(usual + deviations).mean()) - usual)
 
     def accepts(self, y: Floats) -> Mask:
         """Which targets the likelihood can have produced."""
@@ -270,9 +272,6 @@ class LogLink(Likelihood):
 
     def best_constant(self, y: Floats, weights: Floats) -> float:
         return float(np.log(np.average(y, weights=weights) or 0.5 / weights.sum()))
-
-    def typical_score(self, deviations: Floats) -> float:
-        return float(self.link(self.mean(deviations).mean()))
 
 
 @dataclass(frozen=True)

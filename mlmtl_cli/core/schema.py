@@ -1,6 +1,7 @@
 """What a table's encoded columns stand for, for the methods that care about more than their values."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -32,4 +33,7 @@ class Schema:
     range: tuple[float | None, float | None] | None = (
         None  # the values that a target can take, if the user said
     )
+    directions: Mapping[str, int] = field(
+        default_factory=dict
+    )  # 1 or −1, for the features that the user named
     percentages: tuple[bool, ...] = ()  # for each target, whether its cells were written as such

@@ -21,8 +21,9 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import using_cores
 from mlmtl_cli.estimators import inputs
 from mlmtl_cli.estimators.tensors import TensorAttributes
+from mlmtl_cli.model.changes import Changes
 from mlmtl_cli.model.drawing import all_draws, check_count
-from mlmtl_cli.model.explain.effects import effect_columns
+from mlmtl_cli.model.explain.effect_table import effect_columns
 from mlmtl_cli.model.explain.inspection import weight_columns
 from mlmtl_cli.model.file import save_model
 from mlmtl_cli.model.fitted import Model, Predictions
@@ -30,6 +31,7 @@ from mlmtl_cli.model.fitting import as_json, extend_model, fit_model
 from mlmtl_cli.model.predicting import numbered
 from mlmtl_cli.model.settings import Settings, gather_params
 from mlmtl_cli.model.sums import Sums
+from mlmtl_cli.model.what_if import NO_BOUNDS, has_bounds, what_if
 from mlmtl_cli.tables.encoding.marks import Finding, Notes
 from mlmtl_cli.tables.reading.reader import chunk_rows
 from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Roles, missing_codes
@@ -73,6 +75,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         gaps: str | None = None,
         add_up: str | None = None,
         range: Any = None,
+        rising: Any = None,
+        falling: Any = None,
         unpivot: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -99,6 +103,8 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.gaps = gaps
         self.add_up = add_up
         self.range = range
+        self.rising = rising
+        self.falling = falling
         self.unpivot = unpivot
         self.n_jobs = n_jobs
 
@@ -157,6 +163,28 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         for _, piece, predictions in self._pieces(X):
             sums.add(piece, predictions)
         return sums.frame()
+
+    def what_if(
+        self, X: Any, changes: Any, versus: Any = None, by: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """What `changes` do to the mean expected target of the rows of X, for each combination of `by`.
+
+        `changes` and `versus` give columns a value; for a number, a text such as "-10%" or "+0.5" is a step.
+        Without `versus`, the other side is X as it is. The bounds hold the change with the chance `level`.
+        """
+        table, by = Table.from_frame(self._frame(X)), self._columns(by, X)
+        sides = (
+            Changes(
+                self.model_.encoder,
+                {self._columns([key], X)[0]: value for key, value in dict(side or {}).items()},
+                signed_steps=True,
+            )
+            for side in (changes, versus)
+        )
+        if not has_bounds(self.model_):
+            warnings.warn(NO_BOUNDS, stacklevel=2)
+        with using_cores(self.n_jobs):
+            return what_if(self.model_, [table], next(sides), next(sides), by, level)
 
     def task_status(self, X: Any) -> Any:
         """For each prediction: "seen", "new_combination" or "new_level"."""

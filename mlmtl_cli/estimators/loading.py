@@ -16,7 +16,10 @@ def load(path: str | PathLike[str]) -> MultilinearRegressor | MultilinearClassif
     record, roles = model.record, model.encoder.roles
     given = {name: record.params[name] for name in record.given}
     params = model.estimator.get("params") or {
-        **{name: list(getattr(roles, name)) for name in ("tasks", "features", "categorical", "group")},
+        **{
+            name: list(getattr(roles, name))
+            for name in ("tasks", "features", "categorical", "group", "rising", "falling")
+        },
         **{role.name: getattr(roles, role.name) for role in ROLES if role.holds == "column"},
         **{name: getattr(roles, name) for name in TABLE_OPTIONS},
         "views": as_json(dict(roles.views)) or None,

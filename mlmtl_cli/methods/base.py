@@ -13,6 +13,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import LIKELIHOODS, Likelihood, Squared
+from mlmtl_cli.core.schema import Schema
 from mlmtl_cli.methods.parameters import LIST_IS_ONE_VALUE, Parameters
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.problem import Problem
@@ -48,6 +49,7 @@ class Method:
     takes_categories: bool = False  # a feature of many categories comes as codes, and not as indicators
     transfers: bool = False  # predicts a task without rows from what its levels learned elsewhere
     extends: bool = False
+    takes_directions: bool = False  # it obeys --rising and --falling
     iterative: bool = True  # a rough fit differs from a full one
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
@@ -130,8 +132,19 @@ class Method:
             raise InputError(
                 f"{self.name} needs the time of each row. Name that column with --time, or use task-mean."
             )
+        if data.rows is not None and data.rows.schema and data.rows.schema.directions:
+            self._check_directions(data.rows.schema)
         if context.unlabelled is None:
             self.refuse_if_transductive()
+
+    def _check_directions(self, schema: Schema) -> None:
+        numbers = {each.name for each in schema.features if each.kind == "number"}
+        if others := [name for name in schema.directions if name not in numbers]:
+            raise InputError(
+                f"{others[0]!r} is no feature of numbers. Leave it out of --rising and --falling."
+            )
+        if schema.classes:
+            raise InputError("three or more classes have no order. Leave out --rising and --falling.")
 
     def refuse_if_transductive(self) -> None:
         if self.transductive:

@@ -11,8 +11,10 @@ import pandas as pd
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import overlapped, using_cores
+from mlmtl_cli.model.drawing import draws
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
-from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.model.fitted import Model, Predictions
+from mlmtl_cli.model.predicting import numbered
 from mlmtl_cli.tables.encoding.amounts import read_amounts
 from mlmtl_cli.tables.encoding.marks import Finding, Marks, Notes
 from mlmtl_cli.tables.table import Table
@@ -20,6 +22,8 @@ from mlmtl_cli.validation.metrics import STATUS_WORDS, Errors, Outcomes, typical
 
 LEVEL = 0.9  # of the intervals whose coverage is measured
 TOLERATED_ERROR, TOLERATED_COVERAGE = 1.25, 0.8  # times the expected error; of rows inside their intervals
+TOLERATED_BIAS, SIGMAS = 0.1, 3.0  # of a typical value; the standard errors that are more than chance
+DRAWS = 200
 WORST_LEVELS, FEWEST_ROWS = 3, 3  # listed for each task column; of a level, unless none has so many
 
 
@@ -29,11 +33,12 @@ class Evaluation:
     outcomes: Outcomes
     levels: pd.DataFrame  # of each outcome, in each task column
     notes: Notes
+    chance: Floats | None  # (2, targets, DRAWS) the targets' weighted sum and the rows covered, if it holds
 
     def facts(self) -> dict[str, Any]:
         by_target = self.outcomes.by_task(self.model.encoder.roles.targets)
         each = {name: self._errors(outcomes, name) for name, outcomes in by_target.items()}
-        verdicts = {name: self._verdict(by_target[name], errors) for name, errors in each.items()}
+        verdicts = {name: self._verdict(name, by_target[name], errors) for name, errors in each.items()}
         if not self.model.encoder.is_wide:
             (facts,), ((holds, verdict),) = each.values(), verdicts.values()
         else:
@@ -57,19 +62,27 @@ class Evaluation:
             overall = float(np.average(np.array(expected) ** power, weights=weights) ** (1 / power))
         return outcomes.errors() | {"expected": overall, "by_status": by_status}
 
-    def _verdict(self, outcomes: Outcomes, errors: Errors) -> tuple[bool | None, str]:
+    def _verdict(self, target: str, outcomes: Outcomes, errors: Errors) -> tuple[bool | None, str]:
         """Whether the model holds, or None if these rows cannot tell, and a sentence that says so."""
         expected, rows = np.full(len(outcomes), np.nan), np.zeros(len(outcomes), dtype=bool)
         for status, own in zip(np.unique(outcomes.status), errors["by_status"].values(), strict=True):
             if own["expected"] is not None:
                 rows |= outcomes.status == status
                 expected[outcomes.status == status] = own["expected"] ** (2 - outcomes.are_log_odds)
-        coverage, doubt = errors.get("coverage"), 2 * math.sqrt(LEVEL * (1 - LEVEL) / len(outcomes))
+        coverage, (bias_error, doubt) = errors.get("coverage"), self._by_chance(target, outcomes)
+        is_biased = abs(errors.get("bias", 0)) > max(
+            SIGMAS * bias_error, TOLERATED_BIAS * outcomes.mean(np.abs(outcomes.actual))
+        )
         covering = "" if coverage is None else f"its {LEVEL:.0%} intervals cover {coverage:.0%} of the rows"
         misses = coverage is not None and coverage < min(TOLERATED_COVERAGE, LEVEL - doubt)
+        side = "high" if errors.get("bias", 0) > 0 else "low"
+        leaning = f"predictions are {number(abs(errors['bias']))} too {side} on average" if is_biased else ""
         if not rows.any():
-            if misses:
-                return False, f"The model no longer holds: {covering}. Fit it again with the new rows."
+            if misses or is_biased:
+                return (
+                    False,
+                    f"The model no longer holds: {leaning or covering}. Fit it again with the new rows.",
+                )
             return None, "The model holds no error to expect of such rows" + f", but {covering}" * bool(
                 covering
             ) + "."
@@ -77,20 +90,51 @@ class Evaluation:
         observed = part.mean(part.losses)
         ratio = (observed / max(promised, 1e-300)) ** (1 if part.are_log_odds else 0.5)
         scatter = np.linalg.norm(part.row_weights * (part.losses - observed)) / part.row_weights.sum()
-        is_sure = len(part) >= 10 and observed - 2 * scatter > promised
+        is_sure = len(part) >= 10 and observed - SIGMAS * scatter > promised
         name = "log loss" if part.are_log_odds else "typical error"
         found = f"its {name} is {number(ratio, 2)} times what the fit expected" + f", and {covering}" * bool(
             covering
         )
-        if errors.get("bias") and abs(errors["bias"]) > errors["rmse"] / 2:
-            side = "high" if errors["bias"] > 0 else "low"
-            found += f"; predictions are {number(abs(errors['bias']))} too {side} on average"
-        if misses or (ratio > TOLERATED_ERROR and is_sure and (coverage is None or coverage < LEVEL - doubt)):
+        found += f"; {leaning}" * is_biased
+        if (
+            misses
+            or is_biased
+            or (ratio > TOLERATED_ERROR and is_sure and (coverage is None or coverage < LEVEL - doubt))
+        ):
             return False, f"The model no longer holds: {found}. Fit it again with the new rows."
         if ratio <= TOLERATED_ERROR:
             return True, f"The model still holds: {found}."
         cause = "these rows may just be harder ones" if is_sure else "a few rows make the difference"
         return None, f"It is unclear whether the model still holds: {found}, but {cause}."
+
+    def _by_chance(self, target: str, outcomes: Outcomes) -> tuple[float, float]:
+        """The standard error of the bias, and how far coverage may fall by chance.
+
+        Draws show what the rows share, the fit's own error included. Without them, tasks are allowed for.
+        """
+        if outcomes.are_log_odds:
+            return math.inf, 0.0
+        weights, misses = (
+            outcomes.row_weights / outcomes.row_weights.sum(),
+            outcomes.predicted - outcomes.actual,
+        )
+        alone = np.linalg.norm(weights * (misses - outcomes.mean(misses))) if len(outcomes) > 1 else math.inf
+        doubt = (SIGMAS * math.sqrt(LEVEL * (1 - LEVEL) * len(outcomes)) + 1) / len(outcomes)
+        if self.chance is None:
+            task = (
+                self.levels[self.outcomes.task == outcomes.task[0]]
+                .assign(all=0)
+                .groupby([*self.levels, "all"])
+                .ngroup()
+            )
+            shared = np.linalg.norm(np.bincount(task, weights * misses)) + np.std(misses) / math.sqrt(
+                self.model.record.rows
+            )
+            return float(max(alone, shared)), doubt
+        sums, covered = self.chance[:, self.model.encoder.roles.targets.index(target)]
+        return float(max(alone, sums.std() / outcomes.row_weights.sum())), max(
+            doubt, LEVEL - covered.min() / len(outcomes)
+        )
 
     def _worst_levels(self) -> list[dict[str, Any]]:
         worst = []
@@ -113,19 +157,29 @@ class Evaluation:
 
 
 def evaluate(model: Model, chunks: Iterable[Table]) -> Evaluation:
-    parts, levels, notes, name = [], [], Notes(), ""
+    parts, levels, notes, name, chances = [], [], Notes(), "", []
     with using_cores(None):
-        for outcomes, own, marks, name in overlapped(lambda chunk: _score(model, chunk), chunks):  # noqa: B007
+        scored = overlapped(lambda each: _score(model, *each), numbered(chunks, None))
+        for outcomes, own, marks, name, chance in scored:  # noqa: B007
+            chances += [] if chance is None else [chance]
             parts.append(outcomes)
             levels.append(own)
             notes.add(marks)
     if not sum(map(len, parts)):
         target = model.encoder.roles.targets[0]
         raise InputError(f"{name}: no row has a value in the target {target!r}. Add rows that do.")
-    return Evaluation(model, Outcomes.join(parts), pd.concat(levels, ignore_index=True), notes)
+    return Evaluation(
+        model,
+        Outcomes.join(parts),
+        pd.concat(levels, ignore_index=True),
+        notes,
+        np.sum(chances, axis=0) if chances else None,
+    )
 
 
-def _score(model: Model, table: Table) -> tuple[Outcomes, pd.DataFrame, Marks, str]:
+def _score(
+    model: Model, first: int, table: Table
+) -> tuple[Outcomes, pd.DataFrame, Marks, str, Floats | None]:
     encoder, table = model.encoder, model.encoder.prepared(table)
     actual = model.actual(table)
     predictions = model.predict(table, LEVEL if model.intervals else None)
@@ -154,7 +208,27 @@ def _score(model: Model, table: Table) -> tuple[Outcomes, pd.DataFrame, Marks, s
         status=predictions.status[cells],
         covered=covered,
     )
-    return outcomes, pd.DataFrame(levels, range(len(row))), marks, table.name
+    return (
+        outcomes,
+        pd.DataFrame(levels, range(len(row))),
+        marks,
+        table.name,
+        _if_it_held(model, table, predictions, first, np.nan_to_num(weights[:, None] * ~np.isnan(actual))),
+    )
+
+
+def _if_it_held(
+    model: Model, table: Table, predictions: Predictions, first: int, weights: Floats
+) -> Floats | None:
+    """See `Evaluation.chance`. `weights` (rows, targets) are 0 where there is no target."""
+    if model.shocks is None or predictions.bounds is None:
+        return None
+    totals, (lower, upper) = np.zeros((2, weights.shape[1], DRAWS)), predictions.bounds
+    for rows, outcomes in draws(model, table, predictions, first, DRAWS, 0):
+        totals[0] += np.einsum("nt,ntd->td", weights[rows], outcomes)
+        inside = (lower[rows, :, None] <= outcomes) & (outcomes <= upper[rows, :, None])
+        totals[1] += (inside & (weights[rows, :, None] > 0)).sum(axis=0)
+    return totals
 
 
 def evaluation_lines(facts: dict[str, Any]) -> list[str]:

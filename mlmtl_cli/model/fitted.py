@@ -14,6 +14,7 @@ from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Likelihood, probability
 from mlmtl_cli.core.limits import Limit, Limits, limits_of_rows
+from mlmtl_cli.model.cautions import LevelRanges, mark_negative, mark_unusual
 from mlmtl_cli.model.grid import possible_tasks, reading_order
 from mlmtl_cli.model.old_formats.forecasts import ForecastIntervals
 from mlmtl_cli.model.old_formats.intervals import Intervals, old_bounds
@@ -134,6 +135,7 @@ class Model:
     record: Record
     limits: Limits
     shocks: Shocks | None = None
+    ranges: tuple[LevelRanges, ...] = ()
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explaining: Explanation | Deferred[Explanation] | None = None
     history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
@@ -186,9 +188,19 @@ class Model:
         return np.clip(values, *limits_of_rows(binding, data.target)[:2])
 
     def predict(
-        self, table: Table, interval: float | None = None, quantiles: Sequence[float] = ()
+        self,
+        table: Table,
+        interval: float | None = None,
+        quantiles: Sequence[float] = (),
+        unchanged: Floats | None = None,
     ) -> Predictions:
+        """`unchanged` is the rows' x before a what-if."""
         encoded = self.encoder.encode(table, with_target=False)
+        encoded = (
+            encoded
+            if unchanged is None
+            else replace(encoded, data=replace(encoded.data, unchanged=unchanged))
+        )
         data, width = encoded.data, len(self.encoder.outputs)
         if data.time is None and self.predictor.needs_time:
             self.encoder.times(table, required=True)  # raises, naming the column or the blank cell
@@ -200,6 +212,8 @@ class Model:
         if not (finite := np.isfinite(scores) & np.isfinite(values)).all():
             place = table.place(encoded.rows[finite.argmin()])
             raise InputError(f"{place}: the prediction overflows. Correct this row's huge number.")
+        mark_unusual(self.ranges, self.encoder, table, encoded)
+        mark_negative(self.limits, self.encoder, encoded, values)
         shares = [*quantiles]
         if interval is not None:
             self.check_interval(interval)
@@ -262,7 +276,9 @@ class Model:
         factors = np.ones(encoded.rows.max(initial=0) + 1)
         for mark in encoded.marks:
             if mark.caution:
-                factors[mark.rows] += mark.beyond if mark.finding is Finding.FAR else self._worth(mark.column)
+                factors[mark.rows] += (
+                    self._worth(mark.column) if mark.finding is Finding.UNSEEN else mark.beyond
+                )
         return factors[encoded.rows]
 
     def _worth(self, column: str) -> float:

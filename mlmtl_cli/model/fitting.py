@@ -20,6 +20,7 @@ from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, side_by_side
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
+from mlmtl_cli.model.cautions import find_ranges
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.model.period_totals import by_period, later_by_period
@@ -124,7 +125,8 @@ def fit_model(
                     progress.report("estimating the effects")
                     explaining = explaining.value
                 model = replace(model, explaining=explaining)
-            model = replace(model, history=trained.fit.history)
+            ranges = find_ranges(prepared.data) if prepared.rows and settings.intervals else ()
+            model = replace(model, history=trained.fit.history, ranges=ranges)
             progress.report("measuring the errors")
             return _assessed(model, method, trained, prepared, context, settings.intervals)
 

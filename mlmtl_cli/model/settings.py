@@ -41,6 +41,8 @@ def choose_method(settings: Settings, roles: Roles) -> Method:
         settings.method or default_name(bool(roles.views), settings.params, settings.preprocess)
     )
     method.refuse_if_transductive()
+    if (roles.rising or roles.falling) and not method.takes_directions:
+        raise InputError(f"{method.name} cannot keep an effect to one direction. Use the method auto.")
     return method
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, find_rows
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import LinearPredictor, Stored
 from mlmtl_cli.predictors.basis import Basis
+from mlmtl_cli.predictors.blocks import Block
+from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.predictors.tensors import Tucker
 
 PIECE_CELLS = 2**21  # bounds the temporary columns
@@ -28,6 +30,9 @@ class Term(Stored):
     effects: Floats = field(default_factory=lambda: np.empty((0, 0)))  # (U + 1, k); last, of any other unit
     rows: Ints | None = None  # (U,) how many training rows each unit had
     errors: Floats | None = None  # (U, k) standard errors of `effects`, where they were computed
+    # (J, U, k) ways in which the effects may be wrong, in standard deviations of the noise. The squares of
+    # what they do to any sum of effects add up to its variance. A large term has only the last few.
+    doubts: Floats | None = None
 
     def effects_for(self, keys: list[Ints], count: int) -> Floats:
         """(count, k), given the codes of each key in `index`."""
@@ -64,6 +69,10 @@ class Additive(LinearPredictor):
     # For each extension: the shape before it, and the limits for tasks with a level that it added.
     added_limits: tuple[tuple[tuple[int, ...], float, float], ...] = ()
     covariance: Floats | None = None  # of the shared term's effects, where it was computed
+    directions: tuple[Direction, ...] = ()
+    # Of a model that explains: each level's whole effect, and (k, 3) x's columns, elasticities and errors.
+    standings: tuple[Floats, ...] = ()
+    elasticities: Floats | None = None
 
     @property
     def task_terms(self) -> list[Term]:
@@ -76,21 +85,59 @@ class Additive(LinearPredictor):
         if len(data) > step:
             pieces = np.array_split(np.arange(len(data)), -(-len(data) // step))
             return np.concatenate([self.predict(data.take(rows)) for rows in pieces])
-        columns, scores = self.basis.columns(data.x, wanted), np.zeros(len(data))
+        columns, scores = self.basis.columns(data.x, wanted, data=data), np.zeros(len(data))
         key = cache(lambda number: self.basis.key(data, number))
-        for part in parts:
+        directed = [
+            np.intersect1d(self.basis.response_columns(each.column), wanted) for each in self.directions
+        ]
+        columns[:, wanted.searchsorted(np.concatenate([[], *directed]))] = 0.0
+
+        def effects(part: Term | LowRank, rows: Ints | slice = slice(None)) -> Floats:
             if isinstance(part, Term):
-                effects = part.effects_for(list(map(key, part.index)), len(data))
-            else:
-                effects = part.tucker.coefficients(data.task_index[0])[0][data.task_index[1]]
+                return part.effects_for([key(each)[rows] for each in part.index], len(data.y[rows]))
+            return part.tucker.coefficients(data.task_index[0])[0][data.task_index[1][rows]]
+
+        for part in parts:
             own = (
                 columns if len(part.columns) == len(wanted) else columns[:, wanted.searchsorted(part.columns)]
             )
-            scores += np.einsum("nk,nk->n", own, effects)
+            scores += np.einsum("nk,nk->n", own, effects(part))
+        for direction, along in zip(self.directions, directed, strict=True):
+            having = [part for part in parts if np.isin(part.columns, along).any()]
+            keys = {each for part in having for each in getattr(part, "index", range(len(self.shape)))}
+            which = distinct_rows(np.column_stack([np.zeros(len(data), dtype=int), *map(key, sorted(keys))]))[
+                1
+            ]
+            examples = np.unique(which, return_index=True)[1]
+            weights = np.zeros((len(examples), len(along)))
+            for part in having:
+                _, here, there = np.intersect1d(along, part.columns, return_indices=True)
+                weights[:, here] += effects(part, examples)[:, there]
+            responses = weights @ self.basis.along(direction.column, direction.grid, along).T
+            scores += direction.read(responses, which, data.x[:, direction.column])
         limited = scores if self.limits is None else np.clip(scores, *self.limits)
         for shape, low, high in self.added_limits:
             limited = np.where((data.tasks >= shape).any(axis=1), np.clip(scores, low, high), limited)
         return limited
+
+    def doubts(self, data: Dataset) -> Floats:
+        """(n, J) what each of the terms' `doubts` does to the scores."""
+        assert self.terms[0].doubts is not None
+        found = np.zeros((len(data), len(self.terms[0].doubts)))
+        for term in self.terms:
+            if term.doubts is None or not term.doubts.size:
+                continue
+            columns = self.basis.columns(data.x, term.columns, data=data)
+            if not term.index:
+                found += columns @ term.doubts[:, 0].T
+                continue
+            unit = find_rows(
+                term.units[: term.doubts.shape[1]],
+                np.column_stack([self.basis.key(data, each) for each in term.index]),
+            )
+            for at, own in enumerate(term.doubts.T):
+                found[:, -len(term.doubts) :] += own[unit] * (columns[:, at] * (unit >= 0))[:, None]
+        return found * np.sqrt(self.noise)
 
     def task_weights(self, tasks: Ints) -> Floats:
         """(T, 1 + lines) each task's weights for the constant and the lines of the Basis."""
@@ -99,6 +146,10 @@ class Additive(LinearPredictor):
             count = term.columns.searchsorted(weights.shape[1])
             effects = term.effects_for([tasks[:, mode] for mode in term.index], len(tasks))
             weights[:, term.columns[:count]] += effects[:, :count]
+            for block, columns in self.basis.blocks_of(Block):
+                _, here, there = np.intersect1d(columns, term.columns, return_indices=True)
+                if len(here):
+                    weights[:, 0] += np.einsum("tk,tk->t", block.of_tasks(tasks)[:, here], effects[:, there])
         if self.interaction:
             weights[:, self.interaction.columns] += self.interaction.tucker.coefficients(tasks)[0]
         return weights

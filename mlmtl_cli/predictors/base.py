@@ -38,6 +38,10 @@ class Predictor(Stored):
         """Facts for `inspect` and trials.csv, such as the ranks in use, as JSON values."""
         return {}
 
+    def explained_rows(self, data: Dataset) -> Dataset:
+        """The rows as the models of its Explanation read them."""
+        return data
+
     def own_tasks(self, tasks: Ints) -> Ints:
         """The tasks as it tells them apart."""
         return tasks

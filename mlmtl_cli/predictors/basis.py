@@ -1,15 +1,18 @@
 """What the terms of an additive model are made of: columns that they weigh, and keys that index them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import UNSEEN, Dataset
 from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.predictors.blocks import Block
 
 SAME_VALUE = 1e-6  # of a signal's range
+Kind = TypeVar("Kind", bound=Block)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,7 @@ class Factor(Stored):
 
 @dataclass(frozen=True, eq=False)
 class Basis(Stored):
-    """Columns are numbered: 0 for the constant, then the lines, then each curve's functions.
+    """Columns are numbered: 0 for the constant, then the lines, then each curve's functions, then the blocks.
 
     Keys are numbered: the task modes, the columns of `Dataset.categories`, the factors, and last the group.
     """
@@ -89,14 +92,38 @@ class Basis(Stored):
     factors: tuple[Factor, ...] = ()
     # (2, lines) a floor and a bend; where the bend is not 0, arcsinh((x − floor) / bend) stands in for x
     bends: Floats | None = None
+    blocks: tuple[Block, ...] = ()
 
     @cached_property
     def curve_starts(self) -> Ints:
-        """The first column of each curve, and then the number of columns."""
-        return np.cumsum([1 + len(self.lines), *(curve.table.shape[1] for curve in self.curves)])
+        """The first column of each curve and of each block, and then the number of columns."""
+        widths = [*(curve.table.shape[1] for curve in self.curves), *(block.width for block in self.blocks)]
+        return np.cumsum([1 + len(self.lines), *widths])
 
-    def columns(self, x: Floats, wanted: Ints, dtype: type = float) -> Floats:
-        """(n, len(wanted)), for rising column numbers."""
+    def blocks_of(self, kind: type[Kind]) -> list[tuple[Kind, Ints]]:
+        """Each with its columns."""
+        pairs = zip(self.blocks, self.curve_starts[len(self.curves) :], strict=False)
+        return [(block, start + np.arange(block.width)) for block, start in pairs if isinstance(block, kind)]
+
+    def response_columns(self, column: int) -> Ints:
+        """Those that are a function of this column of x alone, without its cycles."""
+        found = [1 + np.flatnonzero(self.lines == column)]
+        for curve, start in zip(self.curves, self.curve_starts, strict=False):
+            if curve.signal.columns.tolist() == [column] and not curve.signal.period:
+                found.append(start + np.arange(curve.table.shape[1]))
+        return np.concatenate(found)
+
+    def along(self, column: int, values: Floats, wanted: Ints) -> Floats:
+        """The `wanted` ones of those, at some values of it."""
+        x = np.zeros((len(values), self.n_features))
+        x[:, column] = values
+        return self.columns(x, wanted)
+
+    def with_units_of(self, data: Dataset) -> "Basis":
+        return replace(self, blocks=tuple(block.with_units_of(data) for block in self.blocks))
+
+    def columns(self, x: Floats, wanted: Ints, dtype: type = float, data: Dataset | None = None) -> Floats:
+        """(n, len(wanted)), for rising column numbers. The blocks need the rows' `data` too."""
         columns: Floats = np.empty((len(x), len(wanted)), dtype=dtype)
         first, *edges = np.searchsorted(wanted, [1, *self.curve_starts])
         lines = wanted[first : edges[0]] - 1
@@ -109,6 +136,10 @@ class Basis(Stored):
         for curve, start, low, high in zip(self.curves, self.curve_starts, edges, edges[1:], strict=False):
             if high > low:
                 columns[:, low:high] = curve.functions(curve.signal.values(x), wanted[low:high] - start)
+        for block, own in self.blocks_of(Block):
+            if (high := wanted.searchsorted(own[-1] + 1)) > (low := wanted.searchsorted(own[0])):
+                assert data is not None
+                columns[:, low:high] = block.values(data)[:, wanted[low:high] - own[0]]
         return columns
 
     def key(self, data: Dataset, number: int) -> Ints:

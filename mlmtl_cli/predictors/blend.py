@@ -66,6 +66,10 @@ class Member(Stored):
     edges: Floats | None = None
     params: dict[str, Any] = field(default_factory=dict)
 
+    def times(self, factor: float) -> "Member":
+        """Under a log link, with its predictions so many times as large."""
+        return replace(self, link=self.link and replace(self.link, scales=self.link.scales * factor))
+
     def start(self, base: Predictor, data: Dataset, scores: Floats | None = None) -> Floats:
         """What the member's own scores are added to. `scores` are the base's, if they are at hand."""
         if self.edges is None:
@@ -122,6 +126,9 @@ class Blend(LinearPredictor):
             return np.empty(0)
         scores = member_scores(self.members, filled(data, self.traits), wanted)
         return np.sum(shares[:, shares.any(axis=0)][position] * scores, axis=1)
+
+    def explained_rows(self, data: Dataset) -> Dataset:
+        return filled(data, self.traits)
 
     @property
     def leader(self) -> Member:

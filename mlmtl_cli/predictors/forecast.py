@@ -116,6 +116,9 @@ class Forecast(LinearPredictor):
     def shifts_for(self, tasks: Ints) -> Floats:
         return self.shifts[tasks[:, -1] % len(self.shifts)]
 
+    def explained_rows(self, data: Dataset) -> Dataset:
+        return data if self.explained is None else self.explained.inputs(data)
+
     def own_tasks(self, tasks: Ints) -> Ints:
         return tasks * (np.arange(tasks.shape[1]) != self.time_mode)
 

@@ -1,7 +1,7 @@
 """Boosted trees on tasks, grown by LightGBM under any likelihood, and exported to arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,7 +47,9 @@ class Grower:
         seed: int,
         start: Floats | float = 0.0,
         centred: bool = True,
+        signs: Mapping[int, int] | None = None,
     ) -> None:
+        """The trees never fall (1) or never rise (−1) with the columns of x in `signs`."""
         self.data, self.likelihood, self.growth = data, likelihood, growth
         self.baseline = likelihood.best_constant(data.y, data.row_weights) if centred else 0.0
         self.start = np.full(len(data), self.baseline) + start
@@ -55,7 +57,7 @@ class Grower:
         self.columns, matrix = choose_columns(data, targets - self.start, weights, seed)
         self._unit = weights.mean()  # so that penalties count in rows
         fewest = int(np.clip(len(data) // 50, 2, 10))
-        settings = {
+        settings: dict[str, Any] = {
             "objective": "none",
             "metric": "none",
             "num_leaves": growth.leaves,
@@ -71,6 +73,9 @@ class Grower:
             "num_threads": 1,
             "verbose": -1,
         }
+        if signs:
+            first = self.columns.n_categorical + sum(len(table) > 0 for table in self.columns.means)
+            settings["monotone_constraints"] = [signs.get(at - first, 0) for at in range(matrix.shape[1])]
         categorical = list(range(self.columns.n_categorical))
         # LightGBM cuts its bins at zero, which would make them depend on a feature's origin.
         self._origin = np.nan_to_num(matrix.min(axis=0) - np.ptp(matrix, axis=0))

@@ -143,6 +143,8 @@ ROLES = (
     ),
     Role("weight", "column", "How much each row counts, such as the trials behind a proportion.", True),
     Role("exposure", "column", "What the target is proportional to, such as the days on sale.", True),
+    Role("rising", "columns", "Features with which the target never falls."),
+    Role("falling", "columns", "Features with which the target never rises, such as a price."),
     Role("views", "views", "A view: ids, text or numbers. Repeat for each view.", True, alias="view"),
 )
 
@@ -181,16 +183,14 @@ class Roles:
     season: int | None = None
     gaps: str | None = None  # None: unknown, unless the table plainly lacks its zeros
     add_up: str | None = None
+    rising: tuple[str, ...] = ()
+    falling: tuple[str, ...] = ()
     range: tuple[float | None, float | None] | None = None  # of the targets; None leaves it to the evidence
-
-    def __post_init__(self) -> None:
-        self._check_period_choices()
-        object.__setattr__(self, "range", None if self.range is None else number_range(self.range))
-
     unpivot: str | None = None  # the column that a grid's headers become
 
     def __post_init__(self) -> None:
         self._check_period_choices()
+        object.__setattr__(self, "range", None if self.range is None else number_range(self.range))
         if self.unpivot is not None and (len(self.targets) != 1 or self.unpivot in ("", *self.targets)):
             raise InputError(
                 "--unpivot names the column of a grid's headers, and --target that of its cells. "
@@ -263,6 +263,10 @@ class Roles:
                     f"{header.table}: column {both[0]!r} is in both --target and --{role.option}. "
                     "Give it one role."
                 )
+        if both := [name for name in found.rising if name in found.falling]:
+            raise InputError(
+                f"{header.table}: column {both[0]!r} is in both --rising and --falling. Keep one."
+            )
         taken = {name for role in ROLES if role.exclusive for name in found.columns(role)}
         features = set(header.names) - taken if found.features is None else set(found.features)
         views = {view: by_name(names) for view, names in found.views.items()}

@@ -10,14 +10,14 @@ from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
-from mlmtl_cli.core.keys import sample_rows
+from mlmtl_cli.core.keys import merged_copies, sample_rows
 from mlmtl_cli.core.limits import Limit, Limits, find_limits
 from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
 from mlmtl_cli.methods.blending.target import Target
 from mlmtl_cli.methods.blending.terms import add_terms
 from mlmtl_cli.methods.blending.trees import add_trees
-from mlmtl_cli.predictors.blend import Blend, member_scores
+from mlmtl_cli.predictors.blend import Blend, Link, member_scores
 from mlmtl_cli.predictors.traits import filled, find_traits
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS
 from mlmtl_cli.solvers.doubts import robust_pilot, tamed
@@ -37,7 +37,9 @@ LEARNING_CELLS, FEWEST_LEARNING = 5_000_000, 50_000
 def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     progress.report("looking for doubtful targets")
     traits = find_traits(given := _rows(plan.final))
-    final = filled(given, traits)
+    final, position = filled(given, traits), None
+    if plan.seed is not None:
+        final, position = merged_copies(final)
     limits: Limits = (Limit(),)
     if not context.likelihood.classifies:
         expected, scales = robust_pilot(final, context.seed)
@@ -65,14 +67,26 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         each.converged for each, own in zip(candidates.entered.values(), used, strict=True) if own
     )
 
+    blended = held and replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
+    factor = 1.0
+    if blended and terms.link and terms.likelihood.link_name == "log" and len(limits) == 1:
+        factor, origin = (
+            _total_factor(blended.take(blended.fits < len(folds)), terms.link),
+            terms.link.centres[0],
+        )
+        blended = replace(blended, scores=origin + factor * (blended.scores - origin))
+
     def fit_of(members: Members, data: Dataset, **facts: Any) -> Fit:
-        kept = {name: member for (name, member), own in zip(members.items(), used, strict=True) if own}
+        kept = {
+            name: member.times(factor)
+            for (name, member), own in zip(members.items(), used, strict=True)
+            if own
+        }
         explaining = np.tile(is_leader[used], (len(Status) + 1, 1))
         all_shares = np.vstack([shares[:, used], explaining[0]])
         blend = Blend(kept, all_shares, explaining, data.observed, data.shape, traits=traits, **facts)
         return Fit(blend, Stop.STATIONARY if converged else Stop.MAX_ITER, terms.rounds)
 
-    blended = held and replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
     ratios = {
         status.label: error_ratios(
             held.rows.take(own), held.scores[own], blended.scores[own], [*members], context.likelihood
@@ -83,8 +97,9 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     fit = fit_of(members, final, errors=ratios, left_out=candidates.left_out)
     if terms.likelihood.link_name == "log":
         limits = tuple(each.with_log_link() for each in limits)
+    doubted = final.doubted if final.doubted is None or position is None else final.doubted[position]
     fit = replace(fit, explain=terms.explainer(final))
-    trained = Trained(fit, params, doubted=final.doubted, limits=limits, plan=plan)
+    trained = Trained(fit, params, doubted=doubted, limits=limits, plan=plan)
     if blended is None:
         return trained
     first = blended.take(np.arange(sum(len(fold.valid) for fold in folds)))
@@ -118,6 +133,18 @@ def _held_out(candidates: Candidates, plan: Plan, fold_members: list[Members]) -
     return for_every_status(
         plan.holdouts, scorers, StatusSplits.of(plan, candidates.context.seed, False), refit
     )
+
+
+def _total_factor(held: HeldOut, link: Link) -> float:
+    """What makes the held-out predictions add up to their targets, as far as they clearly do not.
+
+    Only the Poisson likelihood keeps totals by itself.
+    """
+    weights = held.rows.row_weights / (1.0 if held.rows.exposure is None else held.rows.exposure)
+    actual, predicted = (weights * (each - link.centres[0]) for each in (held.rows.y, held.scores[:, 0]))
+    misses = np.bincount(held.units(), actual - predicted)
+    evidence = misses.sum() ** 2 / (misses.var() * len(misses) + 1e-300)
+    return float(1 + max(1 - 1 / (evidence + 1e-300), 0) * misses.sum() / predicted.sum())
 
 
 def _shares(held: HeldOut | None, status: Status, prior: Floats, candidates: Candidates) -> Floats:

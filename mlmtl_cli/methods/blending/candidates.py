@@ -12,7 +12,9 @@ from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.blend import Link, Member, member_scores
+from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.solvers.additive.basis import choose_basis
+from mlmtl_cli.solvers.additive.blocks import with_blocks
 from mlmtl_cli.solvers.additive.working import working_rows
 from mlmtl_cli.validation.stacking import fair_weights
 
@@ -41,7 +43,8 @@ class Candidates:
 
     def __init__(self, rows: Dataset, folds: Sequence[Fold], context: Context, zero: float | None) -> None:
         self.rows, self.context, self.zero = rows, context, zero
-        self.basis = choose_basis(rows, curved=True)
+        self.basis = with_blocks(choose_basis(rows, curved=True), rows)
+        self.directions: tuple[Direction, ...] = ()
         self.pilots = folds[
             : int(np.searchsorted(np.cumsum([len(fold.valid) for fold in folds]), PILOT_ROWS)) + 1
         ]

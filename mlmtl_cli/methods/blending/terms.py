@@ -11,6 +11,7 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, observed_share
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
+from mlmtl_cli.methods.blending.directions import add_directions, directed, given_directions
 from mlmtl_cli.predictors.blend import Link, Member
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.additive.basis import bent
@@ -44,6 +45,9 @@ class Terms:
         return self.candidates.scores(self.on_pilots)
 
     def refit(self, data: Dataset, _: Members) -> Member:
+        return directed(self._refitted(data), self.candidates.directions)
+
+    def _refitted(self, data: Dataset) -> Member:
         learned, likelihood = self.candidates.rows, self.likelihood
         if data is learned:
             return Member(self.model, self.link)
@@ -63,7 +67,11 @@ class Terms:
     def explainer(self, data: Dataset) -> Callable[[], Explanation]:
         """It holds on to nothing but the rows and the model."""
         model, link = (
-            replace(self.model, basis=self.candidates.basis),
+            replace(
+                self.model,
+                basis=self.candidates.basis.with_units_of(data),
+                directions=self.candidates.directions,
+            ),
             self.link,
         )  # in the features' own units
         likelihood, seed = self.likelihood, self.seed
@@ -73,6 +81,7 @@ class Terms:
 def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: int) -> Terms:
     """Enter the leading additive model, which is returned, and the interaction."""
     progress.report("fitting the terms")
+    candidates.directions = given_directions(candidates.rows)
     plain = Rows.ordered(candidates.rows, candidates.basis)
     curbed = bent(plain.basis, plain.data.x)
     for_log_link = plain if curbed is plain.basis else Rows(plain.data, curbed)
@@ -104,6 +113,8 @@ def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: 
     fitting = leader.fitting
     leader.enter("terms")
     _add_interaction(candidates, leader, fitting, max_rounds)
+    if candidates.pilots:
+        add_directions(candidates)
     return leader
 
 

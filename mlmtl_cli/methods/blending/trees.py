@@ -6,11 +6,12 @@ import numpy as np
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.keys import sample_rows
-from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
-from mlmtl_cli.predictors.blend import Member
+from mlmtl_cli.methods.blending.directions import given_directions, goes_one_way
+from mlmtl_cli.predictors.blend import Member, member_scores
+from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.solvers.additive.rows import in_content_order
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
 
@@ -18,20 +19,38 @@ MOST_ROUNDS = 300
 DOUBLING_ROUNDS = 100  # rounds
 CATCHING_UP = 40  # the rounds that trees need to learn what the terms know
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
+TRIED_ROWS = 500
 MOST_ROWS = 600_000
 
 
 def add_trees(candidates: Candidates) -> None:
     progress.report("growing trees")
     added = replace(candidates.pilots[0].members[candidates.leader], base=candidates.leader)
-    starts = {"corrections": added, "trees": replace(added, edges=_usual_range(candidates.rows.x))}
-    for name, found in zip(
-        starts, in_parallel(lambda each: _grown(candidates, each), [*starts.values()]), strict=True
-    ):
+    # Free corrections show whether some rows go against a direction, in a way that the terms cannot see.
+    signs = {each.column: each.sign for each in given_directions(candidates.rows)}
+    corrections = _grown(candidates, added, signs)
+    signs |= {
+        each.column: each.sign
+        for each in candidates.directions
+        if not corrections or _obey(candidates, corrections[1], each)
+    }
+    trees = _grown(candidates, replace(added, edges=_usual_range(candidates.rows.x)), signs)
+    for name, found in {"corrections": corrections, "trees": trees}.items():
         if found is None:
             candidates.left_out[name] = "(they brought no gain on held-out rows)"
         else:
             candidates.enter(name, *found)
+
+
+def _obey(candidates: Candidates, on_pilots: list[Member], direction: Direction) -> bool:
+    """Whether the first pilot's member mostly goes that way, when held-out rows swap their values."""
+    fold = candidates.pilots[0]
+    rows = fold.valid.take(np.arange(min(len(fold.valid), TRIED_ROWS)))
+    x = rows.x.copy()
+    x[:, direction.column] = np.roll(x[:, direction.column], len(x) // 2)
+    both = concatenate([replace(rows, unchanged=rows.x), replace(rows, x=x, unchanged=rows.x)])
+    before, after = member_scores(fold.members | {"": on_pilots[0]}, both, [""]).reshape(2, -1)
+    return goes_one_way((after - before) * np.sign(x - rows.x)[:, direction.column], direction.sign)
 
 
 def _usual_range(x: Floats) -> Floats:
@@ -41,8 +60,10 @@ def _usual_range(x: Floats) -> Floats:
     return edges
 
 
-def _grown(candidates: Candidates, member: Member) -> tuple[Candidate, list[Member]] | None:
-    """`member` says what the trees add to; its predictor is replaced."""
+def _grown(
+    candidates: Candidates, member: Member, signs: dict[int, int]
+) -> tuple[Candidate, list[Member]] | None:
+    """`member` says what the trees add to. A refit obeys `signs` as they are by then."""
     base, link, pilots, seed = candidates.leader, member.link, candidates.pilots, candidates.context.seed
     alone = member.edges is not None
     size = len(candidates.rows) ** 0.5
@@ -52,9 +73,7 @@ def _grown(candidates: Candidates, member: Member) -> tuple[Candidate, list[Memb
         data = data.take(sample_rows(data, MOST_ROWS, seed))
         data = data.take(in_content_order(data, candidates.basis))
         start = member.start(members[base].predictor, data)
-        return Grower(
-            linked_rows(data, link), candidates.likelihood(link), growth, seed, start, centred=alone
-        )
+        return Grower(linked_rows(data, link), candidates.likelihood(link), growth, seed, start, alone, signs)
 
     growers = [grower(fold.train, fold.members) for fold in pilots]
     for each, fold in zip(growers, pilots, strict=True):

@@ -1,13 +1,15 @@
 """Effects as a reader takes them: in the target's units, as percentages, or as odds."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.model.explain.effects import Deviations, Effects, Quantity, Z
-from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
+from mlmtl_cli.model.explain import interactions
+from mlmtl_cli.model.explain.effects import LEVEL, Deviations, Effects, Quantity, Z
+from mlmtl_cli.model.explain.wording import aligned, number, paragraph, short
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.encoding.codes import Numbers
 
@@ -18,7 +20,6 @@ NEEDS_NEW_FIT = (
     "This model holds no standard errors; they need a new fit, with the method auto, effects or bayes."
 )
 SHOWN_OUTPUTS, SHOWN_EFFECTS, SHOWN_TERMS, SHOWN_LEVELS = 6, 30, 6, 3
-LEVEL = Quantity("level", np.array([0]), np.ones(1))  # a unit's intercept where the features are average
 
 
 def change(link: str, value: float) -> str:
@@ -26,7 +27,10 @@ def change(link: str, value: float) -> str:
     if link == "identity":
         return number(value, signed=True)
     factor = math.exp(min(value, 700))
-    return share(factor - 1, signed=True) if link == "log" and factor < 10 else f"×{number(factor)}"
+    digits = max(1 - math.floor(math.log10(abs(factor - 1) or 1.0)), 0)  # two of the change itself
+    if link == "log":
+        return f"{100 * (factor - 1):+,.{min(max(digits - 2, 0), 6)}f}%"
+    return f"×{factor:,.{min(digits, 8)}f}" if 0.1 < factor < 10 else f"×{number(factor)}"
 
 
 def interval(link: str, value: float, error: float) -> str:
@@ -60,6 +64,12 @@ def effect_table(effects: Effects, model: Model) -> list[list[str]]:
     table = [["feature", "", "estimate", "std. error", "change", "95% interval"]]
     for quantity in quantities[:SHOWN_EFFECTS]:
         (estimate, error), (step, words) = effects.overall(quantity), _step(effects, quantity)
+        if elasticity := effects.elasticity(quantity):
+            (estimate, error), step, words = (
+                elasticity,
+                math.log(1.1),
+                f"10% higher (elasticity {number(elasticity[0], 2, True)})",
+            )
         estimate, error = estimate * step, error * step
         changed = "" if effects.link == "identity" else change(effects.link, estimate)
         cells = (
@@ -82,14 +92,46 @@ def _step(effects: Effects, quantity: Quantity) -> tuple[float, str]:
     if code.reading.kind == "boolean":
         return 1.0, "if true"
     width = code.scale if code.low is None or code.high is None else code.high - code.low
-    step = 1.0 if 1 <= width <= 200 else 10.0 ** math.floor(math.log10(width / 2))
+    is_pair = (
+        width == 1 and code.low == 0 and abs(code.scale**2 - code.mean * (1 - code.mean)) < 0.01
+    )  # of 0 and 1
+    step = 1.0 if is_pair else 10.0 ** math.floor(math.log10(width / 2))
     unit = " day" + "s" * (step != 1) if code.reading.kind == "date" else ""
     return step, f"per {step:,g}{unit}" + ", on average (curved)" * effects.is_curved(code)
 
 
+def remarks(effects: Effects) -> Iterator[str]:
+    """Sentences on the effects that depend on another feature, or that differ between and within levels."""
+
+    def words(quantity: Quantity, found: interactions.Estimate, times: float = 1.0) -> str:
+        estimate, error = (each * _step(effects, quantity)[0] * times for each in found)
+        return f"{change(effects.link, estimate)} ({interval(effects.link, estimate, error)})"
+
+    def named(quantity: Quantity) -> str:
+        return f"{short(quantity.name)} ({_step(effects, quantity)[1].partition(', on average')[0]})"
+
+    for each in list(interactions.slopes_by(effects))[:SHOWN_TERMS]:
+        slopes = "; ".join(
+            f"{short(label)} {words(each.quantity, found)}" for label, found in each.each.items()
+        )
+        (difference, *others), sentence = each.differences.values(), f"The effect of {named(each.quantity)}"
+        yield (
+            f"{sentence} depends on {short(each.feature)}: {slopes}."
+            + f" The difference is {words(each.quantity, difference)}." * (not others)
+        )
+    for first, second, found in interactions.products(effects):
+        changed = words(first, found, _step(effects, second)[0])
+        yield f"The effect of {named(first)} depends on {named(second)}: it changes by {changed}."
+    for name, quantity, found in list(interactions.between_levels(effects))[:SHOWN_TERMS]:
+        yield (
+            f"The effect of {named(quantity)} is the one within each {short(name)}. Between them the "
+            f"relation differs: there it is {words(quantity, found)}."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """The highest and lowest levels of a term, where the features are average."""
+    """The highest and lowest levels of a term, each with its own usual features."""
 
     name: str
     count: int  # of all its levels
@@ -102,6 +144,7 @@ class Ranking:
 def ranking(term: Deviations, at_each_end: int) -> Ranking | None:
     if (values := term.of(LEVEL)) is None or len(term.units) < 2:
         return None
+    values = values if term.standings is None else (term.standings, values[1])
     order = np.argsort(-values[0], kind="stable")
     order = order if len(order) <= 2 * at_each_end else np.r_[order[:at_each_end], order[-at_each_end:]]
     labels = list(map(short, term.labels(order)))
@@ -123,7 +166,7 @@ def effect_lines(model: Model) -> list[str]:
                 "",
                 f"Overall effects on {subject(effects)} (--effects lists all, with each level's own):",
             ]
-            lines += aligned(table, 2)
+            lines += [*aligned(table, 2), *(paragraph(f"  {each}") for each in remarks(effects))]
         single = (ranking(term, SHOWN_LEVELS) for term in effects.deviations if len(term.levels) == 1)
         if rankings := list(filter(None, single))[:SHOWN_TERMS]:
             lines += ["", f"Highest and lowest levels, by their effect on {subject(effects)}:"]

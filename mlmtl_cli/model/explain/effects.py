@@ -1,22 +1,22 @@
 """The additive model's effects in the columns' own units, on the scale of the link."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, find_rows
 from mlmtl_cli.core.dataset import UNSEEN
-from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model.explain.averaging import averaged_model
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.model.grid import reading_order
 from mlmtl_cli.predictors import LinearPredictor
 from mlmtl_cli.predictors.additive import Additive, Term
+from mlmtl_cli.predictors.basis import Factor
+from mlmtl_cli.predictors.blocks import LevelMeans
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Numbers
-from mlmtl_cli.tables.writing import Columns
 
 Z = 1.96  # standard errors in half of a 95% interval
 CURVE_POINTS = 240
@@ -31,6 +31,10 @@ class Quantity:
     weights: Floats
     code: Numbers | Categories | None = None
     against: str | None = None  # the category that a contrast starts from
+    sources: tuple[int, ...] = ()  # the columns of x whose lines these are
+
+
+LEVEL = Quantity("level", np.array([0]), np.ones(1))  # a unit's intercept where the features are average
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,7 @@ class Deviations:
     columns: Ints  # (k,) of the basis
     effects: Floats  # (U, k)
     variances: Floats  # (U, k)
+    standings: Floats | None = None  # (U,) a level's whole effect, with what its usual features bring
 
     def labels(self, units: Ints) -> list[str]:
         keys = (
@@ -128,7 +133,14 @@ class Effects:
                 if line and at != base:
                     lines = np.array([line] if base is None else [line, own[base]])
                     found.append(
-                        Quantity(name, lines, per_unit[lines] * [1, -1][: len(lines)], code, against)
+                        Quantity(
+                            name,
+                            lines,
+                            per_unit[lines] * [1, -1][: len(lines)],
+                            code,
+                            against,
+                            tuple(basis.lines[lines - 1].tolist()),
+                        )
                     )
         return [Quantity("intercept", np.arange(len(origin)), origin), *found]
 
@@ -144,12 +156,99 @@ class Effects:
         )
         return effects * self._scale, covariance * self._scale**2
 
-    def overall(self, quantity: Quantity) -> tuple[float, float]:
-        """The estimate and its standard error. Of a curved effect, this is the average slope."""
+    def overall(self, quantity: Quantity, among: tuple[int, int] | None = None) -> tuple[float, float]:
+        """The estimate and its standard error. Of a curved effect, this is the average slope.
+
+        An effect that differs with another feature is averaged over the training rows, or over those `among`
+        one value of that feature: a key and its code.
+        """
         (effects, covariance), columns, weights = self._shared, quantity.columns, quantity.weights
         variance = weights @ covariance[np.ix_(columns, columns)] @ weights
-        shift = self._centre if quantity.code is None else 0.0
-        return float(effects[columns] @ weights + shift), float(np.sqrt(np.maximum(variance, 0.0)))
+        further, doubts = self.of_factors(quantity, among)
+        if np.any(doubts):
+            own = self.shared_doubts(columns) @ weights
+            variance += np.square(own + doubts).sum() - own @ own
+        shift = self._centre if quantity.code is None and 0 in columns else 0.0
+        return float(effects[columns] @ weights + further + shift), float(np.sqrt(np.maximum(variance, 0.0)))
+
+    def shared_doubts(self, columns: Ints) -> Floats:
+        """(J, columns) in the target's units."""
+        shared = self.additive.terms[0]
+        assert shared.doubts is not None
+        return (
+            shared.doubts[:, 0]
+            @ (shared.columns[:, None] == columns)
+            * np.sqrt(self.additive.noise)
+            * self._scale
+        )
+
+    @cached_property
+    def factors(self) -> dict[int, Factor]:
+        """By their keys."""
+        first = len(self.additive.shape) + sum(
+            isinstance(code, CategoryCodes) for code in self.encoder.features
+        )
+        return dict(enumerate(self.additive.basis.factors, first))
+
+    @cached_property
+    def factor_terms(self) -> list[Term]:
+        """Those that only features index. Their values are all there is, and no sample of levels."""
+        return [
+            term
+            for term in self.additive.terms[1:]
+            if term.doubts is not None and set(term.index) <= self.factors.keys()
+        ]
+
+    def of_factors(self, quantity: Quantity, among: tuple[int, int] | None) -> tuple[float, Any]:
+        """What those terms add to a quantity, and their doubts (J,)."""
+        estimate, doubts = (
+            0.0,
+            np.zeros(len(self.shared_doubts(quantity.columns)) if self.factor_terms else 0),
+        )
+        for term in self.factor_terms:
+            assert term.rows is not None and term.doubts is not None
+            shares, by_column = (
+                np.ones(len(term.units)),
+                (term.columns[:, None] == quantity.columns) @ quantity.weights,
+            )
+            for key, codes in zip(term.index, term.units.T, strict=True):
+                factor = self.factors[key]
+                own: Floats = np.bincount(codes, term.rows, len(factor.values)) / term.rows.sum()
+                if among and key == among[0]:
+                    own = 1.0 * (np.arange(len(own)) == among[1])
+                elif not factor.signal.period and set(quantity.sources) & set(factor.signal.columns.tolist()):
+                    own, by_column = self._contrast(quantity, factor, own), 1.0 * (term.columns == 0)
+                shares *= own[codes]
+            estimate += shares @ term.effects[: len(shares)] @ by_column
+            doubts[-len(term.doubts) :] += term.doubts @ by_column @ shares
+        return estimate * self._scale, doubts * np.sqrt(self.additive.noise) * self._scale
+
+    def _contrast(self, quantity: Quantity, factor: Factor, shares: Floats) -> Floats:
+        """Weights for the values of a feature's own factor, which give the quantity."""
+        assert quantity.code is not None
+        if len(factor.signal.columns) == 1:
+            centred = factor.values - shares @ factor.values
+            per_unit = quantity.weights[0] * self.additive.basis.scale[quantity.columns[0] - 1]
+            return shares * centred / (shares @ centred**2) * per_unit
+        x = np.zeros((2, self.additive.basis.n_features))
+        x[:, factor.signal.columns] = -np.array(quantity.code.scaling)[:, 0]
+        x[np.arange(len(quantity.sources)), quantity.sources] += 1
+        return (np.arange(len(shares))[:, None] == factor.codes(x)) @ np.array([1.0, -1.0])
+
+    def elasticity(self, quantity: Quantity) -> tuple[float, float] | None:
+        """Of a positive number whose effect multiplies, with its standard error."""
+        code = quantity.code
+        if self.link != "log" or not isinstance(code, Numbers) or quantity.name != code.reading.name:
+            return None
+        if code.reading.kind != "number" or code.low is None or code.low <= 0:
+            return None
+        for column, estimate, error in (
+            () if self.additive.elasticities is None else self.additive.elasticities
+        ):
+            if column == quantity.sources[0]:
+                return estimate, error
+        estimate, error = self.overall(quantity)
+        return estimate * code.mean, error * code.mean
 
     def curve(self, code: Numbers) -> tuple[Floats, Floats, Floats]:
         """Values over a number's range, its effect at each less its average one, and the standard errors."""
@@ -169,7 +268,12 @@ class Effects:
         x[:, column] = (values - code.centre) / code.scale
         design = basis.columns(x, columns)
         variances = np.einsum("nk,kl,nl->n", design, covariance[np.ix_(columns, columns)], design)
-        return values, design @ effects[columns], np.sqrt(np.maximum(variances, 0.0))
+        estimates = design @ effects[columns]
+        for direction in self.additive.directions:
+            if direction.column == column:
+                responses = basis.along(column, direction.grid, columns) @ effects[columns]
+                estimates = direction.read(responses[None], np.zeros(len(values), dtype=int), x[:, column])
+        return values, estimates, np.sqrt(np.maximum(variances, 0.0))
 
     def is_curved(self, code: Numbers) -> bool:
         """Whether the effect leaves a straight line by more than its own uncertainty, and visibly."""
@@ -193,6 +297,25 @@ class Effects:
             for term in sorted(terms, key=lambda term: (len(term.index), term.index))
         ]
 
+    def _of_level_means(self, term: Term, order: Ints) -> tuple[Floats, Floats] | None:
+        """What the units' own means of the features add to their intercepts, and the errors of the sums."""
+        shared = self.additive.terms[0]
+        for block, columns in self.additive.basis.blocks_of(LevelMeans):
+            _, own, places = np.intersect1d(columns, shared.columns, return_indices=True)
+            if (
+                block.index == term.index
+                and len(own)
+                and shared.doubts is not None
+                and term.doubts is not None
+            ):
+                means = block.means[find_rows(block.units, term.units[order])][:, own]
+                doubts = shared.doubts[:, 0, places] @ means.T
+                doubts[-len(term.doubts) :] += term.doubts[:, order, 0]
+                return means @ shared.effects[0, places], np.sqrt(self.additive.noise) * np.linalg.norm(
+                    doubts, axis=0
+                )
+        return None
+
     def _deviations(self, name: str, levels: list[Sequence[str]], term: Term) -> Deviations:
         order, lines = reading_order(term.units, levels), len(self.additive.basis.lines)
         columns, scale = (
@@ -201,6 +324,8 @@ class Effects:
         )
         effects = scale * term.effects[order, : len(columns)]
         errors = np.nan * effects if term.errors is None else scale * term.errors[order, : len(columns)]
+        if len(columns) and columns[0] == 0 and (means := self._of_level_means(term, order)) is not None:
+            effects[:, 0], errors[:, 0] = effects[:, 0] + scale[:, 0] * means[0], scale[:, 0] * means[1]
         if len(term.index) == 1 and (scale != self._scale).any():
             # A level on a scale of its own also has the overall effects on that scale.
             (shared, covariance), excess = self._shared, scale / self._scale - 1
@@ -212,45 +337,8 @@ class Effects:
             whole[1][:, own] = np.hypot(whole[1][:, own], errors)
             effects, errors = whole
         rows = np.full(len(order), np.nan) if term.rows is None else 1.0 * term.rows[order]
-        return Deviations(name, levels, term.units[order], rows, columns, effects, errors**2)
-
-    def _parts(self) -> Iterator[tuple[str, list[str], list[str], Floats, Floats, Floats]]:
-        overall = np.array([self.overall(quantity) for quantity in self.quantities])
-        names = [quantity.name for quantity in self.quantities]
-        counted = self.additive.terms[0].rows
-        rows = np.array([self.model.record.rows // len(self.encoder.outputs)]) if counted is None else counted
-        yield "overall", [""], names, overall[None, :, 0], overall[None, :, 1], 1.0 * rows
-        for term in self.deviations:
-            found = [(each.name, values) for each in self.quantities if (values := term.of(each))]
-            if found:
-                estimates, errors = np.array([values for _, values in found]).transpose(1, 2, 0)
-                labels = term.labels(np.arange(len(term.units)))
-                yield term.name, labels, [name for name, _ in found], estimates, errors, term.rows
-
-
-def effect_columns(model: Model) -> Columns:
-    """A row for each term, level and feature. Several outputs add a column that names them."""
-    if not (outputs := Effects.of(model)):
-        raise InputError(
-            f"this {model.record.method} model has no additive part, and so no effects. Fit one with auto."
-        )
-    parts = [
-        (
-            np.full(estimates.size, term, dtype=object),
-            np.repeat(np.array(levels, dtype=object), len(features)),
-            np.tile(np.array(features, dtype=object), len(levels)),
-            estimates.ravel(),
-            errors.ravel(),
-            np.repeat(rows, len(features)),
-            np.full(estimates.size, effects.name, dtype=object),
-        )
-        for effects in outputs
-        for term, levels, features, estimates, errors, rows in effects._parts()
-    ]
-    names = ["term", "level", "feature", "estimate", "std_error", "rows"]
-    names += ["class" if model.encoder.is_multiclass else "target"] * (len(outputs) > 1)
-    columns = [pa.array(np.concatenate(column), from_pandas=True) for column in zip(*parts, strict=True)]
-    return [
-        (name, each.cast(pa.int64()) if name == "rows" else each)
-        for name, each in zip(names, columns, strict=False)
-    ]
+        standings = None
+        if len(term.index) == 1 and term.index[0] < len(self.additive.standings):
+            known = self.additive.standings[term.index[0]]
+            standings = scale[:, 0] * known[term.units[order, 0]]
+        return Deviations(name, levels, term.units[order], rows, columns, effects, errors**2, standings)

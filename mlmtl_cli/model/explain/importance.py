@@ -1,18 +1,20 @@
 """How much each feature, task column and pair of task columns lowers the error on held-out rows.
 
-Only `predict` is used, so this holds for any method and for a whole blend.
+A feature is swapped among rows in which the other columns suggest the same value, so only what they cannot
+replace counts, as in a fit without it. Only `predict` is used, so this holds for any method.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import UNSEEN, Dataset, concatenate
 from mlmtl_cli.core.keys import row_keys
+from mlmtl_cli.model.explain.stand_ins import stand_ins
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.model.grid import is_nested
 from mlmtl_cli.predictors import Predictor
@@ -35,16 +37,25 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
         for pair in combinations(modes, 2)
         if not any(is_nested(model.seen, *each) for each in (pair, pair[::-1]))
     ]
-    hidden, features, wanted = [*((mode,) for mode in modes), *pairs], None, 0
-    for predictor, rows in folds:
-        if features is None:
-            features = _features(model, rows)
-            wanted = int(np.clip(2 * model.record.rows // (1 + len(features) + len(hidden)), *ROWS))
-        # Keys follow the rows' content, so that the order of the table changes nothing.
-        rows = replace(rows, groups=None)
-        rows = rows.take(np.argsort(row_keys(rows, model.record.seed))[:wanted])
+    if not (folds := list(folds)):
+        return []
+    # Keys follow the rows' content, so that the order of the table changes nothing.
+    parts = [replace(rows, groups=None) for _, rows in folds]
+    parts = [
+        rows.take(np.argsort(row_keys(rows, model.record.seed))[: 2 * ROWS[1] // len(parts)])
+        for rows in parts
+    ]
+    features = _features(model, pool := concatenate(parts))
+    donors, together = stand_ins(pool, features, modes)
+    hidden = [*((mode,) for mode in modes), *pairs]
+    wanted = int(np.clip(2 * model.record.rows // (1 + len(features) + len(hidden) + len(together)), *ROWS))
+    anyone = np.roll(np.arange(len(pool)), len(pool) // 2)
+    for (predictor, _), first, part in zip(folds, np.cumsum([0, *map(len, parts)]), parts, strict=False):
+        rows = pool.take(own := first + np.arange(min(len(part), wanted)))
         variants = [rows, *(_hiding(rows, each) for each in hidden)]
-        scores = _predict(predictor, [*variants, *_shuffled(rows, features)])
+        variants += [_swapped(rows, pool.take(donors.get(name, anyone)[own]), [name]) for name in features]
+        variants += [_hiding(_swapped(rows, pool.take(anyone[own]), names), mode) for mode, names in together]
+        scores = _predict(predictor, variants)
         for at, (first, second) in enumerate(pairs, start=1 + len(modes)):
             without = scores[1 + modes.index(first)], scores[1 + modes.index(second)]
             scores[at] = _additive_part(model, rows, *without, scores[at])
@@ -52,16 +63,17 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
         weights.append(rows.row_weights)
         if (wanted := wanted - len(rows)) <= 0:
             break
-    if features is None:
-        return []
-    table, weight = np.vstack(losses), np.concatenate(weights)
-    own, *others = weight @ table
-    ratios = np.array(others) / max(own, 1e-9 * max(others, default=0), 1e-300)
-    ratios[len(hidden) :] = (
-        1 + ratios[len(hidden) :]
-    ) / 2  # a wrong value costs twice what a missing one does
+    base, *others = np.concatenate(weights) @ np.vstack(losses)
+    ratios = np.array(others) / max(base, 1e-9 * max(others, default=0), 1e-300)
+    # A wrong value costs twice what a missing one does.
+    start = len(hidden) + len(features)
+    ratios[len(hidden) : start] = (1 + ratios[len(hidden) : start]) / 2
+    for at, (mode, _) in enumerate(together, start):
+        ratios[at] = (ratios[at] + (ratios[modes.index(mode[0])] if mode else 1)) / 2
     names = [" × ".join(encoder.mode_names[mode] for mode in each) for each in hidden] + features
+    names += [" and ".join([*(encoder.mode_names[each] for each in mode), *own]) for mode, own in together]
     kinds = ["task column"] * len(modes) + ["interaction"] * len(pairs) + ["feature"] * len(features)
+    kinds += ["stand-ins"] * len(together)
     rises = np.sqrt(ratios) - 1
     return [
         {"name": names[at], "kind": kinds[at], "rise": round(float(rises[at]), 4)}
@@ -86,19 +98,17 @@ def _hiding(rows: Dataset, modes: tuple[int, ...]) -> Dataset:
     return replace(rows, tasks=np.where(np.isin(np.arange(len(rows.shape)), modes), UNSEEN, rows.tasks))
 
 
-def _shuffled(rows: Dataset, names: list[str]) -> Iterator[Dataset]:
-    """For each feature or view, the rows with that of other rows."""
+def _swapped(rows: Dataset, donors: Dataset, names: list[str]) -> Dataset:
+    """The rows with the donors' values of these features or views."""
     assert rows.schema is not None
-    other: Ints = np.roll(np.arange(len(rows)), len(rows) // 2)
-    for name in names:
-        arrays: dict[str, Any] = {}
-        for feature in rows.schema.features:
-            if feature.name == name:
-                field = "categories" if feature.kind == "codes" else "x"
-                values = arrays.setdefault(field, getattr(rows, field).copy())
-                values[:, feature.columns] = values[other[:, None], feature.columns]
-        views = {view: values[other] if view == name else values for view, values in rows.views.items()}
-        yield replace(rows, **arrays, views=views)
+    arrays: dict[str, Any] = {}
+    for feature in rows.schema.features:
+        if feature.name in names:
+            field = "categories" if feature.kind == "codes" else "x"
+            values = arrays.setdefault(field, getattr(rows, field).copy())
+            values[:, feature.columns] = getattr(donors, field)[:, feature.columns]
+    views = {view: donors.views[view] if view in names else values for view, values in rows.views.items()}
+    return replace(rows, **arrays, views=views)
 
 
 def _predict(predictor: Predictor, variants: list[Dataset]) -> list[Floats]:

@@ -1,6 +1,7 @@
 """What `fit` tells an analyst: how well the model predicts, what matters most, and any doubt."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
@@ -86,6 +87,22 @@ def doubts(model: Model) -> list[str]:
     return found[:SHOWN_TARGETS]
 
 
+def limit_words(model: Model) -> Iterator[str]:
+    for name, limit in list(zip(model.encoder.roles.targets, model.limits, strict=True))[:SHOWN_TARGETS]:
+        ends = [
+            (words, end, why)
+            for words, end, why in (
+                ("at or above", limit.low, limit.why_low),
+                ("at or below", limit.high, limit.why_high),
+            )
+            if end is not None
+        ]
+        of = f" of {short(name)}" * model.encoder.is_wide
+        what = f"Predictions{of}" if limit.binds else f"Bounds and draws{of}"
+        for words, end, why in ends:
+            yield f"{what} stay {words} {end:,.12g}" + f", since {why}" * bool(why) + "."
+
+
 def summary_lines(model: Model) -> list[str]:
     lines = []
     if accuracy := model.record.accuracy:
@@ -98,4 +115,5 @@ def summary_lines(model: Model) -> list[str]:
     if important := most_important(model)[:SHOWN_IMPORTANT]:
         named = ", ".join(f"{short(each['name'])} {share(each['rise'], signed=True)}" for each in important)
         lines += ["", paragraph(f"What matters most, by how much the error rises without it: {named}.")]
+    lines += ["", paragraph(limits)] if (limits := " ".join(limit_words(model))) else []
     return [*lines, *(paragraph(f"Doubt: {doubt}") for doubt in doubts(model))]

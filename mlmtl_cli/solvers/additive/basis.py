@@ -30,6 +30,14 @@ def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -
     # Simulated data follow this order, so it must come from the values.
     fingerprint = (shares * np.arcsinh((data.y - data.y.mean()) / (data.y.std() or 1.0) + 0.37)) @ centred
     lines = lines[np.argsort(-np.abs(fingerprint[lines] / scale[lines]).round(10), kind="stable")]
+    # A column that repeats another, in whatever unit, adds nothing.
+    marks = (
+        np.abs(np.array([fingerprint, (shares * np.cos(data.y / (data.y.std() or 1.0))) @ centred]))[:, lines]
+        / scale[lines]
+    )
+    for at in np.flatnonzero(np.isclose(marks[:, 1:], marks[:, :-1], rtol=1e-6, atol=0).all(axis=0))[::-1]:
+        if abs(np.corrcoef(centred[:, lines[at : at + 2]].T)[0, 1]) > 1 - 1e-12:
+            lines = np.delete(lines, at + 1)
     if not curved:
         return Basis(x.shape[1], lines, centre[lines], scale[lines])
 
@@ -50,7 +58,9 @@ def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -
         signal = Signal(columns, np.sqrt(np.arange(1.0, len(columns) + 1)))
         values = signal.values(x)
         distinct = _distinct(values)
-        if 2 <= len(distinct) <= len(x) / REPEATS:
+        if 2 <= len(distinct) <= len(x) / REPEATS and not (
+            data.schema and feature.name in data.schema.directions
+        ):
             factors.append(Factor(signal, distinct))
         if feature.kind != "indicators" and len(distinct) >= 3 and functions:
             curves.append(_curve(signal, values, distinct, functions, shares))

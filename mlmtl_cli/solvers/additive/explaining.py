@@ -5,22 +5,26 @@ estimate that is to be quoted must do neither, and each target or class needs er
 """
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive, Term
+from mlmtl_cli.predictors.blocks import LevelMeans, Products
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, ROUGH, Fitting
 from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
 from mlmtl_cli.solvers.additive.structure import grouping_of
-from mlmtl_cli.solvers.additive.variances import Grouping
+from mlmtl_cli.solvers.additive.uncertainty import FEW_EFFECTS
 
 MOST_ROWS = 200_000  # of a longer table, a sample explains
 LIGHT_CELLS, ROWS_PER_UNIT = 1.5e5, 8
 VAGUE = 25.0  # the prior variance of a shared line: in the target's variances, or on the scale of a link
+SWEEPS = 20  # over the modes, since levels do not all meet the same others
+ELASTICITY_ROWS, MOST_ELASTICITIES = 2000, 30
 ROWS_PER_LINE = 5  # with fewer, the lines keep the prior that was learned
 
 
@@ -30,33 +34,25 @@ def explaining_models(
     """One for each output of `data`, with the terms and variances of `model`, which has no interaction."""
     schema = data.schema
     if schema is None or (len(schema.targets) == 1 and not schema.classes):
-        rows, terms = _rows(model, data, seed, within), _lighter(model, len(data))
-        if len(terms) < len(model.terms) or any(a is not b for a, b in zip(terms, model.terms, strict=True)):
-            fitting = _fitted(model, terms, rows, likelihood, seed, grouping_of(rows))
-            model = replace(model, noise=fitting.reml.noise, terms=fitting.model(ROUGH).terms)
-        return (_refitted(model, rows, likelihood, seed),)
-    terms, models = _within_a_level(model.terms, len(data.shape) - 1), []
-    for output in range(data.shape[-1]):
-        rows = _rows(model, data.take(data.tasks[:, -1] == output), seed, within)
-        # Outputs differ in how much their levels differ, so each learns its variances anew.
-        fitting = _fitted(model, terms, rows, likelihood, seed, grouping_of(rows))
-        own = replace(model, noise=fitting.reml.noise, terms=tuple(fitting.model().terms))
-        models.append(_refitted(own, rows, likelihood, seed))
-    return tuple(models)
+        return (
+            _refitted(model, _lighter(model, len(data)), _rows(model, data, seed, within), likelihood, seed),
+        )
+    terms, outputs = _within_a_level(model.terms, len(data.shape) - 1), range(data.shape[-1])
+    parts = (_rows(model, data.take(data.tasks[:, -1] == output), seed, within) for output in outputs)
+    return tuple(_refitted(model, terms, rows, likelihood, seed) for rows in parts)
 
 
 def _lighter(model: Additive, rows: int) -> list[Term]:
     """The terms of a large model, without parts that are not quoted and would take most of the time: the
-    levels' own curves, the slopes of small units, and what features do together."""
+    levels' own curves, the slopes of small units, and large pairs of categories."""
     if rows * sum(len(term.columns) for term in model.terms[1:]) <= LIGHT_CELLS:
         return list(model.terms)
     terms = [model.terms[0]]
     for term in model.terms[1:]:
         of_tasks = max(term.index) < len(model.shape)
-        has_slopes = of_tasks and rows >= ROWS_PER_UNIT * len(term.units)
-        if (kept := term.columns <= len(model.basis.lines) * has_slopes).any() and (
-            of_tasks or len(term.index) == 1
-        ):
+        has_slopes = rows >= ROWS_PER_UNIT * len(term.units)
+        is_quoted = of_tasks or len(term.index) == 1 or len(term.units) <= FEW_EFFECTS
+        if is_quoted and (kept := term.columns <= len(model.basis.lines) * has_slopes).any():
             terms.append(Term(term.index, term.columns[kept], term.variances[kept]))
     return terms
 
@@ -66,24 +62,6 @@ def _rows(model: Additive, data: Dataset, seed: int, within: Filter | None) -> R
         data = data.take(sample_rows(data, MOST_ROWS, seed)) if len(data) > MOST_ROWS else data
         data = data.take(in_content_order(data, model.basis))
     return Rows(data, model.basis, within)
-
-
-def _fitted(
-    model: Additive,
-    terms: list[Term],
-    rows: Rows,
-    likelihood: Likelihood,
-    seed: int,
-    grouping: Grouping | None = None,
-) -> Fitting:
-    """With a `grouping`, the variances are learned."""
-    fitting, groups = Fitting(rows, likelihood, seed), rows.data.groups
-    fitting.spread, fitting.grouping = np.asarray(model.spread), grouping
-    # Among one output's rows, groups that only tied a row's outputs together are single rows.
-    is_grouped = groups is not None and len(rows.units((rows.group_key,))) < len(rows)
-    fitting.use([term for term in terms if is_grouped or term.index != (model.group_key,)])
-    fitting.run(MAX_ROUNDS // 4)
-    return fitting
 
 
 def _within_a_level(terms: tuple[Term, ...], mode: int) -> list[Term]:
@@ -104,21 +82,87 @@ def _within_a_level(terms: tuple[Term, ...], mode: int) -> list[Term]:
     return joined
 
 
-def _refitted(model: Additive, rows: Rows, likelihood: Likelihood, seed: int) -> Additive:
-    shared, lines, data = model.terms[0], model.basis.lines, rows.data
-    if len(data) >= ROWS_PER_LINE * len(lines):
-        vague = VAGUE * (data.y.var() if likelihood.link_name == "identity" else 1.0) / model.noise
-        is_line = (shared.columns > 0) & (shared.columns <= len(lines))
-        variances = np.where(is_line, np.maximum(shared.variances, vague), shared.variances)
-        # A feature's indicators sum to a constant, so without a prior one of them must go.
-        features = data.schema.features if data.schema else ()
-        firsts = [each.columns[0] for each in features if each.kind == "indicators" and len(each.columns) > 1]
-        kept = ~np.isin(shared.columns, 1 + np.flatnonzero(np.isin(lines, firsts)))
-        shared = Term((), shared.columns[kept], variances[kept])
-    fitted = _fitted(model, [shared, *model.terms[1:]], rows, likelihood, seed).model(
-        ROUGH / 1000, with_errors=True
+def _refitted(model: Additive, terms: list[Term], rows: Rows, likelihood: Likelihood, seed: int) -> Additive:
+    """The variances are learned anew, as they are beside lines that nothing shrinks."""
+    fitting, data = Fitting(rows, likelihood, seed), rows.data
+    fitting.spread, fitting.grouping = np.asarray(model.spread), grouping_of(rows)
+    # Among one output's rows, groups that only tied a row's outputs together are single rows.
+    is_grouped = data.groups is not None and len(rows.units((rows.group_key,))) < len(rows)
+    others = [term for term in terms[1:] if is_grouped or term.index != (model.group_key,)]
+    shared, fixed = _unshrunk(model, terms[0], rows, likelihood)
+    fitting.use([shared, *others], fixed)
+    fitting.run(MAX_ROUNDS // 4)
+    if likelihood.link_name != "identity":
+        fitting.integrates, fitting.reml.updates = True, 0
+        fitting.run(MAX_ROUNDS // 3)
+    fitted = fitting.model(ROUGH / 1000, with_errors=True)
+    fitted = replace(fitted, group_key=model.group_key, covariance=_with_correlations(fitted), limits=None)
+    if rows.within is not None:  # the rows have lost their levels
+        return fitted
+    fitted = replace(fitted, standings=_standings(data, fitting.scores))
+    elasticities = _elasticities(fitted, data, seed) if likelihood.link_name == "log" else None
+    return replace(fitted, elasticities=elasticities, directions=model.directions)
+
+
+def _unshrunk(model: Additive, shared: Term, rows: Rows, likelihood: Likelihood) -> tuple[Term, Ints]:
+    """The shared term with vague priors on what is quoted, and the places of those."""
+    basis, data = model.basis, rows.data
+    means = [columns for _, columns in basis.blocks_of(LevelMeans)]
+    found = [np.intersect1d(columns, shared.columns) for _, columns in basis.blocks_of(Products)]
+    vague = np.concatenate([1 + np.arange(len(basis.lines)), *means, *found])
+    if len(data) < ROWS_PER_LINE * len(vague):
+        return shared, vague[:0]
+    # A feature's indicators sum to a constant, so without a prior one of them must go.
+    features = data.schema.features if data.schema else ()
+    firsts = [each.columns[0] for each in features if each.kind == "indicators" and len(each.columns) > 1]
+    columns = np.setdiff1d(
+        np.union1d(shared.columns, vague), 1 + np.flatnonzero(np.isin(basis.lines, firsts))
     )
-    return replace(fitted, group_key=model.group_key, covariance=_with_correlations(fitted))
+    variances = np.zeros(basis.curve_starts[-1])
+    variances[shared.columns] = shared.variances
+    variance = (data.y.var() if likelihood.link_name == "identity" else 1.0) / model.noise
+    variances[vague] = VAGUE * np.maximum(variances[vague], variance)
+    return Term((), columns, variances[columns]), np.flatnonzero(np.isin(columns, vague))
+
+
+def _standings(data: Dataset, scores: Floats) -> tuple[Floats, ...]:
+    """Each level's whole effect, with what its features bring, but without the levels that it met."""
+    left, counts = scores - scores.mean(), [np.maximum(each, 1) for each in data.level_rows()]
+    found = [np.zeros(size) for size in data.shape]
+    for _ in range(SWEEPS):
+        for mode in np.argsort(data.shape, kind="stable"):
+            step = np.bincount(data.tasks[:, mode], left, data.shape[mode]) / counts[mode]
+            found[mode] += step
+            left = left - step[data.tasks[:, mode]]
+    whole = [each.copy() for each in found]
+    for outer, inner in permutations(range(len(found)), 2):  # a pupil has the school's effect too
+        pairs = distinct_rows(data.tasks[:, [inner, outer]])[0]
+        if len(pairs) == len(np.unique(pairs[:, 0])):
+            whole[inner][pairs[:, 0]] += found[outer][pairs[:, 1]]
+    return tuple(whole)
+
+
+def _elasticities(model: Additive, data: Dataset, seed: int) -> Floats:
+    """(k, 3) the columns of positive numbers, their mean elasticities, and the standard errors of those."""
+    features = [each for each in data.schema.features if each.kind == "number"] if data.schema else []
+    features = [
+        each
+        for each in features
+        if data.x[:, each.columns].min() * each.scale + each.centre > 1e-9 * each.scale
+    ]
+    data, found = replace(data.take(sample_rows(data, ELASTICITY_ROWS, seed)), groups=None), []
+    for feature in features[:MOST_ELASTICITIES]:
+        sides, zero = [], -feature.centre / feature.scale
+        for factor in 1 / 1.05, 1.05:
+            x = data.x.copy()
+            x[:, feature.columns] = zero + factor * (x[:, feature.columns] - zero)
+            sides.append(replace(data, x=x, unchanged=data.x))
+        change, doubts = (
+            (each(sides[1]) - each(sides[0])).mean(axis=0) / np.log(1.05**2)
+            for each in (model.predict, model.doubts)
+        )
+        found.append((feature.columns[0], change, np.linalg.norm(doubts)))
+    return np.array(found).reshape(-1, 3)
 
 
 def _with_correlations(model: Additive) -> Floats:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.keys import sample_rows
@@ -16,7 +16,7 @@ from mlmtl_cli.solvers.additive import structure, uncertainty
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.equations import Equations
 from mlmtl_cli.solvers.additive.low_rank import LowRankPart, choose_columns, largest_ranks, shows_low_rank
-from mlmtl_cli.solvers.additive.rows import Filter, Rows
+from mlmtl_cli.solvers.additive.rows import Filter, Rows, Units
 from mlmtl_cli.solvers.additive.variances import REDUCTION, Grouping, Reml
 from mlmtl_cli.solvers.additive.working import first_scores, least_noise, working_rows
 
@@ -40,6 +40,7 @@ class Fitting:
         self.low_rank: LowRankPart | None = None
         self.spread: Floats = np.empty(0)
         self.grouping: Grouping | None = None
+        self.integrates = False  # the likelihood is averaged over what is unknown of each row's levels
         self.known_noise = 1.0 if likelihood.classifies and (np.abs(rows.data.y) == 1).all() else None
         self.reml: Reml
 
@@ -52,14 +53,16 @@ class Fitting:
         columns = rows.columns(np.arange(rows.basis.curve_starts[-1]))
         fitting.spread = np.einsum("nq,nq->q", columns, columns).astype(float) / len(rows)
         fitting.grouping = structure.grouping_of(rows)
-        weights = working_rows(rows.data, fitting.scores, likelihood)[1]
-        fitting.use(
-            structure.first_terms(rows, fitting.grouping, fitting.spread * weights.mean(), all_slopes)
+        targets, weights = working_rows(rows.data, fitting.scores, likelihood)
+        shared, *others = structure.first_terms(
+            rows, fitting.grouping, fitting.spread * weights.mean(), all_slopes
         )
+        fitting.use([structure.started_from_data(shared, rows, fitting.grouping, targets, weights), *others])
         return fitting
 
-    def use(self, terms: Sequence[Term]) -> None:
-        self.reml = Reml(Equations(self.rows, terms), self.grouping, self.seed, self.known_noise)
+    def use(self, terms: Sequence[Term], fixed: Ints | None = None) -> None:
+        """The variances of the `fixed` places in the shared term are not learned."""
+        self.reml = Reml(Equations(self.rows, terms), self.grouping, self.seed, self.known_noise, fixed)
         self.reml.least_noise += least_noise(self.rows.data, self.likelihood)
 
     def run(self, max_rounds: int, held: int = 0) -> None:
@@ -70,7 +73,7 @@ class Fitting:
         for turn in range(1, max_rounds + 1):
             self.rounds += 1
             uncapped = self.likelihood.robust and self.rounds <= UNCAPPED_ROUNDS
-            targets, weights = working_rows(data, self.scores, self.likelihood, uncapped)
+            targets, weights = working_rows(data, self.scores, self.likelihood, uncapped, self._unknown())
             reml.equations.weights = weights
             if uncapped:  # these rounds do not count towards the widening of tolerances
                 reml.updates = 0
@@ -92,6 +95,16 @@ class Fitting:
                 return
             if part is not None and interacts and held < turn < max_rounds:
                 part.update(reml)
+
+    def _unknown(self) -> Floats | None:
+        """(n,) the standard deviation of each score, through its units' intercepts."""
+        equations, variances = self.reml.equations, np.zeros(len(self.rows))
+        if not self.integrates or not self.reml.effects.any():
+            return None
+        for number, (term, units) in enumerate(zip(equations.terms, equations.units, strict=True)):
+            if number and term.columns[0] == 0:
+                variances += np.append(equations.block_variances(number)[:, 0], 0.0)[units.of_row]
+        return np.sqrt(self.reml.noise * variances)
 
     def search_terms(self, max_rounds: int) -> None:
         """Add the terms that the residuals support, the clearest first, and drop any that fade."""
@@ -169,7 +182,8 @@ class Fitting:
         for number, (term, units) in enumerate(zip(self._terms(), equations.units, strict=True)):
             effects, other = equations.of_term(reml.effects[0], number), np.zeros(len(term.columns))
             if number and term.columns[0] == 0 and len(effects):
-                other[0] = self.likelihood.typical_score(effects[:, 0])
+                own = effects[:, 0] + self._interaction_by(term, units)
+                other[0] = self.likelihood.typical_score(own, float(np.median(self.scores)))
             counts = np.bincount(units.of_row + 1)[1:]
             terms.append(replace(term, units=units.codes, effects=np.vstack([effects, other]), rows=counts))
         model = Additive(self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread)
@@ -180,8 +194,16 @@ class Fitting:
                 model, limits=(float(self.scores.min() - MARGIN), float(self.scores.max() + MARGIN))
             )
         if with_errors:
-            model = uncertainty.with_errors(model, equations, self.seed)
+            residuals = None if self.known_noise else self._left - reml.scores
+            model = uncertainty.with_errors(model, equations, residuals, self.seed)
         return model if data.groups is None else _without_groups(model, self.rows.group_key)
+
+    def _interaction_by(self, term: Term, units: Units) -> Floats | float:
+        """How far the interaction moves each level of a mode, which a new level's mean must allow for too."""
+        if not self.low_rank or len(term.index) > 1 or term.index[0] >= self.rows.modes:
+            return 0.0
+        means = np.bincount(units.of_row, self.low_rank.scores()) / np.bincount(units.of_row)
+        return means - means.mean()
 
 
 def _without_groups(model: Additive, key: int) -> Additive:
@@ -229,4 +251,4 @@ def refit_rows(model: Additive, rows: Rows, likelihood: Likelihood, noise: float
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
         fitting.low_rank.start_at(model.interaction.tucker, model.noise)
     fitting.run(REFIT_ROUNDS)
-    return replace(fitting.model(ROUGH), group_key=model.group_key)
+    return replace(fitting.model(ROUGH), group_key=model.group_key, directions=model.directions)

@@ -28,6 +28,7 @@ class _GivenRows(Rows):
 def refit_at_any_length(model: Additive, data: Dataset, likelihood: Likelihood) -> Additive:
     """If the table is long, `model` must come from a sample of it, which settles all that no task has."""
     own: list[Term | LowRank] = [*model.task_terms[1:], *filter(None, [model.interaction])]
+    model = replace(model, basis=model.basis.with_units_of(data))
     wanted = np.unique(np.concatenate([[0], *(part.columns for part in own)]))
     is_short = len(data) * sum(len(term.columns) for term in model.terms) <= MOST_CELLS
     if is_short or len(data) < 2 * len(data.observed) * (len(wanted) + 1):
@@ -54,7 +55,7 @@ def _refitted(model: Additive, data: Dataset, likelihood: Likelihood, wanted: In
         piece = data.take(rows := np.arange(start, min(start + PIECE_ROWS, len(data))))
         targets, weights = working_rows(piece, scores := model.predict(piece), likelihood)
         joint = np.column_stack(
-            [model.basis.columns(piece.x, wanted), targets - scores + learned.predict(piece)]
+            [model.basis.columns(piece.x, wanted, data=piece), targets - scores + learned.predict(piece)]
         )
         present, unit = np.unique(task[rows], return_inverse=True)
         return present, kernels.unit_grams(

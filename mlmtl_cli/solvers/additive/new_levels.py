@@ -29,7 +29,8 @@ class _WithSlopes(Rows):
 
 def extend_additive(old: Additive, data: Dataset, likelihood: Likelihood) -> Additive:
     """Rows of known tasks are ignored, and the new rows' groups leave no intercept behind."""
-    start = replace(old, shape=data.shape, limits=None, added_limits=())
+    basis = old.basis.with_units_of(data.take((data.tasks - old.shape).max(axis=1) >= 0))
+    start = replace(old, basis=basis, shape=data.shape, limits=None, added_limits=())
     if old.interaction:  # new levels start as UNSEEN, which is each table's last row
         tables = zip(old.interaction.tucker.levels, data.shape, strict=True)
         start = _with_levels(
@@ -37,7 +38,7 @@ def extend_additive(old: Additive, data: Dataset, likelihood: Likelihood) -> Add
         )
     data = data.take((data.tasks - old.shape).max(axis=1) >= 0)
     growing = np.flatnonzero((data.tasks >= old.shape).any(axis=0)).tolist()
-    extended, rows = start, _WithSlopes(data, old.basis)
+    extended, rows = start, _WithSlopes(data, basis)
     is_linear = likelihood.quadratic and (len(growing) == 1 or not old.interaction)
     for _ in range(min(len(data), 1) * (1 if is_linear else ROUNDS)):
         extended = _learn(start, extended, rows, likelihood, old.shape, growing)

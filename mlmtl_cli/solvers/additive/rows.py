@@ -65,8 +65,9 @@ class Rows:
         if not np.isin(wanted, known).all():
             known, columns = wanted, np.empty((len(self), len(wanted)), dtype=np.float32)
             for start in range(0, len(self), PIECE_ROWS):
-                piece = slice(start, start + PIECE_ROWS)
-                columns[piece] = self.basis.columns(self.data.x[piece], wanted, np.float32)
+                rows = np.arange(start, min(start + PIECE_ROWS, len(self)))
+                piece = self.data if len(rows) == len(self) else self.data.take(rows)
+                columns[start : start + PIECE_ROWS] = self.basis.columns(piece.x, wanted, np.float32, piece)
             if self.within is not None and wanted.any():
                 columns[:, wanted > 0] = self.within(columns[:, wanted > 0])
             self._computed = known, columns

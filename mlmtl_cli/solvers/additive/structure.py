@@ -1,6 +1,7 @@
 """Which terms a table gets: some for every table, and others where the residuals ask for them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, combinations
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, stable_order
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Term
+from mlmtl_cli.predictors.blocks import Block, Products
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.basis import BANDS
 from mlmtl_cli.solvers.additive.rows import Rows, Units
@@ -40,6 +42,9 @@ def grouping_of(rows: Rows) -> Grouping:
     for number, (curve, start) in enumerate(zip(basis.curves, basis.curve_starts, strict=False)):
         component.append(start + np.searchsorted(BANDS, np.arange(curve.table.shape[1]), "right"))
         family.append([2 + number] * curve.table.shape[1])
+    for block, columns in basis.blocks_of(Block):
+        component.append(columns)
+        family.append([2 + len(family)] * block.width)
     return Grouping(np.concatenate(component).astype(int), np.concatenate(family).astype(int))
 
 
@@ -63,7 +68,7 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
     With `all_slopes`, the tasks' indexes also get every line that varies within their units. Several
     targets or classes always do.
     """
-    terms = [_started((), np.arange(len(spread)), grouping, spread)]
+    terms = [_started((), np.setdiff1d(np.arange(len(spread)), _products(rows)), grouping, spread)]
     terms[0].variances[0] = FLAT
     others, schema = [(key,) for key in range(rows.modes, rows.first_factor)], rows.data.schema
     outputs = (rows.modes - 1,) if schema and (schema.classes or len(schema.targets) > 1) else None
@@ -82,9 +87,36 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
     return terms
 
 
+def _products(rows: Rows) -> Ints:
+    return np.concatenate(
+        [np.empty(0, dtype=int), *(columns for _, columns in rows.basis.blocks_of(Products))]
+    )
+
+
 def _started(index: tuple[int, ...], columns: Ints, grouping: Grouping, spread: Floats) -> Term:
     family = grouping.family[columns]
     return Term(index, columns, START / np.maximum(np.bincount(family, spread[columns]), 1e-3)[family])
+
+
+def started_from_data(shared: Term, rows: Rows, grouping: Grouping, targets: Floats, weights: Floats) -> Term:
+    """With no line's variance below what least squares show for it.
+
+    Columns that nearly repeat each other can have large effects that cancel. Variances that start small would
+    settle where neither has any.
+    """
+    blocks = shared.columns >= rows.basis.curve_starts[len(rows.basis.curves)]
+    places = np.flatnonzero((grouping.family[shared.columns] <= 1) | blocks)
+    if not 2 < len(places) <= min(len(rows) / 5, 200):
+        return shared
+    step = len(rows) // 20_000 + 1
+    z, root = rows.columns(shared.columns[places])[::step].astype(float), np.sqrt(weights[::step])
+    z, y = z * root[:, None], (targets[::step] - targets.mean()) * root
+    inverse = np.linalg.inv((gram := z.T @ z) + np.diag(1e-7 * np.diag(gram) + 1e-12))
+    effects = inverse @ (y @ z)
+    shown = effects**2 / (np.mean((y - z @ effects) ** 2) + 1e-6 * y.var() + 1e-300) - 9 * np.diag(inverse)
+    variances, component = shared.variances.copy(), grouping.component[shared.columns[places]]
+    variances[places] = np.maximum(variances[places], np.bincount(component, shown.clip(0))[component])
+    return replace(shared, variances=variances)
 
 
 def _sums(z: Floats, units: Units, values: Floats, weights: Floats) -> tuple[Floats, ...]:
@@ -134,7 +166,7 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
             present[index] = Term(index, np.empty(0, dtype=int), np.empty(0))
         term = present[index]
         columns, first = np.unique(np.append(term.columns, found), return_index=True)
-        functions = np.count_nonzero(grouping.family[columns] > 1)
+        functions = np.count_nonzero(grouping.family[columns] > 1) * bool(index)
         effects = (len(columns) + functions) * len(rows.units(index))
         if functions <= MOST_FUNCTIONS and effects <= max(EFFECTS_A_ROW * len(rows), FEW_EFFECTS):
             present[index] = Term(
@@ -184,7 +216,14 @@ def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Groupi
                 found.append(_Finding(index, tried[own], (seen - mean) / gain[own].sum(), evidence))
         return found
 
-    return chain.from_iterable(in_parallel(findings, list(_candidates(rows, grouping))))
+    products = np.setdiff1d(_products(rows), present[()].columns)
+    pulls = z[:, products] * (reml.residuals[0] * weights)[:, None]
+    sizes = (pulls.sum(axis=0) / (weights @ z[:, products] ** 2 + 1e-300)) ** 2 / reml.noise
+    evidence = (
+        np.abs(pulls.sum(axis=0)) / np.sqrt(np.square(pulls).sum(axis=0) + 1e-300) - 0.5
+    )  # of many tried
+    shared = (_Finding((), *each) for each in zip(products[:, None], sizes, evidence, strict=True))
+    return chain(shared, *in_parallel(findings, list(_candidates(rows, grouping))))
 
 
 def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...], Mask]]:
@@ -192,7 +231,7 @@ def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...
     basis, columns = rows.basis, np.arange(len(grouping.family))
     # A feature of several categories meets a mode as a pair of keys, which is cheaper than slopes.
     sizes = np.bincount(grouping.component)[grouping.component]
-    numbers = (grouping.family != 1) | (sizes == 1)
+    numbers = ((grouping.family != 1) | (sizes == 1)) & (columns < basis.curve_starts[len(basis.curves)])
     for index in task_indexes(rows):
         yield index, numbers
     keys = list(range(rows.group_key))[: rows.modes + MOST_KEYS]

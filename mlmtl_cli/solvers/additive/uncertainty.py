@@ -1,71 +1,115 @@
-"""Standard errors of the effects, each allowing for the uncertainty of all other terms."""
+"""What is uncertain about the effects, all together.
+
+The few effects that get quoted are solved for exactly, with a sandwich for uneven noise. What they leave
+uncertain about all the others comes from draws from the posterior.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.additive.equations import Equations
 
-DRAWS = 6, 48  # the fewest and the most
-EFFORT = 1200  # draws × √rows
-SYSTEM_CELLS = 5e6  # bounds the arrays of one solve
-PRECISION = 1e-3  # of a variance
-MAX_STEPS = 40
+DRAWS = 8, 48  # the fewest and the most
+EFFORT = 1500  # draws × √rows
+SYSTEM_CELLS = 5e6  # bounds the arrays of one solve, and what is kept of one term
+FEW_EFFECTS = 40  # a term of features' values with no more than these is quoted too
+FEWEST_CLUSTERS = 10
+PRECISION = 1e-5  # of a variance
+MAX_STEPS = 80
 
 
-def with_errors(model: Additive, equations: Equations, seed: int) -> Additive:
-    """`equations` are those that gave the terms of `model`."""
+def with_errors(model: Additive, equations: Equations, residuals: Floats | None, seed: int) -> Additive:
+    """`equations` gave the terms of `model`. Without `residuals`, the likelihood fixes the noise."""
     equations.refresh()
-    lines = int(equations.terms[0].columns.searchsorted(1 + len(model.basis.lines)))
-    draws = int(np.clip(EFFORT / len(equations.rows) ** 0.5, *DRAWS))
-    rng, size, width = np.random.default_rng(seed), equations.starts[-1], equations.starts[1]
-    step = max(int(SYSTEM_CELLS // (len(equations.rows) + size)), 1)
-
-    # The shared lines are what is quoted, so their covariances with all else are solved for. Those that
-    # levels also have, the constant among them, cause most of the uncertainty of a level with many rows.
-    varying = np.concatenate([[0], *(term.columns for term in equations.terms[1:])])
-    anchors = np.flatnonzero(np.isin(equations.terms[0].columns[:lines], varying))[:step]
-    exact, anchored = np.empty((lines, width)), np.empty((len(anchors), size))
-    for first in range(0, lines, step):
-        chosen = np.arange(first, min(first + step, lines))
-        solved = _solved(equations, _unit_vectors(equations, chosen, size), 0.0)
-        exact[chosen] = solved[:, :width]
-        anchored[np.isin(anchors, chosen)] = solved[np.isin(chosen, anchors)]
-    regression = np.linalg.lstsq(anchored[:, anchors], anchored, rcond=1e-8)[0]
+    quoted, size, count = _quoted(model, equations), equations.starts[-1], len(equations.rows)
+    step = max(int(SYSTEM_CELLS // (count + size)), 1)
+    solved = np.empty((len(quoted), size), dtype=np.float32)
+    for first in range(0, len(quoted), step):
+        units = 1.0 * (np.arange(size) == quoted[first : first + step, None])
+        solved[first : first + step] = _solved(equations, units, 0.0)
+    exact = solved[:, quoted].astype(float)
+    exact, spread = (exact + exact.T) / 2, np.sqrt(np.abs(np.diag(exact))) + 1e-150
+    regression = (
+        np.linalg.pinv(exact / np.outer(spread, spread), 1e-7, True) / np.outer(spread, spread)
+    ) @ solved
+    regression[:, quoted] = np.eye(len(quoted))
+    if residuals is not None and len(quoted) * count <= 10 * SYSTEM_CELLS:
+        exact = _sandwich(exact, solved, residuals / np.sqrt(model.noise), equations, model)
+    values, vectors = np.linalg.eigh(exact / np.outer(spread, spread))
+    doubts = [(vectors * np.sqrt(values.clip(0))).T * spread @ regression]
 
     # A draw from the posterior solves the equations for a random right-hand side. A unit's own part of it is
-    # known exactly, and so is the anchors' part. Only the rest is estimated from the draws.
-    others, shared = np.einsum("ap,ap->p", anchored, regression), []
-    for count in np.diff([*range(0, draws, step), draws]):
-        right_side = equations.moments(
-            rng.standard_normal((count, len(equations.rows))) * np.sqrt(equations.weights)
-        )
+    # known exactly, so only the rest is estimated from the draws.
+    rng, draws = np.random.default_rng(seed), int(np.clip(EFFORT / count**0.5, *DRAWS))
+    others = np.square(doubts[0]).sum(axis=0)
+    for systems in np.diff([*range(0, draws, step), draws]):
+        right_side = equations.moments(rng.standard_normal((systems, count)) * np.sqrt(equations.weights))
         right_side += equations.prior.apply(equations.prior.draw(rng.standard_normal(right_side.shape)))
-        draw = _solved(equations, right_side, PRECISION * 100)
-        caused = draw - equations.block_inverse(right_side)
-        shared.append(caused[:, :width].copy())
-        others += np.square(caused - draw[:, anchors] @ regression).sum(axis=0) / draws
+        draw = _solved(equations, right_side, 0.1)
+        draw -= draw[:, quoted] @ regression
+        others += np.square(draw - equations.block_inverse(right_side)).sum(axis=0) / draws
+        doubts.append(draw / np.sqrt(draws))
 
-    covariance = equations.block_inverse(_unit_vectors(equations, np.arange(width), width))
-    covariance += sum(each.T @ each for each in shared) / draws
-    covariance[:lines], covariance[:, :lines] = exact, exact.T
-    variances = [np.diag(covariance)[None]]
-    variances += [
-        equations.block_variances(at) + equations.of_term(others, at) for at in range(1, len(model.terms))
-    ]
-    terms = (
-        replace(term, errors=np.sqrt(model.noise * np.maximum(each, 0.0)).astype(np.float32))
-        for term, each in zip(model.terms, variances, strict=True)
+    every, terms = np.vstack(doubts, dtype=np.float32), []
+    for number, term in enumerate(model.terms):
+        own = equations.of_term(every, number)
+        if number and equations.starts[number] not in quoted:
+            variances = equations.block_variances(number) + equations.of_term(others, number)
+        else:
+            variances = np.square(own).sum(axis=0)
+        errors = np.sqrt(model.noise * variances).astype(np.float32)
+        terms.append(
+            replace(
+                term, errors=errors, doubts=own[-draws * bool(number and own.size > SYSTEM_CELLS) :].copy()
+            )
+        )
+    shared = every[:, : equations.starts[1]].astype(float)
+    return replace(model, terms=tuple(terms), covariance=model.noise * shared.T @ shared)
+
+
+def _quoted(model: Additive, equations: Equations) -> Ints:
+    """The places of the shared effects but for the curves', and of the small terms that features index."""
+    columns, starts = equations.terms[0].columns, model.basis.curve_starts[[0, len(model.basis.curves)]]
+    found = [np.flatnonzero((columns < starts[0]) | (columns >= starts[1]))]
+    for number, term in enumerate(equations.terms[1:], 1):
+        own = np.arange(*equations.starts[number : number + 2])
+        if min(term.index) >= equations.rows.first_factor and len(own) <= FEW_EFFECTS:
+            found.append(own)
+    return np.concatenate(found)
+
+
+def _sandwich(
+    covariance: Floats, solved: Floats, residuals: Floats, equations: Equations, model: Additive
+) -> Floats:
+    """With each row's own noise in place of the usual one. An effect whose errors go together within the
+    tasks by more than chance, as in a series, gets the variance that is clustered by task."""
+    weights = equations.weights
+    influence = equations.scores(solved) * np.sqrt(weights).astype(np.float32)
+    squares = weights * residuals**2
+    covariance = (
+        covariance + (influence * (squares / (squares.mean() + 1e-300) - 1).astype(np.float32)) @ influence.T
     )
-    return replace(model, terms=tuple(terms), covariance=model.noise * covariance)
-
-
-def _unit_vectors(equations: Equations, chosen: np.ndarray, width: int) -> Floats:
-    vectors = np.zeros((len(chosen), width))
-    vectors[np.arange(len(chosen)), chosen] = 1.0
-    return vectors
+    of_tasks = [
+        at for at, term in enumerate(equations.terms) if at and max(term.index) < equations.rows.modes
+    ]
+    number = max(of_tasks, key=lambda at: len(equations.units[at]), default=0)
+    if (clusters := len(equations.units[number])) < FEWEST_CLUSTERS:
+        return covariance
+    unit, span = equations.units[number].of_row, slice(*equations.starts[number : number + 2])
+    own = np.einsum("nk,nk->n", equations.z[number], model.terms[number].effects[unit]) / np.sqrt(model.noise)
+    sums = np.array([np.bincount(unit, each * np.sqrt(weights) * (residuals + own)) for each in influence])
+    of_priors = np.square(solved) * equations.prior.precision
+    clustered = (
+        np.square(sums).sum(axis=1) * clusters / (clusters - 1)
+        + of_priors.sum(axis=1)
+        - of_priors[:, span].sum(axis=1)
+    )
+    ratios = clustered / np.maximum(np.diag(covariance), 1e-300)
+    factors = np.sqrt(np.where(ratios > 1 + 2 * np.sqrt(2 / clusters), ratios, 1.0))
+    return covariance * np.outer(factors, factors)
 
 
 def _solved(equations: Equations, right_side: Floats, enough: float) -> Floats:

@@ -42,9 +42,17 @@ class Reml:
     """System 0 of `effects` and `residuals` belongs to the real targets, and the others to simulated ones."""
 
     def __init__(
-        self, equations: Equations, grouping: Grouping | None, seed: int, noise: float | None
+        self,
+        equations: Equations,
+        grouping: Grouping | None,
+        seed: int,
+        noise: float | None,
+        fixed: Ints | None = None,
     ) -> None:
-        """`noise` is the noise variance, if known. Without a `grouping`, only the noise is estimated."""
+        """`noise` is the noise variance, if known. Without a `grouping`, only the noise is estimated.
+
+        The variances of the `fixed` slots of the shared term stay as they are, as does that of its constant.
+        """
         self.equations, self.known_noise, self.noise = equations, noise, noise or 1.0
         count, size = len(equations.rows), int(equations.starts[-1])
         draws = 0 if grouping is None else int(np.clip(2**14 // count, 3 if count < 2**15 else 1, 15))
@@ -59,7 +67,8 @@ class Reml:
         )
         if grouping is None:
             return
-        self._signs[:, 0] = 0.0
+        self._fixed = np.zeros(1, dtype=int) if fixed is None else np.union1d(0, fixed)
+        self._signs[:, self._fixed] = 0.0
         for term in range(1, len(equations.terms)):
             # The shared term absorbs a term's mean, so a few equal signs would look like no variance.
             signs = equations.of_term(self._signs, term)
@@ -180,7 +189,7 @@ class Reml:
         size, freedom = np.bincount(family, seen), np.bincount(family, expected)
         off_zero = self._off_zero / (1 + common / (4 * ceiling))
         move = np.where(freedom > 1e-9, np.log((size + off_zero + 1e-12) / np.maximum(freedom, 1e-9)), 0.0)
-        move[0] = 0.0
+        move[family[self.component[self._fixed]]] = 0.0
         # The plain update creeps where the data say little, so the step size grows while the direction holds.
         self._step_size = np.where(
             move * self._last > 0, np.minimum(self._step_size * 1.5, MAX_STEP_SIZE), 1.0
@@ -194,6 +203,7 @@ class Reml:
         )
         relevance *= (np.bincount(family, 1 / relevance) / members)[family]
         variances = np.clip(updated[family] * relevance, low, high[family])[self.component]
+        variances[self._fixed] = self.equations.variances[self._fixed]
         self.equations.variances = np.append(FLAT, variances[1:])
         moved = np.abs(move) * (updated > low) * (updated < high) * np.sqrt(freedom / 2)
         shifted = np.abs(np.log(relevance / before)) * np.sqrt(expected / 2)

@@ -10,6 +10,8 @@ REACH = (
     3.0  # the farthest that a working target lies from its score, on the link's scale or in Huber's deltas
 )
 OFTEN = 0.2
+NODES, SHARES = np.polynomial.hermite_e.hermegauss(7)
+SHARES /= SHARES.sum()
 
 
 def first_scores(data: Dataset, likelihood: Likelihood) -> Floats:
@@ -30,13 +32,26 @@ def least_noise(data: Dataset, likelihood: Likelihood) -> float:
 
 
 def working_rows(
-    data: Dataset, scores: Floats, likelihood: Likelihood, uncapped: bool = False
+    data: Dataset,
+    scores: Floats,
+    likelihood: Likelihood,
+    uncapped: bool = False,
+    unknown: Floats | None = None,
 ) -> tuple[Floats, Floats]:
     """Targets and weights. A far row is moved closer and weighs more: it pulls as before, but inflates no
-    variance and causes no wild step. If `uncapped`, it stays where it is."""
+    variance and causes no wild step. If `uncapped`, it stays where it is.
+
+    `unknown` are the scores' standard deviations, over which the likelihood is then averaged. Taken at the
+    mode alone, it would shrink effects where levels have few rows.
+    """
     if likelihood.quadratic:
         return data.y, data.row_weights
     likelihood = likelihood.of_rates(data.exposure).near(data.y, scores)
+    if unknown is not None:
+        points = scores + unknown * NODES[:, None]
+        descent: Floats = SHARES @ likelihood.descent(data.y, points)
+        curvature: Floats = SHARES @ likelihood.information(data.y, points) + 1e-12
+        return scores + descent / curvature, data.row_weights * curvature * likelihood.loss_unit
     reach = np.inf if uncapped else REACH * getattr(likelihood, "delta", 1.0)
     descent = likelihood.descent(data.y, scores)
     curvature = np.maximum(likelihood.information(data.y, scores), np.abs(descent) / reach) + 1e-12

@@ -149,6 +149,7 @@ class Encoder:
             horizon=self.roles.horizon,
             season=self.roles.season,
             range=self.roles.range,
+            directions=dict.fromkeys(self.roles.rising, 1) | dict.fromkeys(self.roles.falling, -1),
             percentages=tuple(code.reading.unit == "%" for code in self.targets),
         )
 

@@ -17,6 +17,7 @@ class Finding(StrEnum):
     FILLED = "blank feature cell(s) filled from the training rows"
     BLANK = "blank cell(s) taken for the average category, since training had none"
     UNSEEN = "cell(s) with a category that training did not have"
+    NEGATIVE = "prediction(s) below 0, where no training row was"
     FAR = "cell(s) far outside the training range"
 
 
