@@ -1,5 +1,6 @@
 """A sum of terms, each with its index, its columns and its prior, and perhaps a low-rank interaction."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -10,7 +11,7 @@ from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.base import LinearPredictor, Stored
 from mlmtl_cli.predictors.basis import Basis
-from mlmtl_cli.predictors.blocks import Block
+from mlmtl_cli.predictors.blocks import Block, LevelMeans
 from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.predictors.tensors import Tucker
 
@@ -78,8 +79,12 @@ class Additive(LinearPredictor):
     def task_terms(self) -> list[Term]:
         return [term for term in self.terms if all(key < len(self.shape) for key in term.index)]
 
+    @property
+    def parts(self) -> list[Term | LowRank]:
+        return [*self.terms, *filter(None, [self.interaction])]
+
     def predict(self, data: Dataset) -> Floats:
-        parts: list[Term | LowRank] = [*self.terms, *filter(None, [self.interaction])]
+        parts = self.parts
         wanted = np.unique(np.concatenate([part.columns for part in parts]))
         step = max(PIECE_CELLS // len(wanted), 1)
         if len(data) > step:
@@ -103,22 +108,39 @@ class Additive(LinearPredictor):
             )
             scores += np.einsum("nk,nk->n", own, effects(part))
         for direction, along in zip(self.directions, directed, strict=True):
-            having = [part for part in parts if np.isin(part.columns, along).any()]
-            keys = {each for part in having for each in getattr(part, "index", range(len(self.shape)))}
-            which = distinct_rows(np.column_stack([np.zeros(len(data), dtype=int), *map(key, sorted(keys))]))[
-                1
-            ]
-            examples = np.unique(which, return_index=True)[1]
-            weights = np.zeros((len(examples), len(along)))
-            for part in having:
-                _, here, there = np.intersect1d(along, part.columns, return_indices=True)
-                weights[:, here] += effects(part, examples)[:, there]
-            responses = weights @ self.basis.along(direction.column, direction.grid, along).T
-            scores += direction.read(responses, which, data.x[:, direction.column])
+            scores += self._directed(direction, along, data, key, effects)
         limited = scores if self.limits is None else np.clip(scores, *self.limits)
         for shape, low, high in self.added_limits:
             limited = np.where((data.tasks >= shape).any(axis=1), np.clip(scores, low, high), limited)
         return limited
+
+    def _directed(
+        self,
+        direction: Direction,
+        columns: Ints,
+        data: Dataset,
+        key: Callable[[int], Ints],
+        effects: Callable[..., Floats],
+    ) -> Floats:
+        """(n,) the response to one feature, whose `columns` these are. Rows with equal keys share it."""
+        having = [part for part in self.parts if np.isin(part.columns, columns).any()]
+        keys = {each for part in having for each in getattr(part, "index", range(len(self.shape)))}
+        means = [block for block, _ in self.basis.blocks_of(LevelMeans) if direction.column in block.sources]
+        means = [block for block in means if keys.issuperset(block.index)]
+        which = distinct_rows(np.column_stack([np.zeros(len(data), dtype=int), *map(key, sorted(keys))]))[1]
+        examples = np.unique(which, return_index=True)[1]
+        weights, usual = np.zeros((len(examples), len(columns))), np.full(len(examples), direction.usual)
+        for part in having:
+            _, here, there = np.intersect1d(columns, part.columns, return_indices=True)
+            weights[:, here] += effects(part, examples)[:, there]
+        for block in means:  # the finest comes last
+            at, unit = (
+                list(block.sources).index(direction.column),
+                find_rows(block.units, data.tasks[examples][:, block.index]),
+            )
+            usual[unit >= 0] = block.centre[at] + block.scale[at] * block.means[unit[unit >= 0], at]
+        responses = weights @ self.basis.along(direction.column, direction.grid, columns).T
+        return direction.read(responses, usual, which, data.x[:, direction.column])
 
     def doubts(self, data: Dataset) -> Floats:
         """(n, J) what each of the terms' `doubts` does to the scores."""

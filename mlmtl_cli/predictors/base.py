@@ -26,6 +26,11 @@ class Predictor(Stored):
     needs_time: ClassVar[bool] = False  # of each row to predict
 
     @property
+    def multiplies(self) -> bool:
+        """Whether it chose for itself that effects multiply."""
+        return False
+
+    @property
     def validation_words(self) -> tuple[str, str] | None:
         """What it was tested on, and a sentence on its baseline, unless those are the usual ones."""
         return None

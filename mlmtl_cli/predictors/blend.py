@@ -76,8 +76,9 @@ class Member(Stored):
             return base.predict(data) if scores is None else scores
         start = np.zeros(len(data))
         if len(far := np.flatnonzero(((data.x < self.edges[0]) | (data.x > self.edges[1])).any(axis=1))):
-            rows = data.take(far)
-            start[far] = base.predict(rows) - base.predict(replace(rows, x=np.clip(rows.x, *self.edges)))
+            both = data.take(np.tile(far, 2))
+            both.x[len(far) :] = np.clip(data.x[far], *self.edges)
+            start[far] = np.subtract(*base.predict(both).reshape(2, -1))
         return start
 
 
@@ -126,6 +127,10 @@ class Blend(LinearPredictor):
             return np.empty(0)
         scores = member_scores(self.members, filled(data, self.traits), wanted)
         return np.sum(shares[:, shares.any(axis=0)][position] * scores, axis=1)
+
+    @property
+    def multiplies(self) -> bool:
+        return self.leader.link is not None and self.leader.link.likelihood.link_name == "log"
 
     def explained_rows(self, data: Dataset) -> Dataset:
         return filled(data, self.traits)

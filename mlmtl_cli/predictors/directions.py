@@ -17,21 +17,17 @@ class Direction(Stored):
     column: int  # of x
     sign: int
     grid: Floats  # rising values, between which the response is straight
-    usual: int  # a place in the grid
+    usual: float  # where a level has no mean of its own
 
-    def kept(self, responses: Floats) -> Floats:
-        """(…, grid)"""
-        rising = self.sign * responses
-        below = np.minimum.accumulate(rising[..., self.usual :: -1], axis=-1)[..., :0:-1]
-        return self.sign * np.concatenate(
-            [below, np.maximum.accumulate(rising[..., self.usual :], axis=-1)], axis=-1
-        )
-
-    def read(self, responses: Floats, which: Ints, values: Floats) -> Floats:
-        """(n,) for each row, one of the `responses` (R, grid) at its value."""
+    def read(self, responses: Floats, usual: Floats, which: Ints, values: Floats) -> Floats:
+        """(n,) for each row, one of the `responses` (R, grid) at its value. Each has a `usual` value."""
+        places = np.arange(len(self.grid))
+        after = places - np.interp(usual, self.grid, places).round()[:, None]
+        above = np.maximum.accumulate(np.where(after >= 0, self.sign * responses, -np.inf), axis=1)
+        below = np.minimum.accumulate(np.where(after <= 0, self.sign * responses, np.inf)[:, ::-1], axis=1)
         kept, place = (
-            self.kept(responses),
-            np.interp(values, self.grid, np.arange(len(self.grid), dtype=float)),
+            self.sign * np.where(after >= 0, above, below[:, ::-1]),
+            np.interp(values, self.grid, places),
         )
         left = np.minimum(place.astype(np.intp), len(self.grid) - 2)
         return kept[which, left] + (place - left) * (kept[which, left + 1] - kept[which, left])

@@ -116,6 +116,10 @@ class Forecast(LinearPredictor):
     def shifts_for(self, tasks: Ints) -> Floats:
         return self.shifts[tasks[:, -1] % len(self.shifts)]
 
+    @property
+    def multiplies(self) -> bool:
+        return self.explained is not None and self.explained.link == "log"
+
     def explained_rows(self, data: Dataset) -> Dataset:
         return data if self.explained is None else self.explained.inputs(data)
 

@@ -11,10 +11,13 @@ from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.blend import Member
 from mlmtl_cli.predictors.blocks import Products
 from mlmtl_cli.predictors.directions import Direction
+from mlmtl_cli.validation.stacking import lead
 
 POINTS = 40  # within a feature's range
 BEYOND = 0.05 * 2.0 ** np.arange(0, 14, 1.5)  # further ones on each side, in widths of the range
 ADVERSE = 0.15  # the largest share of an effect's movement that may go against its direction
+CLEAR = 2.0  # standard errors, by which held-out rows must prefer the free effect
+TOLERATED = 0.02  # the share of the error that a direction may cost, if they do not
 MOST_TRIED = 8
 
 
@@ -38,14 +41,12 @@ def add_directions(candidates: Candidates) -> None:
     ):
         return
     rows = candidates.weighed(scores := candidates.scores(on_pilots))
-    allowed = (1 + USEFUL) * candidates.error(rows, scores)
+    free = candidates.error(rows, scores)
 
     def is_allowed(more: list[Direction]) -> bool:
-        directions = (*candidates.directions, *more)
-        return (
-            candidates.error(rows, candidates.scores([directed(each, directions) for each in on_pilots]))
-            <= allowed
-        )
+        own = candidates.scores([directed(each, (*candidates.directions, *more)) for each in on_pilots])
+        objection = lead(rows, scores, own, np.arange(len(rows)), candidates.context.likelihood)
+        return candidates.error(rows, own) <= free * (1 + (USEFUL if objection > CLEAR else TOLERATED))
 
     for more in (
         [suggested] if is_allowed(suggested) else ([each] for each in suggested if is_allowed([each]))
@@ -95,4 +96,4 @@ def _direction(data: Dataset, column: int, sign: int) -> Direction:
         np.quantile(some, np.linspace(0, 1, POINTS), method="lower"),
     ]
     grid = np.unique(np.concatenate([low - (high - low) * BEYOND, *inside, high + (high - low) * BEYOND]))
-    return Direction(column, sign, grid, int(grid.searchsorted(np.median(some))))
+    return Direction(column, sign, grid, float(np.median(some)))

@@ -268,11 +268,16 @@ class Effects:
         x[:, column] = (values - code.centre) / code.scale
         design = basis.columns(x, columns)
         variances = np.einsum("nk,kl,nl->n", design, covariance[np.ix_(columns, columns)], design)
-        estimates = design @ effects[columns]
+        estimates: Floats = design @ effects[columns]
         for direction in self.additive.directions:
             if direction.column == column:
                 responses = basis.along(column, direction.grid, columns) @ effects[columns]
-                estimates = direction.read(responses[None], np.zeros(len(values), dtype=int), x[:, column])
+                estimates = direction.read(
+                    responses[None],
+                    np.array([direction.usual]),
+                    np.zeros(len(values), dtype=int),
+                    x[:, column],
+                )
         return values, estimates, np.sqrt(np.maximum(variances, 0.0))
 
     def is_curved(self, code: Numbers) -> bool:
@@ -322,7 +327,7 @@ class Effects:
             term.columns[term.columns <= lines],
             self._scaling(term.index, term.units[order])[1][:, None],
         )
-        effects = scale * term.effects[order, : len(columns)]
+        effects: Floats = scale * term.effects[order, : len(columns)]
         errors = np.nan * effects if term.errors is None else scale * term.errors[order, : len(columns)]
         if len(columns) and columns[0] == 0 and (means := self._of_level_means(term, order)) is not None:
             effects[:, 0], errors[:, 0] = effects[:, 0] + scale[:, 0] * means[0], scale[:, 0] * means[1]

@@ -121,7 +121,7 @@ def _predict(predictor: Predictor, variants: list[Dataset]) -> list[Floats]:
 def _additive_part(model: Model, rows: Dataset, first: Floats, second: Floats, neither: Floats) -> Floats:
     """The scores if two modes did not interact, from those without the first, the second and both."""
     encoder = model.encoder
-    if model.likelihood.link_name != "log" or encoder.likelihood.link_name == "log":
+    if not model.predictor.multiplies or encoder.likelihood.link_name == "log":
         return first + second - neither
     # The scores are standardised means, whose effects multiply.
     first, second, neither = (encoder.restore(each, rows.tasks) for each in (first, second, neither))
