@@ -19,6 +19,7 @@ COMMANDS = (
     "fit",
     "predict",
     "what-if",
+    "best",
     "evaluate",
     "compare",
     "inspect",

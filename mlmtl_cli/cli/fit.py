@@ -6,11 +6,13 @@ import click
 from mlmtl_cli.cli.options import (
     OUTPUT_FILE,
     TABLE,
+    attributes_option,
     check_outputs,
     column_options,
     jobs_option,
     loss_option,
     method_options,
+    read_attributes,
     seed_option,
     warn,
 )
@@ -20,6 +22,7 @@ from mlmtl_cli.cli.options import (
 @click.argument("tables", metavar="TABLE...", type=TABLE, nargs=-1, required=True)
 @column_options
 @click.option("--method", metavar="NAME", help="See `mlmtl methods`.  [default: auto; mfm-bayes with views]")
+@attributes_option
 @loss_option
 @method_options
 @seed_option
@@ -30,6 +33,7 @@ def command(
     columns: dict[str, Any],
     reading: dict[str, Any],
     method: str | None,
+    attributes: tuple[Path, ...],
     loss: str | None,
     no_preprocess: bool,
     params: dict[str, Any],
@@ -44,7 +48,7 @@ def command(
     \b
     mlmtl fit sales.csv --target units --tasks shop,product -o sales.mlmtl
     """
-    check_outputs([output], tables)
+    check_outputs([output], tables + attributes)
 
     from mlmtl_cli.cli.interrupting import interruptible
     from mlmtl_cli.model.explain.inspection import fit_lines
@@ -63,7 +67,15 @@ def command(
 
     roles = Roles(**columns)
     chunks = SeveralFiles(tables, lambda path: Chunks(path, **reading, expect=roles.named, roles=roles))
-    settings = Settings(method, params, loss, not no_preprocess, seed, jobs=jobs)
+    settings = Settings(
+        method,
+        params,
+        loss,
+        not no_preprocess,
+        seed,
+        jobs=jobs,
+        attributes=read_attributes(attributes, reading),
+    )
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))
     save_model(model, output)
     click.echo("\n".join(fit_lines(model)))

@@ -46,6 +46,9 @@ seed_option = click.option(
     show_default=True,
     help="Seeds the splits and the fits.",
 )
+draw_seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Seeds the draws.  [default: 0]"
+)
 jobs_option = click.option(
     "--jobs", type=click.IntRange(min=1), metavar="N", help="The most cores to use.  [default: all]"
 )
@@ -56,6 +59,13 @@ table_output_option = click.option(
     metavar="OUT.csv",
     callback=lambda context, option, path: None if str(path) == "-" else path,
     help="Or .tsv, .csv.gz or .parquet.  [default: standard output]",
+)
+attributes_option = click.option(
+    "--attributes",
+    type=TABLE,
+    metavar="FILE",
+    multiple=True,
+    help="A table with a row for each level of a task column: attributes, or similarities to the others.",
 )
 raw_option = click.option(
     "--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula."
@@ -228,6 +238,17 @@ def method_options(command: Callable[..., None]) -> Callable[..., None]:
         ),
     ]
     return functools.reduce(lambda wrapped, option: option(wrapped), reversed(options), gather)
+
+
+def read_attributes(paths: Sequence[Path], reading: dict[str, Any]) -> list[Any]:
+    """With the table's encoding and missing codes; its sheet and its names are its own."""
+    from mlmtl_cli.tables.reading.reader import read_table
+
+    return list(
+        telling_notes(
+            read_table(path, encoding=reading["encoding"], missing=reading["missing"]) for path in paths
+        )
+    )
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -8,10 +8,13 @@ import click
 from mlmtl_cli.cli.options import (
     INPUT_FILE,
     TABLE,
+    attributes_option,
     check_outputs,
     comma_list,
+    draw_seed_option,
     jobs_option,
     raw_option,
+    read_attributes,
     reading_options,
     table_output_option,
     warn,
@@ -70,12 +73,11 @@ def _shares(context: click.Context, option: click.Parameter, texts: tuple[str, .
     metavar="N",
     help="Add N possible outcomes, each of all the rows together.",
 )
-@click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Seeds the draws.  [default: 0]"
-)
+@draw_seed_option
 @click.option(
     "--clip", metavar="LOW,HIGH", callback=_range, help="Keep predictions in a range; one end may be empty."
 )
+@attributes_option
 @jobs_option
 @raw_option
 @reading_options
@@ -90,6 +92,7 @@ def command(
     draws: int | None,
     seed: int,
     clip: tuple[float, float] | None,
+    attributes: tuple[Path, ...],
     jobs: int | None,
     raw: bool,
     reading: dict[str, Any],
@@ -106,10 +109,11 @@ def command(
         )
     if clip is not None and (sum_by or draws):
         raise click.UsageError("--clip would move the mean of the draws. Fit the model with --range instead.")
-    check_outputs([output], [model_path, *filter(None, [table])])
+    check_outputs([output], [model_path, *attributes, *filter(None, [table])])
 
     from mlmtl_cli.core.dataset import Status
     from mlmtl_cli.model.ahead import AHEAD_ROWS, future_table
+    from mlmtl_cli.model.describing import with_further_levels
     from mlmtl_cli.model.file import load_model
     from mlmtl_cli.model.predicting import CHUNK_SHARE, Request, write_predictions
     from mlmtl_cli.tables.reading.reader import Chunks
@@ -117,7 +121,7 @@ def command(
     from mlmtl_cli.tables.writing import output_to
 
     destination = output_to(output, raw)
-    model = load_model(model_path)
+    model = with_further_levels(load_model(model_path), read_attributes(attributes, reading))
     if interval is not None and not sum_by:
         model.check_interval(interval)
     if quantiles or draws:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -45,6 +45,7 @@ class Dataset:
     blank: Mask | None = None  # (n, d) the cells of x that the table left empty, and that hold a stand-in
     doubted: Floats | None = None  # (n,) what was taken off doubtful targets
     unchanged: Floats | None = None  # (n, d) x before a what-if, which still tells what its level is like
+    described: Ints | None = None  # (n, a) each level's row in the schema's attributes, or -1
 
     def __post_init__(self) -> None:
         # Narrow types would overflow in products.
@@ -149,20 +150,9 @@ class Dataset:
         return kept
 
     def _columns(self) -> dict[str, Any]:
-        names = (
-            "x",
-            "y",
-            "tasks",
-            "weights",
-            "groups",
-            "time",
-            "categories",
-            "exposure",
-            "blank",
-            "doubted",
-            "unchanged",
-        )
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {
+            each.name: own for each in fields(self) if isinstance(own := getattr(self, each.name), np.ndarray)
+        }
 
 
 # Both have a length in rows, `shape`, `n_features`, `observed`, `of_tasks`, `pooled`, `stats` and `rows`,

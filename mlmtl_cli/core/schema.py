@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,16 @@ class Feature:
     columns: tuple[int, ...]
     centre: float = 0.0
     scale: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class LevelAttributes:
+    """A row for each level that `Dataset.described` may name, and a last one of zeros for any other."""
+
+    name: str
+    mode: int
+    coordinates: tuple[Any, ...]  # (levels + 1, r) for each kernel, whose inner products it is
+    plain: Any  # (levels + 1, q) what trees may split on
 
 
 @dataclass(frozen=True)
@@ -36,4 +46,5 @@ class Schema:
     directions: Mapping[str, int] = field(
         default_factory=dict
     )  # 1 or −1, for the features that the user named
+    attributes: tuple[LevelAttributes, ...] = ()
     percentages: tuple[bool, ...] = ()  # for each target, whether its cells were written as such

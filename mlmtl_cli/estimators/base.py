@@ -21,7 +21,9 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import using_cores
 from mlmtl_cli.estimators import inputs
 from mlmtl_cli.estimators.tensors import TensorAttributes
+from mlmtl_cli.model.best import Wish, best
 from mlmtl_cli.model.changes import Changes
+from mlmtl_cli.model.describing import with_further_levels
 from mlmtl_cli.model.drawing import all_draws, check_count
 from mlmtl_cli.model.explain.effect_table import effect_columns
 from mlmtl_cli.model.explain.inspection import weight_columns
@@ -75,6 +77,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         gaps: str | None = None,
         add_up: str | None = None,
         range: Any = None,
+        attributes: Any = None,
         rising: Any = None,
         falling: Any = None,
         unpivot: str | None = None,
@@ -103,6 +106,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.gaps = gaps
         self.add_up = add_up
         self.range = range
+        self.attributes = attributes
         self.rising = rising
         self.falling = falling
         self.unpivot = unpivot
@@ -119,6 +123,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             given, names, inputs.join_targets(frame, targets, find_unnamed=inputs.has_names(given))
         )
         about = {"columns": names, "named": inputs.has_names(given), "flat": np.asarray(y).ndim == 1}
+        about["types"] = {name: inputs.type_name(frame[name]) for name in roles.tasks if name in frame}
         about |= self._code_targets(frame, list(roles.targets), y)
         if sample_weight is not None:
             if roles.weight is not None:
@@ -154,6 +159,31 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
                 raise InputError("this model was fitted without weights, so leave out sample_weight.")
             frame[column] = inputs.as_weights(sample_weight, len(frame))
         return copy.copy(self)._adopt(extend_model(self.model_, Table.from_frame(frame))[0])
+
+    def with_attributes(self, attributes: Any) -> Self:
+        """A new estimator that can also predict for the further levels that these tables describe."""
+        check_is_fitted(self)
+        return copy.copy(self)._adopt(with_further_levels(self.model_, inputs.as_attributes(attributes)))
+
+    def best(
+        self, top: int, X: Any = None, per: Any = None, lowest: bool = False, explore: bool = False
+    ) -> pd.DataFrame:
+        """The `top` highest predictions, for each combination of `per`, among the rows of X or else among the
+        combinations of levels that had no training rows. With `explore`, those most worth measuring next."""
+        check_is_fitted(self)
+        tables = None if X is None else [Table.from_frame(self._frame(X))]
+        names = self.model_.estimator.get("columns", [])
+        per = (
+            inputs.resolve(per, pd.DataFrame(columns=names or self.model_.encoder.roles.tasks), names)
+            if X is None
+            else self._columns(per, X)
+        )
+        with using_cores(self.n_jobs):
+            frame = best(
+                self.model_, tables, Wish(top, per, bool(lowest), bool(explore), self.model_.record.seed)
+            )
+        frame = frame if X is not None else inputs.with_types(frame, self.model_.estimator.get("types", {}))
+        return frame.drop(columns=inputs.ONLY_TASK, errors="ignore")
 
     def predict_total(self, X: Any, by: Any = None, level: float | None = 0.9) -> pd.DataFrame:
         """For each combination of the columns `by`, the rows' expected total with bounds that hold it with
@@ -218,7 +248,11 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         check_is_fitted(self)
         about = self.model_.estimator
         if "columns" in about:
-            about = about | {"params": as_json(self.get_params() | {"random_state": self.model_.record.seed})}
+            about = about | {
+                "params": as_json(
+                    self.get_params() | {"random_state": self.model_.record.seed, "attributes": None}
+                )
+            }
         save_model(replace(self.model_, estimator=about), Path(path))
 
     def __sklearn_tags__(self) -> Any:
@@ -246,6 +280,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             _seed(self.random_state),
             intervals,
             jobs=self.n_jobs,
+            attributes=inputs.as_attributes(self.attributes),
         )
 
     def _roles(self, frame: pd.DataFrame, names: list[str], targets: tuple[str, ...]) -> Roles:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.utils import check_array
 
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.tables.reading.columnar import to_frame
-from mlmtl_cli.tables.table import with_index_columns
+from mlmtl_cli.tables.table import Table, with_index_columns
 
 ONLY_TASK = "(all rows)"  # the task column of an estimator without one
 SAMPLE_WEIGHT = "(sample weight)"
@@ -161,3 +162,33 @@ def as_weights(sample_weight: Any, n_rows: int) -> Any:
     if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
         raise InputError("sample_weight must be finite and not negative, and not all weights may be zero.")
     return weights
+
+
+def as_attributes(given: Any) -> list[Table]:
+    """From a frame or several. A named index is a column."""
+    frames = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    names = ["attributes"] if len(frames) == 1 else [f"attributes[{at}]" for at in range(len(frames))]
+    if wrong := [each for each in frames if not hasattr(each, "columns")]:
+        raise InputError(
+            f"attributes are DataFrames with a row for each level, not {type(wrong[0]).__name__}."
+        )
+    return [Table.from_frame(as_frame(each), name) for each, name in zip(frames, names, strict=True)]
+
+
+def type_name(cells: pd.Series) -> list[str]:
+    """The types through which a level's text goes back to what it was."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return [str(cells.cat.categories.dtype), "category"]
+    return [str(cells.dtype)]
+
+
+def with_types(frame: pd.DataFrame, types: dict[str, list[str]]) -> pd.DataFrame:
+    for name, steps in types.items():
+        with suppress(ValueError, TypeError):  # a level that was added later may be of another type
+            for step in steps:
+                frame[name] = (
+                    frame[name].str.lower() == "true"
+                    if step in ("bool", "boolean")
+                    else frame[name].astype(step)
+                )
+    return frame

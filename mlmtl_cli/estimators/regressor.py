@@ -44,6 +44,7 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
         a penalty is given.
     weight : a column of row weights; `sample_weight` does the same.
     exposure : a column to which the expected target is proportional.
+    attributes : DataFrames that describe the levels of a task column, with a row for each level.
     rising, falling : features with which the prediction never falls, or never rises.
     range : the least and the greatest value that the target can take, with None for no limit.
     n_jobs : the most cores to use. None takes all, within a limit that threadpoolctl or joblib has set.

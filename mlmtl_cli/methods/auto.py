@@ -26,7 +26,7 @@ class Auto(Method):
     family = Family.OURS
     parameter_model = Iterations
     likelihoods = (Likelihood,)
-    takes_categories = takes_directions = transfers = extends = forecasts = True
+    takes_attributes = takes_categories = takes_directions = transfers = extends = forecasts = True
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         return self.train(cross_validation(problem.rows, context.seed), params, {}, context).fit

@@ -49,6 +49,7 @@ class Method:
     takes_categories: bool = False  # a feature of many categories comes as codes, and not as indicators
     transfers: bool = False  # predicts a task without rows from what its levels learned elsewhere
     extends: bool = False
+    takes_attributes: bool = False
     takes_directions: bool = False  # it obeys --rising and --falling
     iterative: bool = True  # a rough fit differs from a full one
 

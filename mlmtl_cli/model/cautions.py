@@ -7,7 +7,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.limits import Limits
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.tables.encoding.codes import FAR
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
 from mlmtl_cli.tables.encoding.marks import Finding, Mark

@@ -16,6 +16,7 @@ from mlmtl_cli.tables.cells.labels import label_hashes
 from mlmtl_cli.tables.table import Table
 
 PIECE_CELLS = 2**19  # rows × draws
+LOGISTIC_SPREAD = 1.7  # the standard deviation of the normal distribution that is nearest to the logistic
 MOST_DRAWS = 1_000_000
 
 
@@ -72,6 +73,23 @@ def draws(
             scores(rows), tilts - SCORES[0], SCORES[1] - SCORES[0], nodes, *(each[piece] for each in limits)
         )
         yield rows, outcomes.reshape(-1, width, count)
+
+
+def mean_draws(model: Model, table: Table, count: int, seed: int) -> Floats:
+    """(rows, count) of one target's expected value: the prediction, moved by the shocks that rows share.
+
+    For two classes they are log-odds.
+    """
+    from mlmtl_cli.core.draw_kernels import normal_scores  # loads numba
+
+    predictions = model.predict(table)
+    assert model.shocks is not None and predictions.encoded is not None
+    keys, weights = model.shocks.loadings(_identities(model, table, predictions.encoded.data, 0))
+    scores = normal_scores(scramble(keys[:, 1:] ^ scramble(np.array([seed % 2**63]))), weights[:, 1:], count)
+    if model.classifies:
+        return predictions.scores + LOGISTIC_SPREAD * scores
+    ends = model.marginals(predictions.encoded, predictions.scores[:, 0]).quantiles(np.array([-1.0, 1.0]))
+    return predictions.scores + np.diff(ends) / 2 * scores
 
 
 def all_draws(

@@ -3,7 +3,7 @@
 import json
 import zipfile
 import zlib
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -14,9 +14,10 @@ from mlmtl_cli import __version__
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.files import atomic_path
 from mlmtl_cli.core.limits import Limit
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.model.old_formats.migrations import FORMAT, Node, map_nodes, migrate
-from mlmtl_cli.predictors import LinearPredictor, Predictor, Stored, predictor_kinds
+from mlmtl_cli.predictors import LinearPredictor, Predictor, predictor_kinds
 from mlmtl_cli.tables.encoding.encoder import Encoder
 
 HEADER = "model.json"
@@ -38,6 +39,7 @@ def save_model(model: Model, path: Path) -> None:
         "limits": list(map(asdict, model.limits)),
         "estimator": model.estimator,
         "encoder": model.encoder.to_json(),
+        "attributes": _pack(model.encoder.attributes, arrays),
         **{name: _pack(getattr(model, name), arrays) for name in _PACKED},
     }
     text = json.dumps(header).encode()
@@ -101,10 +103,10 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
             raise _newer(path, f"holds a predictor of kind {node.kind!r}")
         return kinds[node.kind](**node.fields)
 
-    header |= {name: unpack(header[name]) for name in _PACKED if name in header}
+    header |= {name: unpack(header[name]) for name in (*_PACKED, "attributes") if name in header}
     migrate(header)
     model = Model(
-        Encoder.from_json(header["encoder"]),
+        replace(Encoder.from_json(header["encoder"]), attributes=map_nodes(header["attributes"], build)),
         **{name: map_nodes(header[name], build) for name in _PACKED if name != "explanation"},
         explaining=map_nodes(header["explanation"], build),
         record=Record(**header["record"]),

@@ -21,6 +21,7 @@ from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
 from mlmtl_cli.model.cautions import find_ranges
+from mlmtl_cli.model.describing import with_files, with_joined
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
 from mlmtl_cli.model.period_totals import by_period, later_by_period
@@ -87,6 +88,7 @@ def fit_model(
             takes_codes=method.takes_categories,
             scale_weights="penalty" not in settings.params,  # their scale matters beside a given penalty
         )
+        encoder = with_files(encoder, settings.attributes)
         fixed, grids = parse_params(method, settings.params, len(encoder.shape))
         likelihood, is_open = encoder.likelihood, loss is None and not encoder.classes
         context = Context(
@@ -143,10 +145,21 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _
     if streams:
         reduced = reduce_chunks(chunks, encoder, seed, counted.rows)
         return _Prepared(reduced.plan, reduced.sample, reduced.notes, None, encoder)
-    if counted.chunks == 1:
-        rows = load_table(next(iter(chunks)), encoder)
-    else:
-        rows = load_chunks(chunks, encoder, counted.rows)
+    chunks = [next(iter(chunks))] if counted.chunks == 1 else chunks
+
+    def loaded(encoder: Encoder) -> LoadedRows:
+        if counted.chunks == 1:
+            return load_table(next(iter(chunks)), encoder)
+        return load_chunks(chunks, encoder, counted.rows)
+
+    rows = loaded(encoder)
+    if (
+        method.takes_attributes
+        and not encoder.time
+        and (described := with_joined(encoder, rows, chunks)) is not encoder
+    ):
+        del rows
+        encoder, rows = described, loaded(described)
     if method.forecasts:
         rows, encoder = checked_series(rows, encoder, min(counted.files))
     is_reduced = method.takes_stats(encoder.likelihood) and rows.data.groups is None

@@ -1,6 +1,6 @@
 """From what a user asked of a fit to a method and its checked parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ from mlmtl_cli.core.likelihoods import LIKELIHOODS
 from mlmtl_cli.methods import all_methods, default_name, get_method
 from mlmtl_cli.methods.base import Method
 from mlmtl_cli.tables.roles import Roles
+from mlmtl_cli.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Settings:
     _: KW_ONLY
     only_predicts: bool = False  # the model is scored and dropped, so it needs no effects or progress
     jobs: int | None = None  # the most cores to use
+    attributes: Sequence[Table] = ()
 
 
 def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:
@@ -41,6 +43,8 @@ def choose_method(settings: Settings, roles: Roles) -> Method:
         settings.method or default_name(bool(roles.views), settings.params, settings.preprocess)
     )
     method.refuse_if_transductive()
+    if settings.attributes and not method.takes_attributes:
+        raise InputError(f"{method.name} takes no attributes. Use the method auto, or join them to the rows.")
     if (roles.rising or roles.falling) and not method.takes_directions:
         raise InputError(f"{method.name} cannot keep an effect to one direction. Use the method auto.")
     return method

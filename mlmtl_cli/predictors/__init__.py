@@ -6,9 +6,10 @@ Predicting must start quickly, so these modules import only NumPy at the top.
 import pkgutil
 from importlib import import_module
 
-from mlmtl_cli.predictors.base import LinearPredictor, Predictor, Stored
+from mlmtl_cli.core.stored import Stored
+from mlmtl_cli.predictors.base import LinearPredictor, Predictor
 
-__all__ = ["LinearPredictor", "Predictor", "Stored", "predictor_kinds"]
+__all__ = ["LinearPredictor", "Predictor", "predictor_kinds"]
 
 
 def predictor_kinds() -> dict[str, type[Stored]]:

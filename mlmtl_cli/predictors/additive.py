@@ -9,7 +9,8 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.base import LinearPredictor, Stored
+from mlmtl_cli.core.stored import Stored
+from mlmtl_cli.predictors.base import LinearPredictor
 from mlmtl_cli.predictors.basis import Basis
 from mlmtl_cli.predictors.blocks import Block, LevelMeans
 from mlmtl_cli.predictors.directions import Direction

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import UNSEEN, Dataset
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.blocks import Block
 
 SAME_VALUE = 1e-6  # of a signal's range

@@ -9,7 +9,8 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset, Status, task_status
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
-from mlmtl_cli.predictors.base import LinearPredictor, Predictor, Stored
+from mlmtl_cli.core.stored import Stored
+from mlmtl_cli.predictors.base import LinearPredictor, Predictor
 from mlmtl_cli.predictors.traits import Trait, filled
 
 

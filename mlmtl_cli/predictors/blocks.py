@@ -7,12 +7,17 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 
 PRODUCT_REACH = 1.5  # each factor stays within three standard deviations, so that a product cannot explode
 
 
 class Block(Stored):
+    @property
+    def modes(self) -> tuple[int, ...]:
+        """Those whose units it describes."""
+        return ()
+
     @property
     def width(self) -> int:
         raise NotImplementedError
@@ -51,6 +56,10 @@ class LevelMeans(Block):
     @property
     def width(self) -> int:
         return len(self.sources)
+
+    @property
+    def modes(self) -> tuple[int, ...]:
+        return self.index
 
     def values(self, data: Dataset) -> Floats:
         unit, x = (
@@ -93,3 +102,38 @@ class Products(Block):
     def values(self, data: Dataset) -> Floats:
         factors = ((data.x[:, self.pairs] - self.centre) / self.scale).clip(-PRODUCT_REACH, PRODUCT_REACH)
         return factors[:, :, 0] * factors[:, :, 1]
+
+
+@dataclass(frozen=True, eq=False)
+class LevelKernel(Block):
+    """Coordinates of a mode's levels, on which independent effects give alike levels alike effects."""
+
+    kind = "level_kernel"
+
+    mode: int
+    source: int  # among the schema's attributes
+    kernel: int  # among their kernels
+    known: Floats  # (levels + 1, width) of the model's own levels, and last zeros
+
+    @property
+    def width(self) -> int:
+        return self.known.shape[1]
+
+    @property
+    def modes(self) -> tuple[int, ...]:
+        return (self.mode,)
+
+    def values(self, data: Dataset) -> Floats:
+        assert data.schema is not None and data.described is not None
+        return data.schema.attributes[self.source].coordinates[self.kernel][
+            data.described[:, self.source], : self.width
+        ]
+
+    def of_tasks(self, tasks: Ints) -> Floats:
+        return self.known[np.minimum(tasks[:, self.mode], len(self.known) - 1)]
+
+    def with_units_of(self, data: Dataset) -> Self:
+        known = np.pad(self.known, [(0, data.shape[self.mode] + 1 - len(self.known)), (0, 0)])
+        levels, first = np.unique(data.tasks[:, self.mode], return_index=True)
+        known[levels] = self.values(data.take(first))
+        return replace(self, known=known)

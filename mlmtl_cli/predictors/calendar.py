@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 
 YEAR = 365.25  # days
 WEEKS = 52

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 
 
 @dataclass(frozen=True, eq=False)

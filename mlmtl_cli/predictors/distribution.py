@@ -7,8 +7,8 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset, Status
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.additive import Additive, Term
-from mlmtl_cli.predictors.base import Stored
 from mlmtl_cli.predictors.marginals import SCORES
 from mlmtl_cli.predictors.pooled import look_up
 

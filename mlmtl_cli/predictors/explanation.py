@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.additive import Additive
-from mlmtl_cli.predictors.base import Stored
 from mlmtl_cli.predictors.blend import Link
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import get_likelihood
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.additive import Additive
-from mlmtl_cli.predictors.base import LinearPredictor, Stored
+from mlmtl_cli.predictors.base import LinearPredictor
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import FeatureEffects, Placed, Smoother, along, cell_keys, series_tasks
 

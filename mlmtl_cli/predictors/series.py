@@ -7,8 +7,8 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, sum_by
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.additive import Additive
-from mlmtl_cli.predictors.base import Stored
 from mlmtl_cli.predictors.calendar import FARTHEST, Calendar
 
 # The horizons at which a path is held. It is straight between them, and flat beyond.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows, scramble
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 
 WALK_STEPS = 512  # periods, after which a random walk stays where it is
 LASTING, WALKING, PASSING = range(3)  # the ways in which a shock can run over the horizon

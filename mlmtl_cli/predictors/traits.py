@@ -6,7 +6,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,8 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.base import Predictor, Stored
+from mlmtl_cli.core.stored import Stored
+from mlmtl_cli.predictors.base import Predictor
 from mlmtl_cli.predictors.basis import Signal
 from mlmtl_cli.predictors.pooled import look_up
 
@@ -25,7 +26,7 @@ def label_codes(data: Dataset, id_views: tuple[str, ...]) -> list[Ints]:
 
 @dataclass(frozen=True, eq=False)
 class TreeColumns(Stored):
-    """Rows as one matrix: categories, the labels' mean targets, features, views, then signals."""
+    """Rows as one matrix: categories, the labels' mean targets, features, views, attributes, then signals."""
 
     kind = "tree_columns"
 
@@ -51,6 +52,10 @@ class TreeColumns(Stored):
         for name, kept in self.view_columns.items():
             block = data.views[name][:, kept]
             columns.append(block if isinstance(block, np.ndarray) else block.toarray())
+        for at, each in enumerate(
+            data.schema.attributes if data.schema and data.described is not None else ()
+        ):
+            columns.append(each.plain[np.asarray(data.described)[:, at]])
         return np.column_stack([*columns, *(signal.values(data.x) for signal in self.signals)])
 
 

@@ -25,8 +25,15 @@ def choose_columns(
     id_views = tuple(name for name, view in data.views.items() if _is_one_hot(view))
     weights = weights / weights.mean()
     means: list[Floats] = []
-    categories, out_of_fold, fold = [], [], None
-    for codes in label_codes(data, id_views):
+    categories: list[Floats] = []
+    out_of_fold, fold = [], None
+    # A split on a level's name would tell nothing of a new level, so its attributes stand in for it.
+    described = {each.mode for each in data.schema.attributes} if data.schema else set()
+    for at, codes in enumerate(label_codes(data, id_views)):
+        if at in described:
+            categories.append(np.empty(0))
+            means.append(np.empty(0))
+            continue
         present = np.bincount(codes[codes >= 0], minlength=1) > 0
         fits = 0 < present.sum() <= MOST_CATEGORIES
         categories.append(np.where(present, np.cumsum(present) - 1.0, np.nan) if fits else np.empty(0))

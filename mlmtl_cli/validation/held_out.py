@@ -152,7 +152,9 @@ def _masked(holdout: Holdout, score: Scorer, mode: int, count: int) -> HeldOut:
 
 
 def _is_given_away(rows: Dataset, mode: int) -> bool:
-    """Whether features that describe the levels of `mode` tell most of them apart."""
+    """Whether attributes, or features that describe the levels of `mode`, tell most of them apart."""
+    if rows.schema and any(each.mode == mode for each in rows.schema.attributes):
+        return True
     everything = np.arange(len(rows))
     found = (by_level(rows, mode, everything, np.array([column])) for column in range(rows.n_features))
     traits = np.hstack([np.zeros((rows.shape[mode], 1)), *(each for each in found if each is not None)])

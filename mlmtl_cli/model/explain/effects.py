@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, find_rows
+from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import UNSEEN
 from mlmtl_cli.model.explain.averaging import averaged_model
 from mlmtl_cli.model.fitted import Model
@@ -15,7 +15,7 @@ from mlmtl_cli.model.grid import reading_order
 from mlmtl_cli.predictors import LinearPredictor
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.predictors.basis import Factor
-from mlmtl_cli.predictors.blocks import LevelMeans
+from mlmtl_cli.predictors.blocks import Block
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Numbers
 
 Z = 1.96  # standard errors in half of a 95% interval
@@ -302,24 +302,21 @@ class Effects:
             for term in sorted(terms, key=lambda term: (len(term.index), term.index))
         ]
 
-    def _of_level_means(self, term: Term, order: Ints) -> tuple[Floats, Floats] | None:
-        """What the units' own means of the features add to their intercepts, and the errors of the sums."""
-        shared = self.additive.terms[0]
-        for block, columns in self.additive.basis.blocks_of(LevelMeans):
-            _, own, places = np.intersect1d(columns, shared.columns, return_indices=True)
-            if (
-                block.index == term.index
-                and len(own)
-                and shared.doubts is not None
-                and term.doubts is not None
-            ):
-                means = block.means[find_rows(block.units, term.units[order])][:, own]
-                doubts = shared.doubts[:, 0, places] @ means.T
-                doubts[-len(term.doubts) :] += term.doubts[:, order, 0]
-                return means @ shared.effects[0, places], np.sqrt(self.additive.noise) * np.linalg.norm(
-                    doubts, axis=0
-                )
-        return None
+    def _of_descriptions(self, term: Term, order: Ints) -> tuple[Floats, Floats] | None:
+        """What units' feature means and attributes add to their intercepts, and the sums' errors."""
+        shared, tasks = self.additive.terms[0], np.full((len(order), len(self.additive.shape)), UNSEEN)
+        if shared.doubts is None or term.doubts is None or max(term.index) >= tasks.shape[1]:
+            return None
+        tasks[:, term.index], values = term.units[order], np.zeros((len(order), len(shared.columns)))
+        for block, columns in self.additive.basis.blocks_of(Block):
+            if block.modes == term.index:
+                _, own, places = np.intersect1d(columns, shared.columns, return_indices=True)
+                values[:, places] = block.of_tasks(tasks)[:, own]
+        if not values.any() or term.doubts.shape[1] < len(order):
+            return None
+        doubts = shared.doubts[:, 0] @ values.T
+        doubts[-len(term.doubts) :] += term.doubts[:, order, 0]
+        return values @ shared.effects[0], np.sqrt(self.additive.noise) * np.linalg.norm(doubts, axis=0)
 
     def _deviations(self, name: str, levels: list[Sequence[str]], term: Term) -> Deviations:
         order, lines = reading_order(term.units, levels), len(self.additive.basis.lines)
@@ -329,7 +326,7 @@ class Effects:
         )
         effects: Floats = scale * term.effects[order, : len(columns)]
         errors = np.nan * effects if term.errors is None else scale * term.errors[order, : len(columns)]
-        if len(columns) and columns[0] == 0 and (means := self._of_level_means(term, order)) is not None:
+        if len(columns) and columns[0] == 0 and (means := self._of_descriptions(term, order)) is not None:
             effects[:, 0], errors[:, 0] = effects[:, 0] + scale[:, 0] * means[0], scale[:, 0] * means[1]
         if len(term.index) == 1 and (scale != self._scale).any():
             # A level on a scale of its own also has the overall effects on that scale.

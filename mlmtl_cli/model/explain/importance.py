@@ -47,6 +47,7 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
     ]
     features = _features(model, pool := concatenate(parts))
     donors, together = stand_ins(pool, features, modes)
+    attributes = [each for each in encoder.schema.attributes if each.mode in modes]
     hidden = [*((mode,) for mode in modes), *pairs]
     wanted = int(np.clip(2 * model.record.rows // (1 + len(features) + len(hidden) + len(together)), *ROWS))
     anyone = np.roll(np.arange(len(pool)), len(pool) // 2)
@@ -55,6 +56,7 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
         variants = [rows, *(_hiding(rows, each) for each in hidden)]
         variants += [_swapped(rows, pool.take(donors.get(name, anyone)[own]), [name]) for name in features]
         variants += [_hiding(_swapped(rows, pool.take(anyone[own]), names), mode) for mode, names in together]
+        variants += [_hiding(rows, (each.mode,), (each.name,)) for each in attributes]
         scores = _predict(predictor, variants)
         for at, (first, second) in enumerate(pairs, start=1 + len(modes)):
             without = scores[1 + modes.index(first)], scores[1 + modes.index(second)]
@@ -70,10 +72,13 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
     ratios[len(hidden) : start] = (1 + ratios[len(hidden) : start]) / 2
     for at, (mode, _) in enumerate(together, start):
         ratios[at] = (ratios[at] + (ratios[modes.index(mode[0])] if mode else 1)) / 2
+    for at, each in enumerate(attributes, start + len(together)):  # what they do for a level without rows
+        ratios[at] = ratios[modes.index(each.mode)] / ratios[at]
     names = [" × ".join(encoder.mode_names[mode] for mode in each) for each in hidden] + features
     names += [" and ".join([*(encoder.mode_names[each] for each in mode), *own]) for mode, own in together]
     kinds = ["task column"] * len(modes) + ["interaction"] * len(pairs) + ["feature"] * len(features)
-    kinds += ["stand-ins"] * len(together)
+    kinds += ["stand-ins"] * len(together) + ["attributes"] * len(attributes)
+    names += [each.name for each in attributes]
     rises = np.sqrt(ratios) - 1
     return [
         {"name": names[at], "kind": kinds[at], "rise": round(float(rises[at]), 4)}
@@ -94,8 +99,19 @@ def _features(model: Model, rows: Dataset) -> list[str]:
     return sorted(promise, key=lambda name: -promise[name])[:MOST_FEATURES]
 
 
-def _hiding(rows: Dataset, modes: tuple[int, ...]) -> Dataset:
-    return replace(rows, tasks=np.where(np.isin(np.arange(len(rows.shape)), modes), UNSEEN, rows.tasks))
+def _hiding(rows: Dataset, modes: tuple[int, ...], kept: tuple[str, ...] = ()) -> Dataset:
+    """Without the levels of these modes, and without their attributes but for those `kept`."""
+    tasks, described = (
+        np.where(np.isin(np.arange(len(rows.shape)), modes), UNSEEN, rows.tasks),
+        rows.described,
+    )
+    if rows.schema and described is not None:
+        described = np.where(
+            [each.mode in modes and each.name not in kept for each in rows.schema.attributes],
+            UNSEEN,
+            described,
+        )
+    return replace(rows, tasks=tasks, described=described)
 
 
 def _swapped(rows: Dataset, donors: Dataset, names: list[str]) -> Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.predictors.base import Stored
+from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.forecast import Forecast, NewLevels
 from mlmtl_cli.predictors.series import KNOTS, MOST_LOG, Placed, along, series_tasks

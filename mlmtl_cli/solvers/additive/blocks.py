@@ -1,4 +1,4 @@
-"""Which level means and products of features a table's basis gets."""
+"""Which level means, products of features and kernels a table's basis gets."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,10 +9,11 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.basis import Basis
-from mlmtl_cli.predictors.blocks import Block, LevelMeans, Products
+from mlmtl_cli.predictors.blocks import Block, LevelKernel, LevelMeans, Products
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.additive.structure import CONSTANT, REPLICATED, task_indexes
 
+KERNEL_CELLS = 10_000_000  # rows × coordinates
 MOST_MEANS = 12  # for each index
 MOST_FACTORS = 6  # numbers whose products are offered: those that go most with the target
 
@@ -30,7 +31,16 @@ def with_blocks(basis: Basis, data: Dataset) -> Basis:
         pairs, line = np.array(list(combinations(numbers, 2))), np.zeros(basis.n_features, dtype=int)
         line[basis.lines] = np.arange(len(basis.lines))
         blocks.append(Products(pairs, basis.centre[line[pairs]], basis.scale[line[pairs]]))
-    return replace(basis, blocks=tuple(blocks))
+    return replace(basis, blocks=(*blocks, *_kernels(data)))
+
+
+def _kernels(data: Dataset) -> Iterator[LevelKernel]:
+    attributes = data.schema.attributes if data.schema else ()
+    most = max(KERNEL_CELLS // len(data) // max(sum(len(each.coordinates) for each in attributes), 1), 8)
+    for source, each in enumerate(attributes):
+        for number, coordinates in enumerate(each.coordinates):
+            none = np.zeros((1, min(coordinates.shape[1], most)), np.float32)
+            yield LevelKernel(each.mode, source, number, none).with_units_of(data)
 
 
 def _level_means(basis: Basis, data: Dataset, directed: list[int]) -> Iterator[LevelMeans]:

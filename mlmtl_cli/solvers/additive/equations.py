@@ -20,7 +20,7 @@ from mlmtl_cli.solvers.additive.rows import Rows
 
 STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weights have moved by this factor
 # A term is preconditioned by its diagonal if its blocks are larger, or have more columns for each row.
-BLOCK_CELLS, BLOCK_ROWS = 3e7, 3
+BLOCK_CELLS, BLOCK_ROWS, BLOCK_COLUMNS = 3e7, 3, 200
 DENSE_COLUMNS = 1500  # likewise for the shared term
 TRIED_ROWS = 500
 GRAM_ROWS = 2**16  # of the shared term, at a time
@@ -192,7 +192,11 @@ class Equations:
                 piece = z[start : start + GRAM_ROWS] * roots[start : start + GRAM_ROWS, None]
                 gram += piece.T @ piece
             return gram
-        if term and 1 < k <= BLOCK_ROWS * len(z) / max(len(units), 1) and len(units) * k**2 <= BLOCK_CELLS:
+        if (
+            term
+            and 1 < k <= min(BLOCK_COLUMNS, BLOCK_ROWS * len(z) / max(len(units), 1))
+            and len(units) * k**2 <= BLOCK_CELLS
+        ):
             return kernels.unit_grams(z, units.of_row, self.weights, len(units))
         return kernels.moments(z * z, units.of_row, self.weights[None].astype(np.float32), len(units))[0]
 

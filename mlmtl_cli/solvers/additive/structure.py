@@ -10,7 +10,8 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, stable_order
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Term
-from mlmtl_cli.predictors.blocks import Block, Products
+from mlmtl_cli.predictors.basis import Basis
+from mlmtl_cli.predictors.blocks import Block, LevelKernel, Products
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.basis import BANDS
 from mlmtl_cli.solvers.additive.rows import Rows, Units
@@ -21,12 +22,14 @@ START = 0.3  # of the noise variance: what each family explains at first
 CONSTANT = 1e-4  # the share of a column's spread within units, below which it describes them
 DEAD = 0.25  # noise variances; a component that takes less off the squared error is dropped
 
+KERNEL_BANDS = 3, 9, 27, 81  # a kernel's coordinates up to each of these share a variance
 EVIDENCE = 3.0  # standard errors
 LEAST_GAIN = 0.001  # of the squared error
 RUNNER_UP = 0.5  # of the clearest evidence; a weaker finding may only be its echo, and waits
 FAR = 3.0  # standard deviations; a larger residual is no more evidence
 ABSORBED = 0.2  # the least share of a column's sums that is taken to be left
 MOST_KEYS, MOST_ADDED = 14, 10  # features tried as categories; terms added in one go
+CROSSED_CELLS = 3e6  # rows × coordinates, in one term
 MOST_FUNCTIONS = 48  # of curves, in one term
 EFFECTS_A_ROW, FEW_EFFECTS = 5, 50_000  # bound a term's effects, among which those of curves count twice
 
@@ -43,7 +46,11 @@ def grouping_of(rows: Rows) -> Grouping:
         component.append(start + np.searchsorted(BANDS, np.arange(curve.table.shape[1]), "right"))
         family.append([2 + number] * curve.table.shape[1])
     for block, columns in basis.blocks_of(Block):
-        component.append(columns)
+        component.append(
+            columns[0] + np.searchsorted(KERNEL_BANDS, columns - columns[0], "right")
+            if isinstance(block, LevelKernel)
+            else columns
+        )
         family.append([2 + len(family)] * block.width)
     return Grouping(np.concatenate(component).astype(int), np.concatenate(family).astype(int))
 
@@ -83,8 +90,28 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
                 _sums(rows.columns(columns), units, np.empty((0, len(rows))), np.ones(len(rows)))[-1]
                 > CONSTANT
             )
-            terms.append(_started(index, columns[varies | (columns == 0)], grouping, spread))
+            crossed = (
+                _crossed_kernels(rows, index) if len(index) == 1 and index[0] < rows.modes else columns[:0]
+            )
+            terms.append(
+                _started(index, np.append(columns[varies | (columns == 0)], crossed), grouping, spread)
+            )
     return terms
+
+
+def _crossed_kernels(rows: Rows, index: tuple[int, ...]) -> Ints:
+    """The broadest coordinates of the other modes' kernels, as far as the rows can tell their effects."""
+    kernels = [
+        columns
+        for block, columns in rows.basis.blocks_of(LevelKernel)
+        if rows.units(index).within(rows.units((block.mode,))) is None
+    ]
+    most = int(min(2 * len(rows) / len(rows.units(index)), CROSSED_CELLS / len(rows)) / max(len(kernels), 1))
+    return np.concatenate([np.empty(0, dtype=int), *(columns[:most] for columns in kernels)])
+
+
+def kernel_columns(basis: Basis) -> Ints:
+    return np.concatenate([np.empty(0, dtype=int), *(columns for _, columns in basis.blocks_of(LevelKernel))])
 
 
 def _products(rows: Rows) -> Ints:
@@ -105,6 +132,7 @@ def started_from_data(shared: Term, rows: Rows, grouping: Grouping, targets: Flo
     settle where neither has any.
     """
     blocks = shared.columns >= rows.basis.curve_starts[len(rows.basis.curves)]
+    blocks &= ~np.isin(shared.columns, kernel_columns(rows.basis))
     places = np.flatnonzero((grouping.family[shared.columns] <= 1) | blocks)
     if not 2 < len(places) <= min(len(rows) / 5, 200):
         return shared
@@ -166,7 +194,9 @@ def with_supported(terms: list[Term], reml: Reml, grouping: Grouping) -> list[Te
             present[index] = Term(index, np.empty(0, dtype=int), np.empty(0))
         term = present[index]
         columns, first = np.unique(np.append(term.columns, found), return_index=True)
-        functions = np.count_nonzero(grouping.family[columns] > 1) * bool(index)
+        functions = np.count_nonzero(
+            grouping.family[np.setdiff1d(columns, kernel_columns(rows.basis))] > 1
+        ) * bool(index)
         effects = (len(columns) + functions) * len(rows.units(index))
         if functions <= MOST_FUNCTIONS and effects <= max(EFFECTS_A_ROW * len(rows), FEW_EFFECTS):
             present[index] = Term(
@@ -189,10 +219,8 @@ def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Groupi
             return []
         if index not in present and _repeats(units, taken):
             return []
-        tried = columns if offered[1:].any() else columns[:1]
-        squares, fourths, gain, alone, within = _sums(
-            z if len(tried) > 1 else z[:, :1].copy(), units, values, weights
-        )
+        tried = columns[offered | (columns == 0)]
+        squares, fourths, gain, alone, within = _sums(z.take(tried, axis=1), units, values, weights)
         offered = offered[tried] & ((within > CONSTANT) | (tried == 0))
         offered &= ~np.isin(tried, present[index].columns if index in present else [])
         # Rows that are noisier than the model thinks raise the sums too, but are no evidence.
@@ -232,8 +260,11 @@ def _candidates(rows: Rows, grouping: Grouping) -> Iterator[tuple[tuple[int, ...
     # A feature of several categories meets a mode as a pair of keys, which is cheaper than slopes.
     sizes = np.bincount(grouping.component)[grouping.component]
     numbers = ((grouping.family != 1) | (sizes == 1)) & (columns < basis.curve_starts[len(basis.curves)])
+    broad = np.concatenate(
+        [np.empty(0, dtype=int), *(own[: KERNEL_BANDS[1]] for _, own in basis.blocks_of(LevelKernel))]
+    )
     for index in task_indexes(rows):
-        yield index, numbers
+        yield index, numbers | np.isin(columns, broad)
     keys = list(range(rows.group_key))[: rows.modes + MOST_KEYS]
     wide = []
     for key in keys[rows.modes :]:

@@ -11,6 +11,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.additive.equations import Equations
+from mlmtl_cli.solvers.additive.structure import kernel_columns
 
 DRAWS = 8, 48  # the fewest and the most
 EFFORT = 1500  # draws × √rows
@@ -71,9 +72,13 @@ def with_errors(model: Additive, equations: Equations, residuals: Floats | None,
 
 
 def _quoted(model: Additive, equations: Equations) -> Ints:
-    """The places of the shared effects but for the curves', and of the small terms that features index."""
+    """The places of the shared effects but for curves and kernels, and of small terms of features."""
     columns, starts = equations.terms[0].columns, model.basis.curve_starts[[0, len(model.basis.curves)]]
-    found = [np.flatnonzero((columns < starts[0]) | (columns >= starts[1]))]
+    found = [
+        np.flatnonzero(
+            (columns < starts[0]) | (columns >= starts[1]) & ~np.isin(columns, kernel_columns(model.basis))
+        )
+    ]
     for number, term in enumerate(equations.terms[1:], 1):
         own = np.arange(*equations.starts[number : number + 2])
         if min(term.index) >= equations.rows.first_factor and len(own) <= FEW_EFFECTS:

@@ -15,6 +15,7 @@ from mlmtl_cli.core.keys import content_keys
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.core.memory import available_memory
 from mlmtl_cli.core.schema import Feature, Schema
+from mlmtl_cli.tables.attributes.levels import Attributes
 from mlmtl_cli.tables.cells.column import MISSING_WORDS, TEXT, Column, among, is_missing
 from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
 from mlmtl_cli.tables.cells.value_labels import ValueLabels
@@ -35,6 +36,7 @@ from mlmtl_cli.tables.roles import Roles, listed, name_key
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.timing import Timing, period_places, period_starts
 
+UNLIKE_WIDENING = 0.5
 MAX_ENCODED_CELLS = 2_000_000_000  # rows × features held at once: 16 GB
 
 
@@ -66,6 +68,7 @@ class Encoder:
     weight: Numbers | None = None
     exposure: Numbers | None = None  # with preprocessing, in multiples of the mean exposure
     timing: Timing = field(default_factory=Timing)
+    attributes: tuple[Attributes, ...] = ()  # they hold arrays, so they are no part of `to_json`
     facts: Mapping[str, str] = field(default_factory=dict)  # feature: the column whose levels it describes
 
     @property
@@ -150,6 +153,7 @@ class Encoder:
             season=self.roles.season,
             range=self.roles.range,
             directions=dict.fromkeys(self.roles.rising, 1) | dict.fromkeys(self.roles.falling, -1),
+            attributes=tuple(each.for_schema for each in self.attributes),
             percentages=tuple(code.reading.unit == "%" for code in self.targets),
         )
 
@@ -223,11 +227,29 @@ class Encoder:
             self.schema,
             blank,
         )
+        data = self._described(data, table, marks) if self.attributes else data
         if width > 1:
             row, output = np.nonzero(observed)
             data, rows = data.take(row), rows[row]
             data = replace(data, y=y[observed], tasks=np.column_stack([data.tasks, output]))
         return Encoded(data, rows, marks)
+
+    def _described(self, data: Dataset, table: Table, marks: Marks) -> Dataset:
+        """With each level's attributes. A new level brings its own, if they are columns of the table."""
+        found, codes = [], []
+        for each in self.attributes:
+            own = each.labels.codes(column := table.column(each.column))
+            if each.is_joined and (own < 0).any() and any(name in table.header for name in each.names):
+                first = np.unique(label_hashes(column), return_index=True)[1]
+                own = (each := each.with_levels(table.take(first))).labels.codes(column)
+            oddness = np.append(each.oddness, 0.0)[own] * (data.tasks[:, each.mode] < 0)
+            caution = f"{each.column} is unlike every level that had training rows"
+            marks.add(Finding.UNLIKE, column, oddness > 1, caution, UNLIKE_WIDENING)
+            found.append(each.for_schema)
+            codes.append(own)
+        return replace(
+            data, described=np.column_stack(codes), schema=replace(self.schema, attributes=tuple(found))
+        )
 
     def check_size(self, n_rows: int, name: str) -> None:
         cells = n_rows * len(self.feature_names)
@@ -388,6 +410,7 @@ class Encoder:
         lines += [f"{roles.exposure}: exposure"] if roles.exposure else []
         lines += [f"{self.time.name}: time, {self.time.kind}{roles.period_words}"] if self.time else []
         lines += [f"{code.reading.name}: {code.describe()}" for code in self.features]
+        lines += [each.describe(self.task_labels[each.mode]) for each in self.attributes]
         for view, codes in self.views.items():
             if len(codes) > 3 and all(isinstance(code, Numbers) for code in codes):
                 lines.append(f"{listed([code.reading.name for code in codes], 3)}: view {view}, numbers")
@@ -397,7 +420,7 @@ class Encoder:
 
     def to_json(self) -> dict[str, Any]:
         """Plain values for `json.dump`."""
-        return _plain(self)
+        return _plain(replace(self, attributes=()))
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Encoder":

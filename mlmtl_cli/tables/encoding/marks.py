@@ -18,6 +18,7 @@ class Finding(StrEnum):
     BLANK = "blank cell(s) taken for the average category, since training had none"
     UNSEEN = "cell(s) with a category that training did not have"
     NEGATIVE = "prediction(s) below 0, where no training row was"
+    UNLIKE = "row(s) of a new level that is unlike all known ones"
     FAR = "cell(s) far outside the training range"
 
 

@@ -1,0 +1,1 @@
+"""Tables that describe the levels of a task column."""
