@@ -22,7 +22,7 @@ from mlmtl_cli.tables.encoding.encoder import Encoder
 HEADER = "model.json"
 MAX_BYTES = 8 * 2**30  # unpacked
 MAX_HEADER_BYTES = 2**30
-_PACKED = "seen", "intervals", "shocks", "ranges", "predictor", "explanation"
+_PACKED = "seen", "intervals", "shocks", "ranges", "predictor", "explanation", "overview"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, TokenError, SyntaxError),  # the bytes
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, MemoryError),  # what they say

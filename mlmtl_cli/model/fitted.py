@@ -18,6 +18,7 @@ from mlmtl_cli.model.cautions import LevelRanges, mark_negative, mark_unusual
 from mlmtl_cli.model.grid import possible_tasks, reading_order
 from mlmtl_cli.model.old_formats.forecasts import ForecastIntervals
 from mlmtl_cli.model.old_formats.intervals import Intervals, old_bounds
+from mlmtl_cli.model.overview import Overview
 from mlmtl_cli.predictors import LinearPredictor, Predictor
 from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.predictors.distribution import Distribution
@@ -139,6 +140,7 @@ class Model:
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explaining: Explanation | Deferred[Explanation] | None = None
     history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
+    overview: Overview | None = None  # earlier formats have none
 
     @property
     def explanation(self) -> Explanation | None:

@@ -23,6 +23,7 @@ from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validat
 from mlmtl_cli.model.cautions import find_ranges
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
+from mlmtl_cli.model.overview import overview_of
 from mlmtl_cli.model.period_totals import by_period, later_by_period
 from mlmtl_cli.model.rows import LoadedRows, load_chunks, load_table
 from mlmtl_cli.model.series_checks import checked_series, with_own_dates
@@ -127,6 +128,9 @@ def fit_model(
                 model = replace(model, explaining=explaining)
             ranges = find_ranges(prepared.data) if prepared.rows and settings.intervals else ()
             model = replace(model, history=trained.fit.history, ranges=ranges)
+            if in_full:
+                read = counted.files, plan.final, prepared.rows or prepared.data, counted.rows
+                model = replace(model, overview=overview_of(encoder, model.predictor, *read))
             progress.report("measuring the errors")
             return _assessed(model, method, trained, prepared, context, settings.intervals)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model.explain import interactions
-from mlmtl_cli.model.explain.effects import LEVEL, Effects
+from mlmtl_cli.model.explain.effects import Effects
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.writing import Columns
 
@@ -41,8 +41,8 @@ def _parts(effects: Effects) -> Iterator[tuple[str, list[str], list[str], Any, A
         )
     for term in effects.deviations:
         own = {each.name: values for each in effects.quantities if (values := term.of(each))}
-        if term.standings is not None and (level := term.of(LEVEL)):
-            own[WHOLE] = term.standings, level[1]
+        if len(term.levels) == 1 and (whole := term.whole()):
+            own[WHOLE] = whole
         if own:
             labels = term.labels(np.arange(len(term.units)))
             yield term.name, labels, list(own), np.array(list(own.values())).transpose(2, 0, 1), term.rows

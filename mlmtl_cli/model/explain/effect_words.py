@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.model.explain import interactions
-from mlmtl_cli.model.explain.effects import LEVEL, Deviations, Effects, Quantity, Z
+from mlmtl_cli.model.explain.effects import Deviations, Effects, Quantity, Z
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, short
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.encoding.codes import Numbers
@@ -142,9 +142,8 @@ class Ranking:
 
 
 def ranking(term: Deviations, at_each_end: int) -> Ranking | None:
-    if (values := term.of(LEVEL)) is None or len(term.units) < 2:
+    if (values := term.whole()) is None or len(term.units) < 2:
         return None
-    values = values if term.standings is None else (term.standings, values[1])
     order = np.argsort(-values[0], kind="stable")
     order = order if len(order) <= 2 * at_each_end else np.r_[order[:at_each_end], order[-at_each_end:]]
     labels = list(map(short, term.labels(order)))

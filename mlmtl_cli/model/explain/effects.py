@@ -65,6 +65,11 @@ class Deviations:
         weights = quantity.weights[theirs]
         return self.effects[:, own] @ weights, np.sqrt(self.variances[:, own] @ weights**2)
 
+    def whole(self) -> tuple[Floats, Floats] | None:
+        """What the units are ranked by: their standings, or else their effects at average features."""
+        level = self.of(LEVEL)
+        return level if level is None or self.standings is None else (self.standings, level[1])
+
 
 class Effects:
     """Those on one output: a target, or one of three or more classes."""

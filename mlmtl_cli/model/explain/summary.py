@@ -22,7 +22,8 @@ def what_was_fitted(model: Model) -> str:
     )
     copies = encoder.shape[-1] if encoder.is_multiclass else 1
     extension = f", and {record.extension_rows // copies:,} more from extend" * bool(record.extension_rows)
-    return f"{record.rows // copies:,} rows{extension}, in {len(model.seen) // copies:,} tasks ({grid})"
+    rows = model.overview.rows if model.overview else record.rows // copies
+    return f"{rows:,} rows{extension}, in {len(model.seen) // copies:,} tasks ({grid})"
 
 
 def how_it_was_fitted(model: Model) -> str:

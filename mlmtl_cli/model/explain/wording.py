@@ -2,11 +2,16 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 WIDTH = 110
 MOST_LETTERS = 40
+JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indian spelling
+_IN_FULL = ContextVar("names_in_full", default=False)
 
 
 def number(value: float | None, digits: int = 3, signed: bool = False) -> str:
@@ -25,8 +30,29 @@ def share(value: float | None, signed: bool = False) -> str:
     return f"{value:{'+' * signed},.{int(abs(value) < 0.0995)}%}"
 
 
+def in_full(name: str) -> str:
+    """A user's text for a page. If it runs from right to left, it is kept from reordering its neighbours."""
+    if name.isascii() and name.isprintable():
+        return name
+    name = "".join(letter if letter.isprintable() or letter in JOINERS else " " for letter in name)
+    runs_left = any(unicodedata.bidirectional(letter) in ("R", "AL", "AN") for letter in name)
+    return f"\u2068{name}\u2069" if runs_left else name
+
+
+@contextmanager
+def names_in_full() -> Iterator[None]:
+    """In this block `short` cuts nothing, so that the terminal's sentences also serve a page."""
+    token = _IN_FULL.set(True)
+    try:
+        yield
+    finally:
+        _IN_FULL.reset(token)
+
+
 def short(name: str) -> str:
     """A user's text on one line, and without the control characters that a terminal would obey."""
+    if _IN_FULL.get():
+        return in_full(name)
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= MOST_LETTERS else name[: MOST_LETTERS - 1] + "…"
 

@@ -162,7 +162,7 @@ def _limits_on_the_model(content: Content) -> None:
         ends = [0.0, 1.0 if np.isfinite(predictor.fields["limits"][:, 1]).all() else None]
     ends = ends or [0.0 if encoder["loss"] in ("poisson", "tweedie", "gamma") else None, None]
     pairs = np.resize(np.array(ends, dtype=object), (len(encoder["roles"]["targets"]), 2))
-    content["shocks"], content["ranges"] = None, ()
+    content["shocks"], content["ranges"], content["overview"] = None, (), None
     content["limits"] = [{"low": low, "high": high} for low, high in pairs]
 
 

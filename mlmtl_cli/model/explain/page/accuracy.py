@@ -1,0 +1,55 @@
+"""The tables of how well the model predicts, and of what matters most."""
+
+from typing import Any
+
+from mlmtl_cli.model.explain import summary
+from mlmtl_cli.model.explain.page import headline
+from mlmtl_cli.model.explain.wording import in_full, number, share, without_empty_columns
+from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.validation.metrics import typical
+
+SHOWN_IMPORTANT = 12
+
+
+def section(model: Model) -> dict[str, Any] | None:
+    if not (accuracy := list(model.record.accuracy.items())[: summary.SHOWN_TARGETS]):
+        return None
+    roles, is_forecast = model.encoder.roles, model.predictor.needs_time
+    names = [in_full(name) for name in roles.tasks if not (is_forecast and name == roles.time)]
+    task = "series" if is_forecast else "combination" if len(names) > 1 else names[0]
+    cases = {
+        "seen": f"a {task} with rows",
+        "new_combination": f"a {task} without rows",
+        "new_level": f"a new {headline.joined(names, 'or') or task}",
+    }
+    table = [["target", "for", "this model", "baseline", "right answers"]]
+    for target, by_status in accuracy:
+        table += [
+            [
+                in_full(target) * model.encoder.is_wide,
+                cases[status],
+                number(typical(errors)),
+                number(errors.get("baseline")),
+                share(errors.get("accuracy")),
+            ]
+            for status, errors in by_status.items()
+        ]
+    measure = "log loss of its chances" if model.classifies else "typical error (root mean square)"
+    note = f"{headline.trial_words(model)}, this was the {measure}. Lower is better."
+    if any(row[3] for row in table[1:]):
+        without = ", or of all rows where there are none" * (not is_forecast)
+        note += f" The baseline is s{headline.baseline_words(model)[1:]}{without}."
+    return {"note": note, "table": without_empty_columns(table, 2)}
+
+
+def importance(model: Model) -> list[dict[str, Any]]:
+    shown = model.record.importance[:SHOWN_IMPORTANT]
+    largest = max([0.05, *(each["rise"] for each in shown)])
+    return [
+        {
+            "name": headline.name_words(each),
+            "rise": share(max(each["rise"], 0), signed=True),
+            "width": round(100 * max(each["rise"], 0) / largest, 1),
+        }
+        for each in shown
+    ]
