@@ -65,7 +65,7 @@ def overview_of(
         observed, counts, table_rows = whole.stats.tasks, whole.stats.counts, min(table_rows, len(whole))
     else:
         observed, counts = data.observed, np.bincount(data.task_index[1])
-        table_rows = sum(np.count_nonzero(np.diff(own, prepend=-1)) for _, own in rows.origins)
+        table_rows = sum(int(np.count_nonzero(np.diff(own, prepend=-1))) for _, own in rows.origins)
     tasks, position = distinct_rows(observed[:, :modes])
     task_rows = np.zeros(len(tasks), dtype=np.int64)
     np.maximum.at(task_rows, position, counts.astype(np.int64))  # several outputs share a row
@@ -89,7 +89,7 @@ def _means(encoder: Encoder, data: Dataset) -> Floats:
 
 
 def _of_levels(encoder: Encoder, data: Dataset) -> dict[str, Usual]:
-    """Levels are compared at the same values, except of what belongs to them, as a price does to a product."""
+    """All levels get the same values, except of what belongs to them, as a price does to a product."""
     is_sampled = np.zeros(len(data), dtype=bool)
     most = min(SAMPLED_ROWS, SAMPLED_CELLS // (data.n_features + 1) + 1)
     is_sampled[np.random.default_rng(0).choice(len(data), min(most, len(data)), replace=False)] = True

@@ -63,18 +63,16 @@ def test_each_target_and_class_has_effects_of_its_own():
     assert low.estimate < -4 * low.std_error and high.estimate > 4 * high.std_error
 
 
-def test_the_page_and_the_table_keep_users_text_as_text(mlmtl):
+def test_the_summary_and_the_table_keep_users_text_as_text(mlmtl):
     X, others, rng = table()
     X["shop"] = X.shop.map(lambda at: f"=<script>{at}$x$")
     X.assign(y=others + (X.price - 3) ** 2 + rng.normal(size=len(X)) / 3 - 9).rename(
         columns={"price": "<b>price"}
     ).to_csv("t.csv", index=False)
     mlmtl("fit", "t.csv", "--target", "y", "--tasks", "shop", "-o", "m")
-    shown = mlmtl("inspect", "m", "--html", "p.html", "--effects", "e.csv").stdout
+    shown = mlmtl("inspect", "m", "--effects", "e.csv").stdout
     assert re.search(r"<b>price +per 1, on average \(curved\)", shown) and "associations" in shown
-    page, effects = Path("p.html").read_text(encoding="utf-8"), pd.read_csv("e.csv")
-    assert "&lt;script&gt;3" in page and "The effect of &lt;b&gt;price" in page
-    assert not re.search(r"<script|<b>|https?:", page)
+    effects = pd.read_csv("e.csv")
     assert list(effects) == ["term", "level", "feature", "estimate", "std_error", "rows"]
     levels = effects.query("term == 'shop' and feature == 'intercept'")
     assert levels.level.str.startswith("'=").all() and (levels.rows == 20).all() and len(levels) == 12
@@ -82,8 +80,7 @@ def test_the_page_and_the_table_keep_users_text_as_text(mlmtl):
 
 @pytest.mark.parametrize("name", ["auto", "wide", "classes", "boosting"])
 def test_a_model_of_format_1_gives_what_it_holds(mlmtl, name):
-    result = mlmtl("inspect", MODELS / f"{name}.mlmtl", "--html", "p.html")
-    assert "A model of" in Path("p.html").read_text(encoding="utf-8")
+    result = mlmtl("inspect", MODELS / f"{name}.mlmtl")
     written = mlmtl("inspect", MODELS / f"{name}.mlmtl", "--effects", "e.csv")
     if name == "boosting":
         assert "no additive part" in written.stderr
@@ -119,15 +116,14 @@ def test_standard_errors_are_those_of_the_dense_equations():
     )
 
 
-def test_a_forecast_has_its_price_effect_and_its_series_on_the_page(mlmtl):
+def test_a_forecast_has_its_price_effect(mlmtl):
     rng, series, periods = np.random.default_rng(0), 8, 24
     frame = pd.DataFrame({"shop": np.repeat(range(series), periods), "t": np.tile(range(periods), series)})
     frame["price"] = rng.uniform(2, 4, len(frame))
     walks = rng.normal(size=(series, periods)).cumsum(axis=1).ravel()  # for which the last value is best
     frame.assign(y=walks - 2 * frame.price).to_csv("t.csv", index=False)
     mlmtl("fit", "t.csv", "--target", "y", "--tasks", "shop", "--time", "t", "-o", "m")
-    mlmtl("inspect", "m", "--html", "p.html", "--effects", "e.csv", "--weights", "w.csv")
+    mlmtl("inspect", "m", "--effects", "e.csv", "--weights", "w.csv")
     price = pd.read_csv("e.csv").query("term == 'overall' and feature == 'price'").iloc[0]
     assert abs(price.estimate + 2) < 3 * price.std_error < 0.6
     np.testing.assert_allclose(pd.read_csv("w.csv").price, -2, atol=0.6)
-    assert Path("p.html").read_text(encoding="utf-8").count("The forecast for") == 6

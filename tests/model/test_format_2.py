@@ -31,7 +31,8 @@ def test_a_model_gives_the_same_predictions_and_intervals(mlmtl, path):
 @pytest.mark.parametrize("name", ["identity", "log", "forecast_with_features"])
 def test_a_model_keeps_its_effects(mlmtl, name):
     mlmtl("inspect", STORED / f"{name}.mlmtl", "--effects", "effects.csv")
-    assert_as_stored("effects.csv", f"{name}.effects.csv")
+    earlier = pd.read_csv("effects.csv").query("feature != '(whole effect)'")
+    assert_as_stored(io.StringIO(earlier.to_csv(index=False)), f"{name}.effects.csv")
 
 
 def test_a_forecast_looks_ahead_as_it_did(mlmtl):

@@ -32,7 +32,8 @@ def write_page(model: Model, path: Path) -> None:
         content, room = _content(model, effects), Room().shared_by(len(model.encoder.outputs))
         # Long names take more bytes than the room allows for.
         while (
-            len(page := _rendered(content, explorer(model, effects, room))) > MOST_BYTES and room.levels > 1
+            len(page := _rendered(model, content, explorer(model, effects, room))) > MOST_BYTES
+            and room.levels > 1
         ):
             room = room.times(0.8 * MOST_BYTES / len(page))
     with atomic_path(path) as partial:
@@ -45,7 +46,6 @@ def _content(model: Model, effects: list[Effects]) -> dict[str, Any]:
     return {
         "title": headline.title(model),
         "source": headline.source(model),
-        "points": headline.points(model, sections),
         "doubts": [*summary.doubts(model), *model.fit_warnings],
         "outputs": [headline.output_label(model, at) for at in range(len(encoder.outputs))[:MOST_OUTPUTS]],
         "more_outputs": max(len(encoder.outputs) - MOST_OUTPUTS, 0),
@@ -62,7 +62,7 @@ def _content(model: Model, effects: list[Effects]) -> dict[str, Any]:
     }
 
 
-def _rendered(content: dict[str, Any], explored: dict[str, Any]) -> bytes:
+def _rendered(model: Model, content: dict[str, Any], explored: dict[str, Any]) -> bytes:
     pages = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -79,7 +79,8 @@ def _rendered(content: dict[str, Any], explored: dict[str, Any]) -> bytes:
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "style": _asset("page.css"),
     }
-    return pages.get_template("page.html").render(content | explored | inlined).encode()
+    points = headline.points(model, content["sections"], explored["forecast_ends"])
+    return pages.get_template("page.html").render(content | explored | inlined, points=points).encode()
 
 
 def _asset(name: str) -> str:

@@ -18,9 +18,9 @@ def section(model: Model) -> dict[str, Any] | None:
     names = [in_full(name) for name in roles.tasks if not (is_forecast and name == roles.time)]
     task = "series" if is_forecast else "combination" if len(names) > 1 else names[0]
     cases = {
-        "seen": f"a {task} with rows",
-        "new_combination": f"a {task} without rows",
-        "new_level": f"a new {headline.joined(names, 'or') or task}",
+        "seen": f"{task} with rows",
+        "new_combination": f"{task} without rows",
+        "new_level": f"new {headline.joined(names, 'or') or task}",
     }
     table = [["target", "for", "this model", "baseline", "right answers"]]
     for target, by_status in accuracy:

@@ -8,9 +8,10 @@ function roundTicks(low, high, most, smallest = 0) {
   return indices(Math.floor(high / step + 1e-9) - first + 1).map((at) => Number(((first + at) * step).toPrecision(12)) + 0);
 }
 
-function numberTicks(low, high, most, smallest) {
+function numberTicks(low, high, most) {
   const notation = Math.max(-low, high) >= 1e6 && high - low > 1e4 ? "compact" : "standard";
-  return roundTicks(low, high, most, smallest).map((value) => [value, value.toLocaleString("en-US", { notation, maximumSignificantDigits: 12 })]);
+  const useGrouping = low < 1000 || high > 3000; // years have no comma
+  return roundTicks(low, high, most).map((value) => [value, value.toLocaleString("en-US", { notation, useGrouping, maximumSignificantDigits: 12 })]);
 }
 
 // Of days since 1970.

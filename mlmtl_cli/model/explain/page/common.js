@@ -29,7 +29,7 @@ const count = (value) => value.toLocaleString("en-US");
 const indices = (length) => Array.from({ length }, (_, at) => at);
 const isKnown = (value) => value !== null && value !== undefined;
 
-function figureWords(value) {
+function figureWords(value, isWhole = false) {
   if (!isKnown(value)) return "";
   if (data.areChances) {
     if (value < 0.001 || value > 0.999) return value < 0.5 ? "<0.1%" : ">99.9%";
@@ -37,12 +37,13 @@ function figureWords(value) {
   }
   const size = Math.abs(value), digits = data.outputs[output].digits;
   if (value && (size < 1e-4 || size >= 1e15)) return value.toExponential(digits - 1);
-  const decimals = Number.isInteger(value) ? 0 : Math.max(digits - 1 - Math.floor(Math.log10(size)), 0);
+  const decimals = isWhole || !value ? 0 : Math.max(digits - 1 - Math.floor(Math.log10(size)), 0);
   return value.toLocaleString("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
 }
 
 function rangeWords(figures, at) {
-  return isKnown(figures.lower?.[at]) ? `${figureWords(figures.lower[at])} to ${figureWords(figures.upper[at])}` : "";
+  const ends = [figures.lower?.[at], figures.upper?.[at]];
+  return ends.every(isKnown) ? ends.map((end) => figureWords(end, ends.every(Number.isInteger))).join(" to ") : "";
 }
 
 const expectedWords = () => `${data.areChances ? "chance of" : "expected"} ${data.outputs[output].label}`;

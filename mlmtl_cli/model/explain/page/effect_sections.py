@@ -9,7 +9,7 @@ import numpy as np
 from mlmtl_cli.model.explain import effect_words
 from mlmtl_cli.model.explain.effects import Deviations, Effects, Z
 from mlmtl_cli.model.explain.page.figures import plain
-from mlmtl_cli.model.explain.wording import in_full
+from mlmtl_cli.model.explain.wording import in_full, number
 from mlmtl_cli.tables.encoding.codes import Numbers
 
 SHOWN_CURVES, SHOWN_TERMS, LEVELS_AT_EACH_END = 6, 4, 6
@@ -32,8 +32,12 @@ class Changes:
             return ""
         if self.link == "identity" and self.decimals < 7:
             return f"{value:+z,.{self.decimals}f}"
-        if self.link != "identity" and abs(value) < 0.01:  # without a long tail of decimals
-            return f"{math.expm1(value):+z.1%}" if self.link == "log" else f"×{math.exp(value):.2f}"
+        if self.link == "logit":
+            return (
+                f"×{math.exp(value):.2f}" if abs(value) < 0.7 else f"×{number(math.exp(min(value, 700)), 2)}"
+            )
+        if self.link == "log" and abs(value) < 0.01:  # without a long tail of decimals
+            return f"{math.expm1(value):+z.1%}"
         return effect_words.change(self.link, value)
 
     def interval(self, value: float, error: float) -> str:
@@ -131,6 +135,8 @@ def _rankings(effects: Effects) -> list[dict[str, Any]]:
     points = [
         each.estimates[:, None] + Z * np.nan_to_num(each.errors)[:, None] * [-1, 0, 1] for each in rankings
     ]
+    # Without standings, a dear product is ranked as if it had the average price.
+    is_adjusted = len(effects.quantities) > 1 and not effects.additive.standings
     ends = np.concatenate([[0.0], *(each.ravel() for each in points)])
 
     def placed(values: Any) -> Any:
@@ -139,6 +145,7 @@ def _rankings(effects: Effects) -> list[dict[str, Any]]:
     return [
         {
             "name": ranking.name,
+            "is_adjusted": is_adjusted,
             "zero": placed(0.0),
             "no_change": "×1" if effects.link == "logit" else "0",
             "hidden": ranking.count - len(ranking.labels),

@@ -37,13 +37,17 @@ def explorer(model: Model, effects: list[Effects], room: Room) -> dict[str, Any]
         "forecast": ahead and ahead.for_script(digits),
     }
     notes = [*(each.note for each in columns), tasks.note if tasks else ""]
+    has_bounds = bool(tasks and not np.isnan(tasks.figures[..., 1]).all())
+    if has_bounds and model.shocks and any(np.isnan(each[..., 1]).all() for each in averages.values()):
+        notes.append("The table is too large for ranges of single names; mlmtl predict --sum-by gives them.")
     return {
         "data": data,
         "is_forecast": is_forecast,
         "forecast": ahead and _forecast(ahead, digits),
+        "forecast_ends": ahead.ends(digits[0]) if ahead else [],
         "findable": headline.joined([each.name for each in columns], "or"),
         "has_pairs": sum(each.mode is not None for each in columns) > 1,
-        "has_bounds": bool(tasks and not np.isnan(tasks.figures[..., 1]).all()),
+        "has_bounds": has_bounds,
         "grid": grid
         and {
             "names": [columns[at].name for at in grid["columns"]],
@@ -81,17 +85,24 @@ def _tasks(tasks: Tasks, columns: list[Column], digits: list[int]) -> dict[str, 
 
 
 def _forecast(ahead: Forecasts, digits: list[int]) -> dict[str, Any]:
-    return {"notes": ahead.notes, "has_choice": len(ahead.curves) > 1, "total": ahead.first_table(digits[0])}
+    time = ahead.model.encoder.time
+    return {
+        "notes": ahead.notes,
+        "has_choice": len(ahead.curves) > 1,
+        "total": ahead.first_table(digits[0]),
+        "time": f"{in_full(time.name)} " if time and time.kind != "date" else "",
+        "assumed": headline.joined([in_full(each.name) for each in ahead.assumed], most=headline.NAMED),
+    }
 
 
 def _assumed_words(model: Model, assumed: list[Assumed]) -> str:
     shown, names, sentences = assumed[:SHOWN_ASSUMED], model.encoder.mode_names, []
     parts = [
-        f"each {in_full(names[each.usual.modes[0]])}’s own usual {in_full(each.name)}"
-        if each.usual.modes
-        else f"{in_full(each.name)} = {each.words(each.usual.overall)}"
-        for each in shown
+        f"{in_full(each.name)} = {each.words(each.usual.overall)}" for each in shown if not each.usual.modes
     ]
+    for mode, name in enumerate(names):
+        if own := [in_full(each.name) for each in shown if each.usual.modes == (mode,)]:
+            parts.append(f"each {in_full(name)}’s own usual {headline.joined(own)}")
     if more := len(assumed) - len(shown):
         parts.append(f"usual values of {more:,} more columns")
     if parts:

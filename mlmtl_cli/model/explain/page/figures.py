@@ -15,7 +15,8 @@ from mlmtl_cli.model.sums import Sums, outputs_of
 from mlmtl_cli.tables.table import Table
 
 MOST_OUTPUTS = 12
-MOST_DRAWN = 250_000  # rows × outputs; the totals of more have no interval, since it would take minutes
+# Beyond either, counted for each output, totals have no interval: it would take minutes, or gigabytes.
+MOST_DRAWN_ROWS, MOST_DRAWN_TOTALS = 250_000, 40_000
 GROUP = "(group on the page)"
 SPARE_DIGITS = 2  # that the data holds beyond those shown
 
@@ -24,7 +25,7 @@ SPARE_DIGITS = 2  # that the data holds beyond those shown
 class Room:
     """The most that a page holds."""
 
-    levels: int = 25_000  # of each column
+    levels: int = 100_000  # of each column
     tasks: int = 60_000
     points: int = 500_000  # numbers in the charts of series
 
@@ -56,7 +57,8 @@ def totals(model: Model, table: Table, groups: Ints) -> Floats:
     width, counts = len(model.encoder.outputs), np.bincount(groups)
     if (counts == 1).all():
         return predicted(model, table.take(np.argsort(groups)))
-    is_drawn = model.shocks is not None and not model.classifies and len(table) * width <= MOST_DRAWN
+    is_small = len(table) * width <= MOST_DRAWN_ROWS and len(counts) * width <= MOST_DRAWN_TOTALS
+    is_drawn = is_small and model.shocks is not None and not model.classifies
     sums = Sums(model, [GROUP], USUAL_LEVEL if is_drawn else None)
     for piece in replace(table, frame=table.frame.assign(**{GROUP: groups})).pieces(AHEAD_ROWS):
         sums.add(piece, model.predict(piece))

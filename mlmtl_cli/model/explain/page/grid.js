@@ -1,10 +1,12 @@
 // The heat map of two task columns: a table where names fit beside it, and otherwise a picture.
 
 const NUMBERED_COLUMNS = 16, NAMED_COLUMNS = 60, NAMED_ROWS = 120;
-const BLUES = [[236, 244, 250], [107, 174, 214], [8, 58, 120]], ORANGES = [[254, 240, 222], [245, 150, 70], [127, 45, 4]];
+const BLUES = [[236, 244, 250], [107, 174, 214], [8, 58, 120]];
+const UNSEEN = [250, 214, 165];
+let marksUnseen = false; // in a picture, whose cells are too small to hold a mark
 
-function shade(ramp, share) {
-  const [from, to, part] = share < 0.5 ? [ramp[0], ramp[1], 2 * share] : [ramp[1], ramp[2], 2 * share - 1];
+function shade(share) {
+  const [from, to, part] = share < 0.5 ? [BLUES[0], BLUES[1], 2 * share] : [BLUES[1], BLUES[2], 2 * share - 1];
   return from.map((start, at) => Math.round(start + part * (to[at] - start)));
 }
 
@@ -36,38 +38,46 @@ function arrangedGrid(values) {
 
 function heatTable({ long, short, taskAt }, values, scale, point) {
   const [down, across] = data.grid.columns.map((at) => data.columns[at]), isDense = short.length > NUMBERED_COLUMNS;
-  const heading = (column, level, scope) => html("th", { scope }, html("span", {}, levelWords(column, level)));
+  const heading = (column, level, scope) => html("th", { scope, style: scope === "col" ? `width: ${99 / short.length}%` : "" }, html("span", {}, levelWords(column, level)));
   const cell = (task) => {
     if (task === undefined) return html("td");
     const share = scale.share(values[task]), mark = data.tasks.rows[task] ? "" : isDense ? "·" : "*";
-    const style = `background: ${colour(shade(BLUES, share))}; color: ${share > 0.66 ? "#fff" : "#000"}`;
+    const style = `background: ${colour(shade(share))}; color: ${share > 0.66 ? "#fff" : "#000"}`;
     const node = html("td", { style }, isDense ? mark : figureWords(values[task]) + mark);
     for (const event of ["pointerenter", "click"]) node.addEventListener(event, () => point(task));
     return node;
   };
   const letters = short.reduce((sum, level) => sum + Math.max(levelWords(across, level).length, 6), 0);
-  return html("table", { class: `heat${isDense ? " dense" : ""}${isDense || letters > 100 ? " upright" : ""}` },
+  const isUpright = isDense || 8 * letters > document.body.clientWidth - 150;
+  return html("table", { class: `heat${isDense ? " dense" : ""}${isUpright ? " upright" : ""}` },
     html("tr", {}, html("th"), short.map((level) => heading(across, level, "col"))),
     long.map((first) => html("tr", {}, heading(down, first, "row"), short.map((second) => cell(taskAt(first, second))))));
 }
 
 function heatPicture({ long, short, taskAt }, values, scale, point) {
-  const [across, down] = data.grid.columns.map((at) => data.columns[at]);
-  const label = `From left to right are ${count(long.length)} of ${across.name}, and from top to bottom ${count(short.length)} of ${down.name}.`;
   const style = `height: ${Math.min(14 * short.length, 480)}px`;
-  const canvas = html("canvas", { width: long.length, height: short.length, style, role: "img", "aria-label": label });
+  const canvas = html("canvas", { width: long.length, height: short.length, style, role: "img", "aria-label": "The heat map" });
   const image = new ImageData(long.length, short.length);
   short.forEach((second, y) => long.forEach((first, x) => {
     const task = taskAt(first, second);
     if (task === undefined) return;
-    image.data.set([...shade(data.tasks.rows[task] ? BLUES : ORANGES, scale.share(values[task])), 255], 4 * (y * long.length + x));
+    const isMarked = marksUnseen && !data.tasks.rows[task];
+    image.data.set([...(isMarked ? UNSEEN : shade(scale.share(values[task]))), 255], 4 * (y * long.length + x));
   }));
   canvas.getContext("2d").putImageData(image, 0, 0);
   for (const name of ["pointermove", "click"]) {
     canvas.addEventListener(name, ({ offsetX, offsetY }) => point(taskAt(
       long[Math.floor(long.length * offsetX / canvas.clientWidth)], short[Math.floor(short.length * offsetY / canvas.clientHeight)])));
   }
-  return html("figure", {}, canvas, html("p", { class: "note" }, label));
+  return canvas;
+}
+
+function unseenKey(words, isNamed, columns) {
+  if (isNamed) return html("span", {}, `${columns > NUMBERED_COLUMNS ? "A dot" : "*"} marks ${words}.`);
+  const box = html("input", { type: "checkbox" });
+  box.checked = marksUnseen;
+  box.addEventListener("change", () => { marksUnseen = box.checked; drawGrid(); });
+  return html("label", { class: marksUnseen ? "" : "on-screen" }, box, ` Mark in orange ${words}.`);
 }
 
 function drawGrid() {
@@ -82,15 +92,17 @@ function drawGrid() {
     readout.replaceChildren(`${taskWords(task)}: `, html("b", {}, figureWords(figures.value[task])),
       range && ` (90% range ${range})`, data.tasks.rows[task] ? "" : ", predicted without rows of its own");
   };
-  const ramp = (colours, words) => html("span", {}, words, scale.low,
-    html("i", { class: "ramp", style: `background: linear-gradient(to right, ${colours.map(colour).join(",")})` }), scale.high);
-  const unseen = grid.tasks.filter((task) => !data.tasks.rows[task]).length;
-  const mark = grid.short.length > NUMBERED_COLUMNS ? "A dot" : "*";
-  const legend = !unseen ? [ramp(BLUES, "")]
-    : isNamed ? [ramp(BLUES, ""), html("span", {}, `${mark} marks the ${count(unseen)} without rows, which are predicted from the others.`)]
-    : [ramp(BLUES, "With rows: "), ramp(ORANGES, `The ${count(unseen)} without rows: `)];
-  section.querySelector(".what").textContent = `The ${expectedWords()}${data.forecast ? " in each series’ next period" : ""}, the highest first.`;
+  const ramp = html("i", { class: "ramp", style: `background: linear-gradient(to right, ${BLUES.map(colour).join(",")})` });
+  const unseen = grid.tasks.filter((task) => !data.tasks.rows[task]).length, legend = [html("span", {}, scale.low, ramp, scale.high)];
+  if (unseen) legend.push(unseenKey(`the ${count(unseen)} without rows, which are predicted from the others`, isNamed, grid.short.length));
+  const [long, short] = data.grid.columns.map((at) => data.columns[at].name), [down, across] = isNamed ? [long, short] : [short, long];
+  section.querySelector(".what").textContent = `The ${expectedWords()}${data.forecast ? " in each series’ next period" : ""}, `
+    + `with ${down} down the side and ${across} across, the highest first.`;
   section.querySelector(".legend").replaceChildren(...legend);
-  section.querySelector(".cells").replaceChildren((isNamed ? heatTable : heatPicture)(grid, figures.value, scale, point));
-  readout.replaceChildren(html("span", { class: "note" }, "Point at a cell, or tap it, to read it."));
+  const cells = section.querySelector(".cells");
+  cells.replaceChildren((isNamed ? heatTable : heatPicture)(grid, figures.value, scale, point));
+  if (cells.scrollWidth > cells.clientWidth + 1) {
+    section.querySelector(".legend").append(html("span", { class: "on-screen" }, "Scroll sideways for the rest."));
+  }
+  readout.replaceChildren();
 }

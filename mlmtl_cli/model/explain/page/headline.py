@@ -57,7 +57,7 @@ def _dates(model: Model) -> str:
     first, last = (shown_time(each, reading.kind == "date") for each in (reading.low, reading.high))
     if reading.kind == "date" and first.endswith("-01") and last.endswith("-01"):
         first, last = first.removesuffix("-01"), last.removesuffix("-01")
-    named = reading.kind != "date" or reading is not encoder.time
+    named = reading.kind != "date" or not (reading is encoder.time or reading.name.lower() == "date")
     return f", {f'with {in_full(reading.name)} ' * named}from {first} to {last}"
 
 
@@ -78,18 +78,22 @@ def _time_name(model: Model) -> str:
 def trial_words(model: Model) -> str:
     if ahead := horizon_words(model):
         return f"Tried on the past, {ahead}"
-    return f"Tried on {'the latest rows, which' if model.encoder.roles.time else 'rows that'} it had not been shown"
+    rows = "the latest rows, which" if model.encoder.roles.time else "rows that"
+    return f"Tried on {rows} it had not been shown"
 
 
-def points(model: Model, sections: list[Section]) -> list[tuple[str, list[str]]]:
-    """Headings, each with its sentences."""
-    shown = sections[:NAMED] if not model.encoder.is_multiclass else sections[:: max(len(sections) - 1, 1)]
+def points(model: Model, sections: list[Section], ends: list[str]) -> list[tuple[str, list[str]]]:
+    """Headings, each with its sentences. A forecast brings its own `ends`."""
+    shown = sections[: 1 if model.encoder.is_multiclass else NAMED]
     names = [name_words(each) for each in summary.most_important(model) if each["kind"] != "stand-ins"]
+    slight = {
+        in_full(each["name"]) for each in model.record.importance if each["rise"] < summary.WORTH_NAMING
+    }
     matters = [f"What matters most is {', then '.join(names[:NAMED])}."] if names else []
     found = [
         ("How close", list(_accuracy(model))),
-        ("Main effects", matters + [words for each in shown if (words := _effects(each))]),
-        ("Highest and lowest", [words for each in shown for words in _ends(each, len(shown) > 1)]),
+        ("Main effects", matters + [words for each in shown if (words := _effects(each, slight))]),
+        ("Highest and lowest", ends or [words for each in shown for words in _ends(each, len(shown) > 1)]),
     ]
     return [each for each in found if each[1]]
 
@@ -105,20 +109,22 @@ def _accuracy(model: Model) -> Iterator[str]:
     if not accuracy:
         yield "How far off it typically is was not measured."
     for at, (target, by_status) in enumerate(accuracy[:NAMED]):
-        errors = summary.usual_status(model, by_status)[1]
-        words = (_hits if model.classifies else _misses)(model, targets.index(target), errors)
+        (status, errors), place = summary.usual_status(model, by_status), targets.index(target)
+        words = _hits(model, place, errors) if model.classifies else _misses(model, place, errors, status)
         yield words[0].upper() + words[1:] if at else f"{trial_words(model)}, {words}"
 
 
-def _misses(model: Model, target: int, errors: Errors) -> str:
+def _misses(model: Model, target: int, errors: Errors, status: str) -> str:
     encoder = model.encoder
-    words = f"its figure for {in_full(encoder.outputs[target])} was typically off by {number(errors['rmse'])}"
+    series = " in one series" * (model.predictor.needs_time and len(model.seen) > len(encoder.outputs))
+    words = f"its figure for {in_full(encoder.outputs[target])}{series} was typically off by {number(errors['rmse'])}"
     if model.overview or not encoder.exposure:
         mean = model.overview.means[target] if model.overview else encoder.targets[target].mean
         words += f", where the average is {number(mean)}"
     if "baseline" not in errors:
         return f"{words}."
-    return f"{words}. {baseline_words(model)} was off by {number(errors['baseline'])}."
+    baseline = baseline_words(model) if status == "seen" else "Simply taking that average"
+    return f"{words}. {baseline} was off by {number(errors['baseline'])}."
 
 
 def baseline_words(model: Model) -> str:
@@ -153,7 +159,7 @@ def _hits(model: Model, target: int, errors: Errors) -> str:
     return words
 
 
-def _effects(section: Section) -> str:
+def _effects(section: Section, slight: set[str]) -> str:
     def phrase(each: Effect) -> str:
         step = each.step.partition(", on average")[0].partition(" (elasticity")[0]
         if step.startswith("per "):
@@ -163,7 +169,9 @@ def _effects(section: Section) -> str:
         name = each.name.removesuffix(" (missing)")
         return f"{each.change} when {name} is {step.removeprefix('if ').replace('true', 'yes')}"
 
-    phrases = [phrase(each) for each in section.effects if each.is_clear][:NAMED]
+    # Without an interval, only its importance shows an effect to be more than chance.
+    clear = [each for each in section.effects if each.is_clear and (each.interval or each.name not in slight)]
+    phrases = list(map(phrase, clear[:NAMED]))
     return f"The change in {section.subject} is {joined(phrases)}." * bool(phrases)
 
 
@@ -173,10 +181,10 @@ def _ends(section: Section, names_subject: bool) -> Iterator[str]:
         start = (
             f"For {section.subject}, the" if not at and (names_subject or section.link == "logit") else "The"
         )
-        if ranking["differ"]:
-            yield (
-                f"{start} highest {name} is {high['label']} ({high['change']}), and the lowest is "
-                f"{low['label']} ({low['change']})."
-            )
-        else:
-            yield f"{start} rows show no {name} to be clearly higher than another overall."
+        if ranking["is_adjusted"] and not at:
+            start = f"With the features held equal, {start[0].lower()}{start[1:]}"
+        doubt = "" if ranking["differ"] else ", though that gap is uncertain"
+        yield (
+            f"{start} highest {name} is {high['label']} ({high['change']}), and the lowest is "
+            f"{low['label']} ({low['change']}){doubt}."
+        )

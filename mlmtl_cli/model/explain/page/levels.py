@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
+from mlmtl_cli.core.arrays import Ints, distinct_rows, find_rows
 from mlmtl_cli.model.explain.effects import Deviations, Effects
 from mlmtl_cli.model.explain.page.effect_sections import Changes, single_terms
 from mlmtl_cli.model.explain.page.figures import Room, largest
@@ -30,7 +30,7 @@ class Column:
     def note(self) -> str:
         if len(self.codes) == self.size:
             return ""
-        return f"Of the {self.size:,} in {self.name}, this page keeps the {len(self.codes):,} with most rows."
+        return f"Of the {self.size:,} names in {self.name}, this page keeps the {len(self.codes):,} with most rows."
 
     def places(self, codes: Ints) -> Ints:
         """Among the kept levels, or -1."""
@@ -51,7 +51,7 @@ def level_columns(model: Model, effects: list[Effects], room: Room) -> list[Colu
     terms = [{term.name: term for term in single_terms(each)} for each in effects]
     changes = list(map(Changes.of, effects))
 
-    def column(name: str, mode: int | None, labels: Any, sizes: Floats, rows: Floats) -> Column:
+    def column(name: str, mode: int | None, labels: Any, sizes: Any, rows: Any) -> Column:
         codes = largest(sizes, room.levels)
         codes = codes[reading_order(codes[:, None], [labels])]
         own = [_effects(each.get(name), codes, words) for each, words in zip(terms, changes, strict=True)]

@@ -50,7 +50,7 @@ function drawChosen() {
     ["series", "number quiet", (at) => curve.counts && count(curve.counts[at])],
   ]);
   const title = curve.title + (curve.series > 1 && chosenCurve ? ` (${count(curve.series)} series)` : "");
-  document.querySelector("#forecast .chosen").replaceChildren(html("h3", {}, title), html("div", { class: "beside" }, figure, table));
+  document.querySelector("#forecast .chosen").replaceChildren(html("h3", {}, title), html("div", { class: "beside" }, figure, html("div", { class: "periods", tabindex: 0 }, table)));
   figure.append(forecastChart(curve, figure.clientWidth || 600));
   figure.append(html("div", { class: "legend" }, key("past", "past"), key("line", "forecast"), figures.lower && key("band", "90% range")));
   if (curve.series === 1 && assumed.length) {

@@ -70,6 +70,25 @@ class Forecasts:
             ],
         }
 
+    def ends(self, digits: int) -> list[str]:
+        """Sentences on the levels with the highest and the lowest total in the next period."""
+        encoder, found = self.model.encoder, []
+        if len(self.next_period.codes) < len(self.tasks):
+            return []
+        for name, levels, codes in zip(
+            encoder.roles.tasks, encoder.levels, self.next_period.codes.T, strict=False
+        ):
+            present, level = np.unique(codes, return_inverse=True)
+            sums = np.bincount(level, self.next_period.figures[:, 0, 0])
+            high, low = (
+                f"{in_full(levels[present[at]])} ({number(sums[at], digits)})"
+                for at in (sums.argmax(), sums.argmin())
+            )
+            start = "The" if found else f"By the next forecast of {in_full(encoder.outputs[0])}, the"
+            if len(present) > 1:
+                found.append(f"{start} highest {in_full(name)} is {high}, and the lowest is {low}.")
+        return found
+
     def first_table(self, digits: int) -> dict[str, Any]:
         """For a reader without scripts."""
         curve = self.curves[0]
@@ -178,9 +197,10 @@ class _Panel:
             [level_words(encoder.roles.tasks[mode], encoder.levels[mode][code]) for code in codes]
             for mode, codes in zip(modes, units[kept].T, strict=True)
         ]
-        titles = [
-            "Total for " * (modes != self.modes) + " · ".join(each) for each in zip(*names, strict=True)
-        ]
+        titles = [" · ".join(each) for each in zip(*names, strict=True)]
+        if modes != self.modes:
+            column, levels = in_full(encoder.roles.tasks[modes[0]]), encoder.levels[modes[0]]
+            titles = [f"Total for {column} {in_full(levels[code])}" for code in units[kept, 0]]
         return self.curves(find_rows(kept[:, None], unit[:, None]), titles), len(units)
 
 
@@ -231,8 +251,8 @@ def _notes(model: Model, future: Table, assumed: list[Assumed]) -> list[str]:
     record, notes = model.record, []
     if names := [in_full(each.name) for each in assumed]:
         notes.append(
-            f"The forecasts assume that {joined(names, most=6)} {'stay' if len(names) > 1 else 'stays'} as is "
-            f"most common in each series’ latest {RECENT_ROWS} rows. Choose a series to see its values."
+            f"The forecasts hold {joined(names, most=6)} at the most common value in each series’ latest "
+            f"{RECENT_ROWS} rows. Other values would change them; mlmtl predict takes a table of your own."
         )
     if model.encoder.exposure:
         notes.append(f"The past is scaled to that {in_full(model.encoder.exposure.reading.name)} too.")

@@ -64,7 +64,7 @@ def _crossings(seen: Ints) -> int:
 
 
 def grid_sides(seen: Ints, modes: list[Column], room: Room) -> list[Ints] | None:
-    if len(modes) != 2 or not _crossings(seen[:, [each.mode for each in modes]]):
+    if len(modes) != 2 or not _crossings(seen.take([each.mode or 0 for each in modes], axis=1)):
         return None
     sizes = [min(len(each.codes), LONGEST_SIDE) for each in modes]
     if math.prod(sizes) > room.tasks:
