@@ -24,7 +24,8 @@ LONG = "The northern regional distribution and retail centre "
 SHOPS = [LONG + "one", SCRIPT, "متجر", "Zürich", "Quay", LONG + "two"]
 PRICES = {"bread": 2.5, "cake": 7.25, "tea": 4.0, "jam": 5.5}
 DRIVER = """
-const cells = (selector) => [...document.querySelectorAll(selector)].map((row) => [...row.cells].map((e) => e.textContent));
+const texts = (row) => [...row.cells].map((cell) => cell.textContent);
+const cells = (selector) => [...document.querySelectorAll(selector)].map(texts);
 const text = (selector) => document.querySelector(selector).textContent;
 function type(selector, words, event = "input") {
   document.querySelector(selector).value = words;
@@ -154,7 +155,8 @@ def test_a_forecast_assumes_values_that_occur_and_has_the_totals_of_predict(mlmt
         seen.all = cells("#forecast tr");
         type("#forecast input", "total west"); seen.west = cells("#forecast tr");
         type("#forecast input", "jam");
-        [...document.querySelectorAll("#forecast button")].find((e) => e.textContent === "West · jam").click();
+        const buttons = [...document.querySelectorAll("#forecast button")];
+        buttons.find((each) => each.textContent === "West · jam").click();
         Object.assign(seen, { one: cells("#forecast tr"), assumed: text("#forecast .assumed") });
     """)
     assert seen["assumed"] == "This assumes price = 5.5."

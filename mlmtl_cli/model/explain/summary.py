@@ -72,6 +72,7 @@ def most_important(model: Model) -> list[dict[str, Any]]:
 def usual_status(model: Model, by_status: dict[str, Errors]) -> tuple[str, Errors]:
     """That of one more row like the training rows, with its errors. Most tasks may have a single row."""
     is_sparse = model.record.rows < 1.5 * len(model.seen) and len(by_status) > 1
+    is_sparse &= not model.predictor.needs_time  # a time that is also a task column gives each row a task
     return next(each for each in by_status.items() if each[0] != "seen" or not is_sparse)
 
 

@@ -67,7 +67,7 @@ function lineChart({ width, height, lines, reach, xLabel, yLabel, xTicks, yTicks
     parts.push(svg("text", { x: margin - 6, y: y(value), dy: 4, "text-anchor": "end" }, words));
   }
   for (const [value, words] of xTicks(left, right, Math.max((width - margin) / 90, 2.5))) {
-    const place = Math.min(x(value), width - words.length * LETTER_WIDTH / 2);
+    const half = words.length * LETTER_WIDTH / 2, place = Math.max(half, Math.min(x(value), width - half));
     parts.push(svg("path", { class: "rule", d: `M${x(value)} ${y(top)}V${y(bottom)}` }));
     parts.push(svg("text", { x: place, y: height - 24, "text-anchor": "middle" }, words));
   }

@@ -81,6 +81,8 @@ def single_terms(effects: Effects) -> list[Deviations]:
 
 def effect_section(effects: Effects) -> Section:
     rows = effect_words.effect_table(effects, effects.model)[1:]
+    is_used = any(effects.overall(each)[0] for each in effects.quantities[1:])  # a naive forecast uses none
+    rows = rows * is_used
     return Section(
         effect_words.subject(effects),
         effects.link,
@@ -89,9 +91,9 @@ def effect_section(effects: Effects) -> Section:
             Effect(name, step, change or estimate, interval)
             for name, step, estimate, _, change, interval in rows
         ],
-        len(effects.quantities) - 1 - len(rows),
+        (len(effects.quantities) - 1 - len(rows)) * is_used,
         list(effect_words.remarks(effects)),
-        _curves(effects),
+        _curves(effects) if is_used else [],
         _rankings(effects),
     )
 
@@ -131,7 +133,10 @@ def _is_switch(code: Numbers) -> bool:
 def _rankings(effects: Effects) -> list[dict[str, Any]]:
     """Places are percentages of the width, on a scale that all of an output's rankings share."""
     found = (effect_words.ranking(term, LEVELS_AT_EACH_END) for term in single_terms(effects))
-    rankings, changes = list(filter(None, found))[:SHOWN_TERMS], Changes.of(effects)
+    rankings, changes = (
+        [each for each in found if each and np.ptp(each.estimates)][:SHOWN_TERMS],
+        Changes.of(effects),
+    )
     points = [
         each.estimates[:, None] + Z * np.nan_to_num(each.errors)[:, None] * [-1, 0, 1] for each in rankings
     ]

@@ -115,5 +115,5 @@ def _assumed_words(model: Model, assumed: list[Assumed]) -> str:
             "and knows no others."
         )
     if views := list(map(in_full, model.encoder.views)):
-        sentences.append(f"The figures are for a row in which {headline.joined(views)} is left blank.")
+        sentences.append(f"The figures are for a row with nothing given for {headline.joined(views)}.")
     return " ".join(filter(None, sentences))

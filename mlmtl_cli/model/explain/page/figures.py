@@ -27,7 +27,7 @@ class Room:
 
     levels: int = 100_000  # of each column
     tasks: int = 60_000
-    points: int = 500_000  # numbers in the charts of series
+    points: int = 1_200_000  # numbers in the charts of series
 
     def times(self, share: float) -> "Room":
         return Room(*(max(int(each * share), 1) for each in astuple(self)))

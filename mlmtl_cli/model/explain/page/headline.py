@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from mlmtl_cli.model.explain import summary
 from mlmtl_cli.model.explain.page.effect_sections import Effect, Section
 from mlmtl_cli.model.explain.wording import in_full, number, share
@@ -116,8 +118,10 @@ def _accuracy(model: Model) -> Iterator[str]:
 
 def _misses(model: Model, target: int, errors: Errors, status: str) -> str:
     encoder = model.encoder
-    series = " in one series" * (model.predictor.needs_time and len(model.seen) > len(encoder.outputs))
-    words = f"its figure for {in_full(encoder.outputs[target])}{series} was typically off by {number(errors['rmse'])}"
+    tasks = model.predictor.own_tasks(model.seen)[:, : len(encoder.roles.tasks)]
+    series = " in one series" * (model.predictor.needs_time and bool(np.ptp(tasks, axis=0).any()))
+    words = f"its figure for {in_full(encoder.outputs[target])}{series}"
+    words += f" was typically off by {number(errors['rmse'])}"
     if model.overview or not encoder.exposure:
         mean = model.overview.means[target] if model.overview else encoder.targets[target].mean
         words += f", where the average is {number(mean)}"

@@ -30,7 +30,8 @@ class Column:
     def note(self) -> str:
         if len(self.codes) == self.size:
             return ""
-        return f"Of the {self.size:,} names in {self.name}, this page keeps the {len(self.codes):,} with most rows."
+        kept = f"the {len(self.codes):,} with most rows"
+        return f"Of the {self.size:,} names in {self.name}, this page keeps {kept}."
 
     def places(self, codes: Ints) -> Ints:
         """Among the kept levels, or -1."""
@@ -72,7 +73,7 @@ def level_columns(model: Model, effects: list[Effects], room: Room) -> list[Colu
 
 
 def _effects(term: Deviations | None, codes: Ints, changes: Changes) -> dict[str, Any] | None:
-    if term is None or (whole := term.whole()) is None:
+    if term is None or (whole := term.whole()) is None or not np.ptp(whole[0]):
         return None
     units = find_rows(term.units, codes[:, None])
     ranks = np.argsort(np.argsort(-whole[0], kind="stable")) + 1

@@ -72,7 +72,7 @@ class Forecasts:
 
     def ends(self, digits: int) -> list[str]:
         """Sentences on the levels with the highest and the lowest total in the next period."""
-        encoder, found = self.model.encoder, []
+        encoder, found = self.model.encoder, list[str]()
         if len(self.next_period.codes) < len(self.tasks):
             return []
         for name, levels, codes in zip(
@@ -92,7 +92,11 @@ class Forecasts:
     def first_table(self, digits: int) -> dict[str, Any]:
         """For a reader without scripts."""
         curve = self.curves[0]
-        cells = ([number(each, digits) for each in row] for row in curve.figures[:, 0])
+        are_whole = not (curve.figures[:, 0, 1:] % 1).any()
+        cells = (
+            [number(value, digits), *(f"{end:,.0f}" if are_whole else number(end, digits) for end in ends)]
+            for value, *ends in curve.figures[:, 0]
+        )
         return {
             "title": curve.title,
             "rows": list(zip(time_words(self.model, curve.times), cells, strict=True)),
@@ -101,7 +105,9 @@ class Forecasts:
 
 def time_words(model: Model, times: Floats) -> list[str]:
     words = [shown_time(each, _is_dated(model)) for each in times.tolist()]
-    are_months = _is_dated(model) and model.predictor.needs_time and all(e.endswith("-01") for e in words)
+    if any(":" in each for each in words):
+        return [each if ":" in each else f"{each} 00:00" for each in words]
+    are_months = _is_dated(model) and all(e.endswith("-01") for e in words)
     return [each.removesuffix("-01") for each in words] if are_months else words
 
 
@@ -255,7 +261,7 @@ def _notes(model: Model, future: Table, assumed: list[Assumed]) -> list[str]:
             f"{RECENT_ROWS} rows. Other values would change them; mlmtl predict takes a table of your own."
         )
     if model.encoder.exposure:
-        notes.append(f"The past is scaled to that {in_full(model.encoder.exposure.reading.name)} too.")
+        notes.append(f"The past is scaled to the forecast’s {in_full(model.encoder.exposure.reading.name)}.")
     if record.rows + record.extension_rows > 1.001 * len(cast(Forecast, model.predictor).history.values):
         notes.append(
             "Where a series has several rows in a period, the chart shows their average and not their sum, "
