@@ -36,6 +36,10 @@ class Term(Stored):
     # what they do to any sum of effects add up to its variance. A large term has only the last few.
     doubts: Floats | None = None
 
+    def without_units(self) -> "Term":
+        """Every row then gets the effects of a new unit."""
+        return Term(self.index, self.columns, self.variances, self.units[:0], self.effects[-1:])
+
     def effects_for(self, keys: list[Ints], count: int) -> Floats:
         """(count, k), given the codes of each key in `index`."""
         if not keys:

@@ -147,7 +147,7 @@ def _total_factor(held: HeldOut, link: Link) -> float:
     return float(1 + max(1 - 1 / (evidence + 1e-300), 0) * misses.sum() / predicted.sum())
 
 
-def _shares(held: HeldOut | None, status: Status, prior: Floats, candidates: Candidates) -> Floats:
+def _shares(held: HeldOut | None, status: Status, is_leader: Floats, candidates: Candidates) -> Floats:
     # A status that could hardly be held out goes by its neighbour.
     for nearest in sorted(Status, key=lambda other: (abs(other - status), other)):
         if held and len((part := held.take(held.status == nearest)).rows) >= FEWEST_UNITS:
@@ -155,5 +155,10 @@ def _shares(held: HeldOut | None, status: Status, prior: Floats, candidates: Can
             weights = fair_weights(
                 replace(part.rows, tasks=part.tasks), part.scores, likelihood, candidates.zero
             )
+            if nearest == Status.NEW_LEVEL:  # a mode with many levels is the likelier to get another
+                mode = part.cases - Status.NEW_LEVEL
+                weights = weights * np.take(part.rows.shape, mode) / np.bincount(mode)[mode]
+            # The leader was chosen on seen tasks, which gives it no claim to the others.
+            prior = is_leader if status == Status.SEEN else np.ones(len(is_leader))
             return stack(replace(part.rows, weights=weights), part.scores, part.units(), likelihood, prior)
-    return prior
+    return is_leader

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from mlmtl_cli.core import progress
-from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset, observed_share
+from mlmtl_cli.core.arrays import Floats, find_rows
+from mlmtl_cli.core.dataset import Dataset, Status, observed_share, task_status
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
 from mlmtl_cli.methods.blending.directions import add_directions, directed, given_directions
+from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.blend import Link, Member
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.additive.basis import bent
@@ -52,7 +53,8 @@ class Terms:
         if data is learned:
             return Member(self.model, self.link)
         data = linked_rows(data, self.link)
-        if len(learned) >= RELEARNED_ROWS:
+        # The interaction's start would remember the tasks that are hidden to test it.
+        if len(learned) >= RELEARNED_ROWS and not (self.model.interaction and _hides_tasks(data, learned)):
             return Member(refit_at_any_length(self.model, data, likelihood), self.link)
         fitting = Fitting.started(Rows.ordered(data, self.model.basis), likelihood, self.seed)
         (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
@@ -76,6 +78,15 @@ class Terms:
         )  # in the features' own units
         likelihood, seed = self.likelihood, self.seed
         return lambda: Explanation(explaining_models(model, linked_rows(data, link), likelihood, seed), link)
+
+
+def _hides_tasks(data: Dataset, learned: Dataset) -> bool:
+    """Whether `data` lacks just some whole tasks of several rows each, and no level."""
+    if not 2 * len(learned.observed) < len(learned) or len(data) >= len(learned):
+        return False
+    hidden = learned.tasks[find_rows(data.observed, learned.tasks) < 0]
+    status = task_status(data.observed, hidden)
+    return len(hidden) == len(learned) - len(data) and bool((status == Status.NEW_COMBINATION).all())
 
 
 def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: int) -> Terms:
@@ -112,10 +123,21 @@ def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: 
     leader = _ranked(candidates, racing)[0]
     fitting = leader.fitting
     leader.enter("terms")
+    pooled = Candidate(lambda _, members: _pooled(members["terms"]), base="terms")
+    candidates.enter("pooled", pooled, [_pooled(each) for each in leader.on_pilots])
     _add_interaction(candidates, leader, fitting, max_rounds)
     if candidates.pilots:
         add_directions(candidates)
     return leader
+
+
+def _pooled(member: Member) -> Member:
+    """What all tasks share. Tasks without rows fall back on it where the others tell little of them."""
+    model = member.predictor
+    assert isinstance(model, Additive)
+    of_tasks = range(len(model.shape))
+    terms = (term.without_units() if set(term.index) & set(of_tasks) else term for term in model.terms)
+    return replace(member, predictor=replace(model, terms=tuple(terms)))
 
 
 def _add_interaction(candidates: Candidates, terms: Terms, fitting: Fitting, max_rounds: int) -> None:

@@ -1,6 +1,7 @@
 """The tree candidates: trees on their own, and trees for what the leading additive model misses."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -80,14 +81,17 @@ def _grown(
         each.watch(fold.valid)
     start = np.concatenate([member.start(fold.members[base].predictor, fold.valid) for fold in pilots])
     with_leader = candidates.error_with_leader()
+    # Rows of seen levels do not show what trees on attributes add for new ones.
+    transfers = alone and candidates.rows.described is not None
+    judge = partial(candidates.error, candidates.held) if transfers else with_leader
 
     def error(added: list[Floats]) -> float:
         scores = start + np.concatenate(added)
-        return with_leader(link.to_target(scores, candidates.held.tasks) if link else scores)
+        return judge(link.to_target(scores, candidates.held.tasks) if link else scores)
 
     rounds = grow_while_gaining(growers, error, min(int(5 * size), MOST_ROUNDS), least=CATCHING_UP * alone)
     on_pilots = [replace(member, predictor=each.trees(rounds)) for each in growers]
-    if not rounds or with_leader(candidates.scores(on_pilots)) > 1 - USEFUL:
+    if not rounds or (not transfers and with_leader(candidates.scores(on_pilots)) > 1 - USEFUL):
         return None
 
     def refit(data: Dataset, members: Members) -> Member:

@@ -208,12 +208,7 @@ class Fitting:
 
 def _without_groups(model: Additive, key: int) -> Additive:
     """Rows to predict are of new groups, so only the groups' variance is kept."""
-    terms = (
-        Term(term.index, term.columns, term.variances, term.units[:0], term.effects[-1:])
-        if term.index == (key,)
-        else term
-        for term in model.terms
-    )
+    terms = (term.without_units() if term.index == (key,) else term for term in model.terms)
     return replace(model, terms=tuple(terms), group_key=key)
 
 
