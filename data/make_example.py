@@ -48,6 +48,33 @@ def monthly_tables(seed: int) -> dict[str, pd.DataFrame]:
     }
 
 
+def trial_tables(seed: int) -> dict[str, pd.DataFrame]:
+    """Half of a grid of varieties and sites. Early varieties suit dry sites, and six were never sown."""
+    rng, count = np.random.default_rng(seed), 36
+    rain = pd.Series(
+        [380, 450, 520, 600, 680, 760, 850, 940],
+        ["Dunes", "Plain", "Ridge", "Heath", "Vale", "Brook", "Fen", "Coast"],
+    )
+    days, height = rng.integers(95, 136, count), rng.integers(70, 111, count)
+    rust, mildew = rng.random((2, count)) < 0.5
+    varieties = pd.DataFrame(
+        {
+            "variety": [f"V{number:02}" for number in range(1, count + 1)],
+            "days_to_ripen": days,
+            "height": height,
+            "resists": np.array(["lodging", "rust", "mildew", "rust|mildew"])[rust + 2 * mildew],
+        }
+    )
+    wet, late = (rain.to_numpy() - 650) / 200, (days[:, None] - 115) / 12
+    own = 0.4 * mildew - 0.02 * (height - 90) + rng.normal(0, 0.15, count)
+    grid = 6 + own[:, None] + 0.5 * wet + 0.5 * late * wet + 0.3 * rust[:, None] * (1 + wet)
+    rows = pd.MultiIndex.from_product([varieties["variety"], rain.index], names=["variety", "site"])
+    table = rows.to_frame(index=False)
+    table["yield"] = (grid + rng.normal(0, 0.2, grid.shape)).ravel().round(2)
+    is_sown = (rng.random(len(table)) < 0.5) & (table["variety"] <= "V30")
+    return {"yields.csv": table[is_sown], "varieties.csv": varieties}
+
+
 def generate(seed: int = 0) -> dict[str, pd.DataFrame]:
     rng = np.random.default_rng(seed)
     rows = pd.MultiIndex.from_product([SHOPS, PRODUCTS, WEEKS], names=["shop", "product", "date"])
@@ -68,11 +95,12 @@ def generate(seed: int = 0) -> dict[str, pd.DataFrame]:
     stocked = np.repeat(rng.random(len(SHOPS) * len(PRODUCTS)) > 0.15, len(WEEKS))
     recorded = stocked & (rng.random(len(table)) < 0.7)
     is_new, is_next = table["shop"] == NEW_SHOP, table["date"] == WEEKS[-1]
-    return {
+    weekly = {
         "sales.csv": table[recorded & ~is_new & ~is_next],
         "next_week.csv": table[is_next].drop(columns="units"),
         "new_shop.csv": table[recorded & is_new & table["date"].isin(WEEKS[-3:-1])],
-    } | monthly_tables(seed)
+    }
+    return weekly | monthly_tables(seed) | trial_tables(seed)
 
 
 if __name__ == "__main__":
