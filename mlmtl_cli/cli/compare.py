@@ -7,13 +7,22 @@ from typing import Any
 
 import click
 
-from mlmtl_cli.cli.options import TABLE, column_options, comma_list, loss_option, method_options, seed_option
+from mlmtl_cli.cli.options import (
+    TABLE,
+    attributes_option,
+    column_options,
+    comma_list,
+    loss_option,
+    method_options,
+    seed_option,
+)
 from mlmtl_cli.cli.run import run_and_show, runner_options
 
 
 @click.command("compare")
 @click.argument("tables", metavar="TABLE...", type=TABLE, nargs=-1, required=True)
 @column_options
+@attributes_option
 @click.option(
     "--methods",
     "--method",
@@ -58,6 +67,7 @@ def command(
     tables: tuple[Path, ...],
     columns: dict[str, Any],
     reading: dict[str, Any],
+    attributes: tuple[Path, ...],
     methods: tuple[str, ...],
     split: str | None,
     trials: int,
@@ -91,6 +101,7 @@ def command(
             "split": split,
             "folds": folds,
             "preprocess": not no_preprocess,
+            "attributes": attributes,
             **columns,
         }
         plan = plan_comparison(

@@ -66,8 +66,9 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
 
         Several targets give (rows, targets, quantiles).
         """
-        if not (shares := np.ravel(quantiles).astype(float).tolist()):
-            raise InputError("give at least one quantile, such as [0.5, 0.95].")
+        shares = np.ravel(quantiles).tolist()
+        if not shares or not all(isinstance(each, int | float) for each in shares):
+            raise InputError("give at least one quantile, as numbers such as [0.5, 0.95].")
         return self._shaped(self._predict(X, quantiles=shares).quantiles)
 
     def sample(self, X: Any, n: int, random_state: Any = 0) -> Floats:

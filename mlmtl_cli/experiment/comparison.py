@@ -47,6 +47,8 @@ def plan_comparison(
         remarks.append(
             f"Skipped {loaded.skipped} row(s) with no target{' or no weight' * bool(source.weight)}."
         )
+    if loaded.attributes:
+        remarks.append("Only auto uses the attributes. To give them to every method, join them to the rows.")
     if not methods:
         methods, refusals = _default_methods(loaded, loss)
         methods += _own_classes(plugins)

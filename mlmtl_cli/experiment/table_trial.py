@@ -52,6 +52,7 @@ class TableTrial:
             intervals=False,
             only_predicts=True,
             jobs=1,
+            attributes=split.loaded.attributes if method.takes_attributes else (),
         )
         start = time.perf_counter()
         unlabelled = split.asked if method.transductive else ()

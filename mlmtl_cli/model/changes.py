@@ -69,8 +69,14 @@ class Changes:
             if not isinstance(value, Step):
                 column = Table.from_frame(pd.DataFrame({name: [value]}), "the what-if").column(name)
                 if name in self.readings:
-                    value = Step(0.0, float(self.readings[name].read(column, "Give a number.")[0][0]))
-                elif name in labels and labels[name].codes(column)[0] < 0:
+                    value = Step(0.0, float(self.readings[name].read(column, "Give such a value.")[0][0]))
+                elif name in labels and all(
+                    known.codes(column)[0] < 0
+                    for known in (
+                        labels[name],
+                        *(each.labels for each in encoder.attributes if each.column == name),
+                    )
+                ):
                     raise InputError(
                         f"the model has not seen {value!r} in {name!r}. "
                         f"Did you mean {nearest(str(value), labels[name].names)!r}?"

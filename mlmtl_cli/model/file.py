@@ -84,10 +84,13 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
 
     def unpack(value: Any) -> Any:
         match value:
-            case {"array": name}:
+            case {"array": name, **stated}:
                 unread.remove(name)  # each is read once, so the size limit bounds the memory
                 with archive.open(name) as member:
-                    return np.lib.format.read_array(member, allow_pickle=False)
+                    array = np.lib.format.read_array(member, allow_pickle=False)
+                if array.shape != tuple(stated.get("shape", array.shape)):  # stated since format 3
+                    raise ValueError(f"{name} has the shape {array.shape}, not {tuple(stated['shape'])}")
+                return array
             case {"kind": kind, "fields": values}:
                 return Node(kind, {name: unpack(each) for name, each in values.items()})
             case {"tuple": values}:
@@ -132,7 +135,7 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
         if value.dtype.kind == "f" and np.isnan(value).any():
             raise FitError("the fit diverged, so no model was saved. Give a larger penalty.")
         arrays[name := f"arrays/{len(arrays)}.npy"] = value
-        return {"array": name}
+        return {"array": name, "shape": value.shape}
     if isinstance(value, tuple):
         return {"tuple": _pack(list(value), arrays)}
     if isinstance(value, dict):

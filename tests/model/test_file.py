@@ -107,3 +107,18 @@ def test_a_diverged_model_is_not_saved(tmp_path):
 
 def test_the_methods_that_predict_recommends_do_transfer():
     assert all(get_method(name).transfers for name in SOME_THAT_TRANSFER)
+
+
+def test_an_array_that_was_cut_short_is_refused(tmp_path):
+    save_model(load_model(TUCKER), tmp_path / "whole.mlmtl")
+    with zipfile.ZipFile(tmp_path / "whole.mlmtl") as source:
+        parts = {name: source.read(name) for name in source.namelist()}
+    for cut in parts.keys() - {"model.json"}:
+        if not (array := np.load(io.BytesIO(parts[cut]))).size:
+            continue
+        np.save(buffer := io.BytesIO(), array[:-1])
+        with zipfile.ZipFile(tmp_path / "cut.mlmtl", "w") as copy:
+            for name, content in (parts | {cut: buffer.getvalue()}).items():
+                copy.writestr(name, content)
+        with pytest.raises(InputError, match="damaged"):
+            load_model(tmp_path / "cut.mlmtl")

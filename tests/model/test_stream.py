@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli.model.fitting import fit_model
-from mlmtl_cli.model.predicting import write_predictions
+from mlmtl_cli.model.predicting import Request, write_predictions
 from mlmtl_cli.model.settings import Settings
 from mlmtl_cli.model.stream import reduce_chunks
 from mlmtl_cli.tables.encoding.learning import fit_encoder
@@ -91,7 +91,7 @@ def test_a_stream_keeps_groups_on_one_side(frame):
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_streamed_predictions_keep_their_order(frame, tmp_path, name):
     model = fit_model(pieces(frame), ROLES, Settings("rr", {"penalty": 1.0}))
-    result = write_predictions(model, pieces(frame, 300), output_to(tmp_path / name))
+    result = write_predictions(model, pieces(frame, 300), output_to(tmp_path / name), Request())
     written = (pd.read_csv if name == "out.csv" else pd.read_parquet)(tmp_path / name)
     pd.testing.assert_frame_equal(written[frame.columns], frame)
     np.testing.assert_allclose(written.prediction, model.predict(Table.from_frame(frame)).scores[:, 0])

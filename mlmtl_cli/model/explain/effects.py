@@ -245,7 +245,9 @@ class Effects:
         code = quantity.code
         if self.link != "log" or not isinstance(code, Numbers) or quantity.name != code.reading.name:
             return None
-        if code.reading.kind != "number" or code.low is None or code.low <= 0:
+        if code.reading.kind != "number" or code.low is None or code.high is None:
+            return None
+        if not 0 < 1.1 * code.low <= code.high:  # a year is never 10% higher
             return None
         for column, estimate, error in (
             () if self.additive.elasticities is None else self.additive.elasticities

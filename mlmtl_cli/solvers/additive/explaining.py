@@ -121,7 +121,7 @@ def _unshrunk(model: Additive, shared: Term, rows: Rows, likelihood: Likelihood)
     variances = np.zeros(basis.curve_starts[-1])
     variances[shared.columns] = shared.variances
     variance = (data.y.var() if likelihood.link_name == "identity" else 1.0) / model.noise
-    variances[vague] = VAGUE * np.maximum(variances[vague], variance)
+    variances[vague] = VAGUE * np.maximum(variances[vague], max(variance, 1.0))
     return Term((), columns, variances[columns]), np.flatnonzero(np.isin(columns, vague))
 
 

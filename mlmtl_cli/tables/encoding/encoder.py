@@ -245,6 +245,9 @@ class Encoder:
             oddness = np.append(each.oddness, 0.0)[own] * (data.tasks[:, each.mode] < 0)
             caution = f"{each.column} is unlike every level that had training rows"
             marks.add(Finding.UNLIKE, column, oddness > 1, caution, UNLIKE_WIDENING)
+            is_unlisted = (own < 0) & (data.tasks[:, each.mode] < 0)
+            caution = f"{each.column} has neither training rows nor attributes"
+            marks.add(Finding.UNLISTED, column, is_unlisted, caution, UNLIKE_WIDENING)
             found.append(each.for_schema)
             codes.append(own)
         return replace(

@@ -19,6 +19,7 @@ class Finding(StrEnum):
     UNSEEN = "cell(s) with a category that training did not have"
     NEGATIVE = "prediction(s) below 0, where no training row was"
     UNLIKE = "row(s) of a new level that is unlike all known ones"
+    UNLISTED = "row(s) of a new level without attributes"
     FAR = "cell(s) far outside the training range"
 
 

@@ -73,6 +73,7 @@ class TableSource(_WithRoles):
     add_up: str | None = None
     range: str | tuple[float | None, float | None] | None = None
     unpivot: str | None = None
+    attributes: Annotated[tuple[SpecPath, ...], BeforeValidator(_listed)] = ()
 
     size_label: ClassVar[str] = "Training rows used"
 
@@ -119,7 +120,7 @@ class TableSource(_WithRoles):
 
     def read(self) -> "LoadedTable":
         """The table, whatever kind of target it turns out to have."""
-        for path in self.paths:
+        for path in *self.paths, *self.attributes:
             if not path.exists():
                 raise InputError(f"{path}: there is no such table. A spec's path is relative to the spec.")
         roles, reading = self.roles, self.model_dump(include={"encoding", "sheet", "columns"})
@@ -195,9 +196,15 @@ class LoadedTable:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(
-            repr(self.encoder.roles.named).encode() + np.sort(self.hashes).tobytes()
-        ).hexdigest()
+        parts = repr(self.encoder.roles.named).encode(), np.sort(self.hashes).tobytes()
+        return hashlib.sha256(b"".join([*parts, *map(Path.read_bytes, self.source.attributes)])).hexdigest()
+
+    @cached_property
+    def attributes(self) -> list[Table]:
+        source = self.source
+        return [
+            read_table(path, encoding=source.encoding, missing=source.missing) for path in source.attributes
+        ]
 
     @cached_property
     def actual(self) -> Floats:
