@@ -84,12 +84,12 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
 
     def unpack(value: Any) -> Any:
         match value:
-            case {"array": name, **stated}:
+            case {"array": name}:
                 unread.remove(name)  # each is read once, so the size limit bounds the memory
                 with archive.open(name) as member:
                     array = np.lib.format.read_array(member, allow_pickle=False)
-                if array.shape != tuple(stated.get("shape", array.shape)):  # stated since format 3
-                    raise ValueError(f"{name} has the shape {array.shape}, not {tuple(stated['shape'])}")
+                if array.shape != (stated := tuple(value.get("shape", array.shape))):  # since format 3
+                    raise ValueError(f"{name} has the shape {array.shape}, not {stated}")
                 return array
             case {"kind": kind, "fields": values}:
                 return Node(kind, {name: unpack(each) for name, each in values.items()})

@@ -110,6 +110,13 @@ def remarks(effects: Effects) -> Iterator[str]:
     def named(quantity: Quantity) -> str:
         return f"{short(quantity.name)} ({_step(effects, quantity)[1].partition(', on average')[0]})"
 
+    signs = effects.encoder.schema.directions
+    for quantity in effects.quantities[1:]:
+        if quantity.name in signs and signs[quantity.name] * effects.overall(quantity)[0] < 0:
+            yield (
+                f"The rows suggest an effect of {short(quantity.name)} against the direction that was given. "
+                "The table shows that estimate, but predictions keep to the direction."
+            )
     for each in list(interactions.slopes_by(effects))[:SHOWN_TERMS]:
         slopes = "; ".join(
             f"{short(label)} {words(each.quantity, found)}" for label, found in each.each.items()
