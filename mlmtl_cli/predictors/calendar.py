@@ -80,6 +80,15 @@ class Calendar(Stored):
     def phase_count(self, cycle: float) -> int:
         return 366 if self.is_year(cycle) and self.step <= 1 else round(cycle)
 
+    @property
+    def is_daily(self) -> bool:
+        """Whether a period is a day or less."""
+        return self.unit == "day" and self.step <= 1
+
+    def days_or_periods(self, periods: Ints) -> Ints:
+        """What a holiday falls on: each period's day, or the period itself if it is longer."""
+        return np.floor(self.times(periods) + 1e-6).astype(np.int64) if self.is_daily else periods
+
     def is_year(self, cycle: float) -> bool:
         return self.unit == "day" and math.isclose(cycle * self.step, YEAR)
 

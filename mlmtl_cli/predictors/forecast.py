@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import LinearPredictor, Stored
 from mlmtl_cli.predictors.calendar import Calendar
-from mlmtl_cli.predictors.series import FeatureEffects, Placed, Smoother, along, cell_keys, series_tasks
+from mlmtl_cli.predictors.series import Closures, FeatureEffects, Placed, Smoother, along, cell_keys, series_tasks
 
 SLIGHT = 0.02  # of a variance; differences below it mean nothing
 
@@ -109,6 +109,7 @@ class Forecast(LinearPredictor):
     horizon: int = 0  # that the backtests looked ahead
     errors: dict[str, float] = field(default_factory=dict)  # each member's in the backtests, over the blend's
     spreads: Spreads | None = None
+    closures: Closures | None = None
 
     def predict(self, data: Dataset) -> Floats:
         return get_likelihood(self.loss).link(self.values(data) - self.shifts_for(data.tasks))
@@ -159,7 +160,11 @@ class Forecast(LinearPredictor):
         clues[series < 0, 0] = (
             guess[series < 0] + np.sqrt(self.spreads.steps[: self.first_series].min()) + 1e-12
         )
+        clues[:, 0] *= self._is_open(data)
         return clues
+
+    def _is_open(self, data: Dataset) -> Mask:
+        return np.ones(len(data), dtype=bool) if self.closures is None else ~self.closures.hold(data.x)
 
     def place(self, data: Dataset) -> Placed:
         """A series without history is numbered -1, and its horizon counts from the panel's last period."""
@@ -167,11 +172,11 @@ class Forecast(LinearPredictor):
         series, periods = find_rows(self.history.tasks, series_tasks(data)), self.calendar.periods(data.time)
         last = np.append(self.history.last, self.history.last[: self.first_series].max())
         scores = {link: each.scores(data) for link, each in self.effects.items()}
-        return Placed(series, periods, periods - last[series], scores)
+        return Placed(series, periods, periods - last[series], scores, self._is_open(data))
 
     def by_member(self, rows: Placed, target: Ints) -> Floats:
         """(members, n), for rows after their series' history."""
-        return np.array([each.means(self.calendar, rows) for each in self.members.values()])
+        return np.array([each.means(self.calendar, rows) for each in self.members.values()]) * rows.is_open
 
     def values(self, data: Dataset) -> Floats:
         rows = self.place(data)
@@ -188,7 +193,7 @@ class Forecast(LinearPredictor):
             values[is_new] = self.borrowed(tasks).means(
                 self.calendar, replace(rows.take(is_new), series=series)
             )
-        return values
+        return values * rows.is_open
 
     def borrowed(self, tasks: Ints, levels: Floats | None = None) -> Smoother:
         """The main member for other series, by default at the levels that their tasks suggest."""

@@ -74,6 +74,7 @@ class FeatureEffects(Stored):
     additive: Additive
     logged: Ints  # the columns of x that enter as logs, such as a price
     logs: Floats  # (4, logged) each one's zero and least value in x, and the slope and shift of its log
+    directions: Ints | None = None  # (d,) +1 or −1 for a column with which the target must rise or fall
 
     def inputs(self, data: Dataset) -> Dataset:
         """The rows as `additive` takes them."""
@@ -86,6 +87,11 @@ class FeatureEffects(Stored):
         data = self.inputs(data)
         tasks, position = data.task_index
         scores = self.additive.predict(data) - self.additive.task_weights(tasks)[position, 0]
+        # Such a column has only lines, and a row whose slope has the wrong sign gets none.
+        for column in () if self.directions is None else np.flatnonzero(self.directions):
+            unit = np.eye(data.n_features)[column]
+            slopes = self.additive.predict(replace(data, x=data.x + unit)) - self.additive.predict(data)
+            scores -= slopes * data.x[:, column] * (slopes * (unit @ self.directions) < 0)
         return scores if self.link == "identity" else scores.clip(-MOST_LOG, MOST_LOG)
 
 
@@ -97,6 +103,20 @@ def with_effects(values: Floats, link: LinkName | None, scores: dict[str, Floats
 
 
 @dataclass(frozen=True, eq=False)
+class Closures(Stored):
+    """The target is zero in a row where any of these columns of x, times its sign, reaches its edge."""
+
+    kind = "closures"
+
+    columns: Ints
+    signs: Ints
+    edges: Floats
+
+    def hold(self, x: Floats) -> Mask:
+        return (x[:, self.columns] * self.signs >= self.edges).any(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
 class Placed:
     """Rows to predict."""
 
@@ -104,10 +124,11 @@ class Placed:
     period: Ints
     horizon: Ints  # periods after the series' last; 0 or less within its history
     scores: dict[str, Floats]  # of the features, by link
+    is_open: Mask
 
     def take(self, rows: Mask) -> "Placed":
         scores = {link: each[rows] for link, each in self.scores.items()}
-        return Placed(self.series[rows], self.period[rows], self.horizon[rows], scores)
+        return Placed(self.series[rows], self.period[rows], self.horizon[rows], scores, self.is_open[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +143,30 @@ class Season(Stored):
 
 
 @dataclass(frozen=True, eq=False)
+class Holidays(Stored):
+    """A season that is 0 on all but some days."""
+
+    kind = "holidays"
+
+    occasions: Ints  # rising, as `Calendar.days_or_periods` numbers them
+    effects: Floats
+    table: Floats  # (S, 1) how strongly each series feels them
+    least: float | None = None
+
+    def at(self, calendar: Calendar, series: Ints, periods: Ints) -> Floats:
+        asked = calendar.days_or_periods(periods)
+        place = self.occasions.searchsorted(asked)
+        effects = np.append(self.effects, 0.0)[place] * (np.append(self.occasions, 0)[place] == asked)
+        return np.maximum(effects * self.table[series % len(self.table), 0], self.least or -np.inf)
+
+
+@dataclass(frozen=True, eq=False)
 class Smoother(Stored):
     kind = "forecast_member"
 
     scale: Scale
     paths: Floats  # (S, KNOTS) the level after each series' last period
-    seasons: tuple[Season, ...] = ()
+    seasons: tuple[Season | Holidays, ...] = ()
     link: LinkName | None = None  # of the features' effects, if it uses them
     offsets: Floats | None = None  # (S,) added before taking logs
 
@@ -143,7 +182,8 @@ class Smoother(Stored):
                 along(self.paths, rows.series, rows.horizon) - self.paths[rows.series, 0] - 1, 0
             )
             means = np.exp(means - excess) * (1 + excess) - self.offsets[rows.series]
-        return with_effects(means, self.link, rows.scores)
+        # Below zero, an effect that multiplies would go the wrong way.
+        return with_effects(means.clip(0) if self.link == "log" else means, self.link, rows.scores)
 
     def borrowed(self, known: Ints, tasks: Ints, levels: Floats) -> "Smoother":
         """For `tasks` at those `levels`, with the trend and seasons of the known tasks of their levels."""

@@ -38,6 +38,7 @@ SKEW_ERRORS = 50  # with this many, the two sides are as much their own as alike
 
 def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) -> tuple[Distribution, Shocks]:
     """`final` are the rows of the model that the distribution is for."""
+    held = held.take(held.clues[:, 0] > 0) if held.clues.size else held
     low, high, whole = limits_of_rows(limits, held.rows.target)
     (centre, unit), actual = held.rows.units, held.rows.actual
     means = context.likelihood.mean(held.scores[:, 0]).clip((low - centre) / unit, (high - centre) / unit)

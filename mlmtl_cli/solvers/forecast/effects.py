@@ -11,8 +11,8 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, compress, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Squared
-from mlmtl_cli.predictors.additive import Additive
-from mlmtl_cli.predictors.basis import Basis
+from mlmtl_cli.predictors.additive import Additive, Term
+from mlmtl_cli.predictors.basis import Basis, Curve
 from mlmtl_cli.predictors.series import FeatureEffects, LinkName, with_logs
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.explaining import explaining_models
@@ -21,7 +21,7 @@ from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.forecast.kernels import earlier_means
 from mlmtl_cli.solvers.forecast.panel import Panel
 
-ROUNDS = 12
+ROUNDS, KNOTS = 12, 41
 OWN_SEASON = 4  # cycles, from which each series' own season is taken out
 STEADY = 0.3  # a feature drifts if its correlation with time is larger
 CROWDED = 3  # rows a cell, from which features may also be read as categories
@@ -33,6 +33,15 @@ def feature_columns(data: Dataset) -> Ints:
     if data.schema and data.schema.time:
         varies[list(data.schema.time.columns)] = False
     return np.flatnonzero(varies)
+
+
+def directions_of(data: Dataset) -> Ints:
+    """(d,) +1 or −1 for each column of x with which the user said that the target rises or falls."""
+    given, directions = getattr(data.schema, "directions", {}), np.zeros(data.n_features, dtype=np.int64)
+    for feature in data.schema.features if data.schema else ():
+        if feature.kind in ("number", "date"):
+            directions[feature.columns[0]] = given.get(feature.name, 0)
+    return directions
 
 
 def has_features(data: Dataset) -> bool:
@@ -97,8 +106,8 @@ class EffectsFit:
         else:
             fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
             (fitting.search_terms if has_features(self.rows) else fitting.run)(ROUNDS)
-            additive = fitting.model(ROUGH)
-        return FeatureEffects(self.link, self._in_units(additive), *self.logs)
+            additive = _with_shared_curves_only(fitting).model(ROUGH)
+        return FeatureEffects(self.link, self._in_units(additive), *self.logs, directions_of(self.rows))
 
     def _in_units(self, model: Additive) -> Additive:
         unit, covariance = self.unit, model.covariance
@@ -144,12 +153,41 @@ class EffectsFit:
         both -= _means(both, self.within.series, self.rows.row_weights)[self.within.series]
         sizes = np.linalg.norm(both, axis=0) + 1e-300
         drifts = np.abs(both[:, 0] @ both[:, 1:]) / sizes[0] / sizes[1:] > STEADY
-        curves = tuple(each for each in basis.curves if not drifts[each.signal.columns].any())
-        factors = tuple(each for each in basis.factors if not drifts[each.signal.columns].any())
+        is_line = drifts | (directions_of(self.rows) != 0)
+        curves = tuple(
+            each if each.signal.period else _smooth(each, self.rows)
+            for each in basis.curves
+            if not is_line[each.signal.columns].any()
+        )
+        factors = tuple(
+            each for each in basis.factors if len(each.signal.columns) > 1 or len(each.values) == 2
+        )
+        factors = tuple(each for each in factors if not is_line[each.signal.columns].any())
         # A category's code cannot be filtered, which matters little where a cell has many rows.
         return replace(
             basis, curves=curves, factors=factors * (len(panel.cell) >= CROWDED * len(panel.series))
         )
+
+
+def _smooth(curve: Curve, rows: Dataset) -> Curve:
+    """With a square and a cube in the feature's own units, so that a few rows cannot raise a spike."""
+    values = curve.signal.values(rows.x)
+    knots = np.linspace(values.min(), values.max(), KNOTS)
+    at_rows, at_knots = (
+        np.polynomial.legendre.legvander((each - knots.mean()) / np.ptp(knots) * 2, 3) for each in (values, knots)
+    )
+    line = np.linalg.lstsq(at_rows[:, :2], at_rows[:, 2:])[0]
+    return Curve(curve.signal, knots, ((at_knots[:, 2:] - at_knots[:, :2] @ line) / [2, 6]).astype(np.float32))
+
+
+def _with_shared_curves_only(fitting: Fitting) -> Fitting:
+    """A level has few periods at any one value of a feature, and its series share those periods' shocks."""
+    (shared, *others), lines = fitting.model(1.0).terms, len(fitting.rows.basis.lines)
+    if any(term.columns[-1] > lines for term in others):
+        others = [Term(t.index, t.columns[t.columns <= lines], t.variances[t.columns <= lines]) for t in others]
+        fitting.use([shared, *(term for term in others if len(term.columns))])
+        fitting.run(ROUNDS)
+    return fitting
 
 
 def _feature_logs(panel: Panel, used: Ints, link: LinkName) -> tuple[Ints, Floats]:
@@ -205,6 +243,9 @@ class _Filter:
             is_long = (panel.last - panel.first)[self.series] >= OWN_SEASON * season
             codes = (self.series + 1) * is_long * season + panel.period[panel.cell] % season
             self.phases = compress(codes, (len(panel.tasks) + 1) * season)[1]
+            time, weights = 1.0 * panel.period[panel.cell, None], panel.data.row_weights
+            time -= _means(time, self.series, weights)[self.series]
+            self.time = time / np.sqrt(_means(time**2, self.series, weights) + 1e-9)[self.series]
 
     def __call__(self, columns: Floats) -> Floats:
         first = self.panel.cell.searchsorted(self.panel.starts[:-1])
@@ -217,9 +258,11 @@ class _Filter:
     def changes(self, columns: Floats) -> Floats:
         panel = self.panel
         columns = columns - _means(columns, self.series, panel.data.row_weights)[self.series]
-        if (
-            self.phases is not None
-        ):  # before the filter too, or a strong season would throw its first periods off
+        if self.phases is not None:
+            # Before the filter too, or a strong season would throw its first periods off. A trend would pass
+            # for a season that rises through the year.
+            slopes = _means(columns * self.time, self.series, panel.data.row_weights)
+            columns -= slopes[self.series] * self.time
             columns -= _means(columns, self.phases, panel.data.row_weights)[self.phases]
         means = _means(columns, panel.cell, panel.data.row_weights)
         left = columns - earlier_means(panel.starts, means, 1 - self.rate)[panel.cell]

@@ -1,19 +1,21 @@
 """The unlike forecasts that are blended, each from one history and nothing later."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
+from scipy.optimize import nnls
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.context import HolidayDates
+from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.forecast import Forecast, Spreads
-from mlmtl_cli.predictors.series import KNOTS, FeatureEffects, LinkName, Scale, Season, Smoother, with_effects
+from mlmtl_cli.predictors.series import KNOTS, FeatureEffects, Holidays, Scale, Season, Smoother, with_effects
 from mlmtl_cli.solvers.forecast.cycles import season_of
+from mlmtl_cli.solvers.forecast.holidays import fit_holidays
 from mlmtl_cli.solvers.forecast.naive import SEASONAL, equal_blend, repeating
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned
-from mlmtl_cli.solvers.forecast.seasons import fit_holidays, fit_season, without_season
+from mlmtl_cli.solvers.forecast.seasons import fit_season, undisturbed, without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
 
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
@@ -30,26 +32,34 @@ class _Decomposed:
     member: Smoother  # still without paths
 
     def along(self, paths: Floats, variances: Floats) -> Smoother:
-        """On the log scale, half the variance turns the mean log into the log mean."""
-        return replace(
-            self.member, paths=paths + (self.member.scale == "log") * np.minimum(variances[:, :1], 1) / 2
-        )
+        """On the log scale, the errors' variance and skew turn the mean log into the log mean."""
+        if self.member.scale == "log":
+            paths = paths + (np.minimum(variances[:, 0], 1) * self.adjusted.smearing)[:, None]
+        return replace(self.member, paths=paths)
 
 
 class Members:
-    """Where a target is often negative, every member is on the plain scale."""
+    """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
     def __init__(
-        self, panel: Panel, horizon: int, effects: dict[str, FeatureEffects], learned: Learned
+        self, panel: Panel, horizon: int, effects: FeatureEffects | None, learned: Learned, named: HolidayDates
     ) -> None:
-        self.panel, self.horizon, self.effects, self.learned = panel, horizon, effects, learned
-        self.positive = panel.is_positive
-        self.scores = {link: each.scores(panel.data) for link, each in effects.items()}
+        self.panel, self.horizon, self.learned, self.named = panel, horizon, learned, named
+        self.effects: dict[str, FeatureEffects] = {effects.link: effects} if effects else {}
+        self.link = effects.link if effects else None
+        scores = {link: each.scores(panel.data) for link, each in self.effects.items()}
+        self.y = with_effects(panel.data.y, self.link, scores, -1)
+        self.positive = panel.is_positive and is_positive(self.y)
+        self.weights = panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
+        for each in scores.values():
+            self.weights = _wary_of_effects(panel, panel.cell_means(self.y), self.weights, panel.cell_means(each))
 
     def fit(self, cycles: tuple[float, ...], multiplies: bool) -> Forecast:
         panel, season = self.panel, season_of(cycles)
         cycles = tuple(each for each in cycles if each < panel.length)
         short = tuple(each for each in cycles if each <= LONG)
+        self.longest = max(cycles, default=0)
+        self.searches = panel.calendar.is_daily and any(map(panel.calendar.is_year, cycles))
         plain, ratio, log = (self._decomposed(scale, cycles) for scale in SCALES)
         members, variances = {}, {}
         for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
@@ -77,41 +87,49 @@ class Members:
     def _decomposed(self, scale: Scale, cycles: tuple[float, ...]) -> _Decomposed:
         panel, series, offsets = self.panel, self.panel.series, None
         scale = scale if self.positive else "plain"
-        wanted: LinkName = "identity" if scale == "plain" else "log"
-        link = wanted if wanted in self.effects else None
-        y = panel.data.y if scale == "plain" else panel.data.y.clip(0)
-        values = panel.cell_means(with_effects(y, link, self.scores, -1))
-        weights: Floats = panel.weights / panel.series_means(panel.weights, np.ones(len(series)))[series]
-        recent = weights * panel.recency(2 * memory(self.horizon))
-        size = panel.series_means(panel.cell_means(panel.data.y) if scale == "plain" else values, recent)
+        values, weights = panel.cell_means(self.y if scale == "plain" else self.y.clip(0)), self.weights
+        size = panel.series_means(values, weights * panel.recency(2 * memory(self.horizon)))
         size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)
         units = size if scale != "log" and self.positive else np.ones(len(size))
         if scale == "log":
             zeros = panel.series_means(1.0 * (values <= 0), weights)
             offsets = np.maximum(panel.series_means(values, weights), size) * (OFFSET + 2 * zeros)
             values = np.log(values + offsets[series])
-        seasons = []
-        for cycle, fit in self._stages(cycles):
-            seasons.append(fit(panel, values, weights, cycle, scale))
+        seasons: list[Season | Holidays] = []
+        for cycle in self._stages(cycles):
+            if cycle is None:
+                seasons.append(fit_holidays(panel, values, weights, scale, self.named, self.searches))
+            else:
+                weights = weights * (undisturbed(panel, values, weights, cycle) if cycle == self.longest else 1)
+                seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
-        member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), link, offsets)
+        member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets)
         return _Decomposed(Adjusted(panel, values, weights, units, self.horizon), member)
 
-    def _stages(self, cycles: tuple[float, ...]) -> Iterator[tuple[float, Callable[..., Season]]]:
-        """Some holidays keep their date, and others their weekday, which returns after 364 days."""
-        calendar, fit = self.panel.calendar, partial(fit_season, learned=self.learned)
-        for cycle in cycles:
-            if calendar.is_year(cycle) and calendar.step <= 1:
-                yield from ((cycle, fit_holidays), (364 / calendar.step, fit))
-            else:
-                yield cycle, fit
+    def _stages(self, cycles: tuple[float, ...]) -> list[float | None]:
+        """None stands for the holidays. They come before a year of days or weeks, which would blur them."""
+        years = [each for each in cycles if self.panel.calendar.is_year(each)]
+        holidays = [None] * bool(self.named or self.searches)
+        return [*(each for each in cycles if each not in years), *holidays, *years]
 
     def _within_cells(self, plain: _Decomposed) -> Floats:
         """(S,) how single rows, which are what is forecast, vary about the mean of their cell."""
-        panel, y = self.panel, with_effects(self.panel.data.y, plain.member.link, self.scores, -1)
+        panel, y = self.panel, self.y
         squares = panel.cell_means((y - panel.cell_means(y)[panel.cell]) ** 2)
         return panel.series_means(squares, panel.weights * plain.adjusted.recency)
+
+
+def _wary_of_effects(panel: Panel, values: Floats, weights: Floats, scores: Floats) -> Floats:
+    """(C,) lower where the features did much, as far as such cells err more: no two promotions are alike."""
+    moved = (scores - panel.series_means(scores, weights)[panel.series]) ** 2
+    moved, trust = moved / (moved.mean() + 1e-300), weights
+    for _ in range(2):
+        squares = (values - panel.moving_mean(values, trust, 9)) ** 2
+        squares /= panel.variances(squares, trust)[panel.series]
+        base, growth = nnls(np.column_stack([trust, trust * moved]), trust * squares)[0]
+        trust = weights / (1 + growth / max(base, 0.01 * growth, 1e-300) * moved)
+    return trust / panel.series_means(trust, np.ones(len(trust)))[panel.series]
 
 
 def _steps(panel: Panel, season: int) -> Floats:

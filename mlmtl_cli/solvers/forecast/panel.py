@@ -5,13 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, scramble, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, compress, distinct_rows, scramble, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
 from mlmtl_cli.solvers.doubts import tamed
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
+
+SURPRISE = 9.0  # −log of the chance, beyond which so many zeros together are no accident
 
 
 def calendar_of(data: Dataset) -> Calendar:
@@ -96,9 +98,19 @@ class Panel:
         places = np.where((places < first) | (places > last), places[::-1], places)
         return np.sort(y[places.clip(first, last)], axis=0)[2]
 
+    @cached_property
+    def is_launched(self) -> Mask:
+        """(C,) all but a series' first zeros, if its other values would hardly all come later by chance."""
+        earlier = np.append(0, np.cumsum(self.cell_means(np.abs(self.data.y)) > 0))
+        has_begun = earlier[1:] > earlier[self.starts[:-1]][self.series]
+        share = np.bincount(self.series, has_begun) / np.diff(self.starts)
+        surprise = -np.diff(earlier[self.starts]) * np.log(share + 1e-300)
+        return has_begun | (surprise < SURPRISE)[self.series]
+
     def tamed(self) -> "Panel":
         """With its doubtful targets moved. One that the series also had about a year apart is a holiday."""
-        series, year = self.series[self.cell], round(max(self.calendar.cycles, default=0))
+        series = compress(2 * self.series + self.is_launched, 2 * len(self.tasks))[1][self.cell]
+        year = round(max(self.calendar.cycles, default=0))
         steps = np.abs(np.diff(self.expected, prepend=0)) * (np.diff(series, prepend=-1) == 0)
         # In a steady climb every row is the median of its neighbours.
         data = tamed(

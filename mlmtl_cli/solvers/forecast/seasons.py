@@ -1,16 +1,17 @@
 """Tell a series' season from its level."""
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from mlmtl_cli.core.arrays import Floats, sum_by
-from mlmtl_cli.predictors.calendar import months_and_days
 from mlmtl_cli.predictors.series import LEAST_FACTOR, Scale, Season
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned, shrunk_profiles
 
 # In cycles. They differ, so that the members of the blend do.
 HALF_LIVES = {"plain": 1.5, "log": 4.0, "ratio": 6.0}
-HOLIDAY = 4.0  # times the median day's departure from its weeks
+FEWEST_TURNS = 3  # of a cycle, to tell which of them is the odd one
+DISRUPTED = 5.0  # times what four periods in five depart by at most
 DAYS_AND_WEEKS = 4  # times as many of those are remembered as of years
 
 
@@ -59,32 +60,23 @@ def fit_season(
     return Season(cycle, table)
 
 
-def fit_holidays(panel: Panel, values: Floats, weights: Floats, year: float, scale: Scale) -> Season:
-    """The dates that stand out of their weeks in most years, such as 25 December, whatever their weekday."""
-    calendar, count = panel.calendar, panel.calendar.phase_count(year)
-    level = panel.moving_mean(values, weights, round(28 / calendar.step))
-    left = values - level
-    if scale == "ratio":
-        left = np.divide(left, level, out=np.zeros(len(left)), where=level > 0)
-    unit = np.sqrt(panel.variances(left**2, weights))
-    years = months_and_days(calendar.times(panel.period))[0] // 12
-    slot, size = (
-        (years - years.min()) * count + calendar.phases(panel.period, year),
-        (np.ptp(years) + 1) * count,
-    )
-    sums, totals = (
-        np.bincount(slot, weights * each, size).reshape(-1, count) for each in (left / unit[panel.series], 1)
-    )
-    days = np.ma.masked_array(sums / (totals + 1e-300), totals == 0)
-    # With a zero among them, the median of two years is the smaller one, and only if they agree.
-    usual = np.ma.median(np.ma.vstack([days, np.zeros(count)]), axis=0).filled(0)
-    stands_out = (np.abs(usual) > HOLIDAY * np.ma.median(np.abs(days))) & (days.count(axis=0) > 1)
-    profile = np.where(stands_out, days.mean(axis=0).filled(0), 0)
-    own = profile[calendar.phases(panel.period, year)]
-    agreement, power = (np.bincount(panel.series, weights * own * each) for each in (left, own))
-    sizes = (agreement + HOLIDAY * unit) / (power + HOLIDAY)
-    table = np.outer(sizes if panel.is_dense(count) else np.median(sizes), profile)
-    return Season(year, table.clip(LEAST_FACTOR - 1) if scale == "ratio" else table)
+def undisturbed(panel: Panel, values: Floats, weights: Floats, cycle: float) -> Floats:
+    """(C,) about 1, but far less where the whole panel left its level and its season for a while."""
+    periods, at = np.unique(panel.period, return_inverse=True)
+    if panel.length < FEWEST_TURNS * round(cycle):
+        return np.ones(len(at))
+    left = values - panel.series_means(values, weights)[panel.series]
+    left /= np.sqrt(panel.variances(left**2, weights))[panel.series]
+    index = np.bincount(at, weights * left) / np.bincount(at, weights)
+    phase, season = panel.calendar.phases(periods, cycle), np.zeros(len(index))
+    for _ in range(3):  # medians, so that neither the level nor the season takes up the disruption
+        left = index - median_filter(index - season, round(cycle) | 1, mode="nearest")
+        ranked, counts = left[np.lexsort([left, phase])], np.bincount(phase)[phase]
+        first = np.sort(phase).searchsorted(phase)
+        season = (ranked[first + counts // 2] + ranked[first + (counts - 1) // 2]) / 2
+    sizes = np.abs(left - season) * (counts >= FEWEST_TURNS)
+    ratios = sizes / (DISRUPTED * np.quantile(sizes, 0.8) + 1e-6)
+    return np.maximum(1 / (1 + ratios**6), 1e-4)[at]
 
 
 def without_season(values: Floats, weights: Floats, part: Floats, scale: Scale) -> tuple[Floats, Floats]:

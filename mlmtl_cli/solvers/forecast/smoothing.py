@@ -62,9 +62,18 @@ class Adjusted:
         shared = np.quantile(slopes / self.units, 0.5, weights=trust, method="inverted_cdf")
         return slopes * spread / (spread + 1), shared * self.units
 
-    def fitted_levels(self) -> Floats:
+    @cached_property
+    def smearing(self) -> Floats:
+        """(S,) for logs, what a unit of variance adds to the log of the mean: 1/2 for normal errors."""
+        panel, weights = self.panel, self.weights * self.recency
+        left = self.values - self.fitted_levels(4 * memory(self.horizon))
+        left -= panel.series_means(left, weights)[panel.series]
+        gain = np.log1p(panel.series_means(np.expm1(left), weights))
+        return (gain + 1e-9) / (panel.series_means(left**2, weights) + 2e-9)
+
+    def fitted_levels(self, window: int = 5) -> Floats:
         line = self.drifts[0][self.panel.series] * self.ago
-        return self.panel.moving_mean(self.values - line, self.weights, 5) + line
+        return self.panel.moving_mean(self.values - line, self.weights, window) + line
 
     def smoothed(self, own_drift: float, shared_drift: float, trends: bool = True) -> tuple[Floats, Floats]:
         """Paths (S, KNOTS) with those shares of the drifts, and the variances of their errors in the past.

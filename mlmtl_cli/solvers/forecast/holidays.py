@@ -1,0 +1,109 @@
+"""Days that stand out of their weeks year after year. An *event* is a rule that gives such days."""
+
+from datetime import date
+from functools import lru_cache
+
+import numpy as np
+from dateutil.easter import easter
+from scipy.ndimage import median_filter
+
+from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.context import HolidayDates
+from mlmtl_cli.predictors.calendar import YEAR, Calendar, months_and_days
+from mlmtl_cli.predictors.series import LEAST_FACTOR, Holidays, Scale
+from mlmtl_cli.solvers.forecast.panel import Panel
+
+YEARS_AHEAD = 10
+AROUND = np.array(sorted(range(-7, 8), key=abs))  # days from a holiday
+FROM_EASTER = np.append(AROUND, [-48, -47, -46, 39, 49, 50, 60])  # with Carnival, Ascension and Whitsun
+# Standard errors by which an event must stand out: one of the user's, and one of the many that are tried.
+NAMED, SEARCHED = 2.0, 3.7
+MOST_EVENTS = 100
+
+
+def fit_holidays(
+    panel: Panel, values: Floats, weights: Floats, scale: Scale, named: HolidayDates, searches: bool
+) -> Holidays:
+    """Each event has one effect for the panel, and each series feels all events more or less strongly."""
+    calendar, series = panel.calendar, panel.series
+    slots = calendar.days_or_periods(panel.period)
+    events, occasions, bars = _events(calendar, int(slots.min()), named, searches)
+    place, span = slots - slots.min(), int(np.ptp(slots)) + 1
+    days = calendar.step * (30.4 if calendar.unit == "month" else 1)
+    window, profile = max(round(29 / max(days, 1)), 9), np.zeros(span)
+    for _ in range(2):  # the second time, the level is known without the events
+        level = panel.moving_mean(
+            values, weights * np.where(profile[place], 1e-3, 1), round(window / min(days, 1))
+        )
+        left = values - level
+        if scale == "ratio":
+            left = np.divide(left, level, out=np.zeros(len(left)), where=level > 0)
+        noise = panel.variances(left**2, weights)
+        unit = np.sqrt(noise) if scale == "plain" else np.ones(len(noise))
+        precision = unit**2 / (noise + np.median(noise) * (scale != "plain"))
+        left, trust = left / unit[series], weights * precision[series]
+        totals = np.bincount(place, trust)
+        shared = np.bincount(place, trust * left) / np.where(totals > 0, totals, np.nan)
+        if not profile.any():
+            shared[totals > 0] -= median_filter(shared[totals > 0], window, mode="mirror")
+        effects = _chosen(np.append(shared, np.nan), events, occasions.clip(-1, span), bars)[events]
+        profile = np.bincount(occasions.clip(-1, span) + 1, effects, span + 2)[1:-1]
+        if not profile.any():
+            break
+    own = profile[place]
+    agreement, power = (np.bincount(series, trust * own * each) for each in (left, own))
+    # What the series' sizes differ by, beyond their noise, says how far each may leave the panel's.
+    excess = np.sum((agreement - power) ** 2 - power) / (power @ power + 1e-300)
+    sizes = 1 + (agreement - power) / (power + 1 / max(excess, 1e-9))
+    kept, position = np.unique(occasions[effects != 0] + slots.min(), return_inverse=True)
+    least = LEAST_FACTOR - 1 if scale == "ratio" else None
+    return Holidays(kept, 1.0 * np.bincount(position, effects[effects != 0]), (sizes * unit)[:, None], least)
+
+
+def _chosen(shared: Floats, events: Ints, places: Ints, bars: Floats) -> Floats:
+    """(events,) effects. Of the events that stand out, the one that explains most of `shared` goes first."""
+    is_seen = ~np.isnan(shared[places])
+    events, places = events[is_seen], places[is_seen]
+    noise = 1.48 * np.nanmedian(np.abs(shared)) + 1e-9 * np.nanmax(np.abs(shared)) + 1e-300
+    counts, effects = np.bincount(events, minlength=len(bars)), np.zeros(len(bars))
+    for _ in range(MOST_EVENTS):
+        sums, squares = (np.bincount(events, shared[places] ** power, len(bars)) for power in (1, 2))
+        explained = sums**2 / np.maximum(counts, 1)
+        # An event that nobody named must be about as large every time.
+        recurs = (bars == NAMED) | (explained * (counts - 1) > 6 * (squares - explained)) & (counts > 1)
+        gains = (np.sqrt(explained) / noise - bars) * recurs * (effects == 0)
+        if gains[best := int(gains.round(9).argmax())] <= 0:
+            break
+        effects[best] = sums[best] / counts[best] * (1 - noise**2 / explained[best])
+        shared[places[events == best]] -= effects[best]
+    return effects
+
+
+@lru_cache(maxsize=4)
+def _events(calendar: Calendar, first: int, named: HolidayDates, searches: bool) -> tuple[Ints, Ints, Floats]:
+    """The event and the day or period, from the `first`, of each occasion; and the bar for each event.
+
+    The history often fits several rules alike, and then the earlier one wins.
+    """
+    rules = [np.array(dates) + shift for shift in AROUND for dates in named]
+    count = len(rules)
+    if searches:
+        start = first if calendar.is_daily else calendar.times(np.array([first]))[0]
+        days = np.arange(int(start) - 70, int(calendar.times(np.array([0]))[0] + YEARS_AHEAD * YEAR))
+        (months, day), weekday = months_and_days(1.0 * days), days % 7  # 0 is a Thursday
+        years = range(1970 + months[0] // 12, min(1971 + months[-1] // 12, 10_000))
+        easters = np.array([(easter(year) - date(1970, 1, 1)).days for year in years])
+        month, is_last = months % 12, months_and_days(days + 7.0)[0] > months
+        thanksgivings = days[(month == 10) & (weekday == 0) & (day // 7 == 3)]
+        rules += _grouped(days, 31 * month + day)
+        rules += [*(easters + FROM_EASTER[:, None]), *(thanksgivings + AROUND[:, None])]
+        rules += _grouped(days[is_last], (7 * month + weekday)[is_last])
+        rules += _grouped(days[day < 28], (28 * month + day // 7 * 7 + weekday)[day < 28])
+    events, days = np.repeat(np.arange(len(rules)), list(map(len, rules))), np.concatenate(rules)
+    occasions = days if calendar.is_daily else calendar.periods(1.0 * days)
+    return events, occasions - first, np.where(np.arange(len(rules)) < count, NAMED, SEARCHED)
+
+
+def _grouped(days: Ints, codes: Ints) -> list[Ints]:
+    order = np.argsort(codes, kind="stable")
+    return np.split(days[order], np.flatnonzero(np.diff(codes[order])) + 1)
