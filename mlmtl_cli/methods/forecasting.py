@@ -13,9 +13,10 @@ from mlmtl_cli.core.likelihoods import Squared, get_likelihood
 from mlmtl_cli.core.limits import find_limits
 from mlmtl_cli.predictors.distribution import FEW_ROWS
 from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.forecaster import Forecaster
-from mlmtl_cli.solvers.forecast.naive import SEASONAL, in_units
+from mlmtl_cli.solvers.forecast.naive import in_units
 from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
 from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of
 from mlmtl_cli.solvers.result import Fit, Stop
@@ -59,9 +60,9 @@ def _refuse_stray_times(panel: Panel) -> None:
 
 
 def backtested(panel: Panel, actual: Panel, context: Context) -> tuple[Forecaster, Backtests]:
-    schema = panel.data.schema
-    horizon, season = (schema.horizon, schema.season) if schema else (None, None)
-    forecaster = Forecaster(horizon or default_horizon(panel.calendar, season, panel.length), context)
+    horizon = panel.data.schema and panel.data.schema.horizon
+    horizon = horizon or default_horizon(panel.calendar, season_of(cycles_of(panel)), panel.length)
+    forecaster = Forecaster(horizon, context)
     return forecaster, Backtests.run(panel, actual, forecaster.horizon, forecaster.fit)
 
 
@@ -73,22 +74,15 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
         return None
     progress.report("forecasting")
 
-    def completed(forecast: Forecast, now: int) -> Forecast:
-        return in_units(tests.blended(forecast, now), data, context.likelihood.name)
+    def completed(forecast: Forecast) -> Forecast:
+        return in_units(tests.blended(forecast), data, context.likelihood.name)
 
-    forecast, (usual, traits) = (
-        completed(forecaster.fit(panel, is_final=True), panel.end),
-        usual_features(panel),
-    )
+    forecast, (usual, traits) = completed(forecaster.fit(panel, is_final=True)), usual_features(panel)
     forecast = replace(forecast, new_levels=fit_new_levels(forecast, data.shape, context.seed))
-    past = [
-        replace(completed(test.forecast, test.origin), new_levels=forecast.new_levels) for test in tests.each
-    ]
+    past = [replace(completed(test.forecast), new_levels=forecast.new_levels) for test in tests.each]
     held = HeldOut.join([_held_out(*pair) for pair in zip(tests.each, past, strict=True)])
     blended = context.likelihood.mean(held.scores[:, 0]) + forecast.shifts_for(held.tasks)
-    ratios = error_ratios(
-        tests.judged(panel.end), tests.forecasts, blended, list(forecast.members), Squared()
-    )
+    ratios = error_ratios(tests.rows, tests.forecasts, blended, list(forecast.members), Squared())
     near = held.take(held.is_stated)
     errors = context.likelihood.errors(near.rows.as_given().y, near.scores[:, 0])
 
@@ -117,9 +111,7 @@ def _held_out(test: Backtest, forecast: Forecast) -> HeldOut:
     """A backtest's forecasts, and as a second score the seasonal naive ones."""
     rows, likelihood = test.later.rows, get_likelihood(forecast.loss)
     blended = np.einsum("mn,nm->n", test.forecasts, forecast.shares[test.placed.series])
-    means = np.array([blended, test.forecasts[list(forecast.members).index(SEASONAL)]]) - forecast.shifts_for(
-        rows.tasks
-    )
+    means = np.array([blended, test.naive]) - forecast.shifts_for(rows.tasks)
     counts, cases = np.full_like(rows.tasks, FEW_ROWS), np.full(len(rows), Status.SEEN)
     held = HeldOut.plain(rows, rows, counts, cases, likelihood.link(means).T)
     clues, horizons = forecast.error_clues(rows, means[0]), forecast.horizons(rows)

@@ -44,7 +44,7 @@ class Predictor(Stored):
 
     def error_clues(self, data: Dataset, means: Floats) -> Floats:
         """(n, k) what it knows of the size of its own errors, if anything: first a guess at it, which is
-        0 for a certain row, then the prediction's size over that guess, and then columns that may correct it."""
+        0 for a certain row, then the prediction's size over that guess, and then columns to correct it."""
         return np.empty((len(data), 0))
 
     def horizons(self, data: Dataset) -> Ints:

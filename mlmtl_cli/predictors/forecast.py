@@ -11,7 +11,15 @@ from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import LinearPredictor, Stored
 from mlmtl_cli.predictors.calendar import Calendar
-from mlmtl_cli.predictors.series import Closures, FeatureEffects, Placed, Smoother, along, cell_keys, series_tasks
+from mlmtl_cli.predictors.series import (
+    Closures,
+    FeatureEffects,
+    Placed,
+    Smoother,
+    along,
+    cell_keys,
+    series_tasks,
+)
 
 SLIGHT = 0.02  # of a variance; differences below it mean nothing
 
@@ -69,14 +77,18 @@ class Spreads(Stored):
     weights: Floats  # (S,) the mean weight of its rows
 
     def clues(self, series: Ints, horizons: Ints, values: Floats) -> Floats:
-        """As `Predictor.error_clues`. The guess is a mean of three, each right for some kind of noise."""
+        """As `Predictor.error_clues`. The guess is a geometric mean of three, for kinds of noise."""
         horizons, sizes = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
         relative = along(self.relative, series, horizons) * (sizes + self.offsets[series]) ** 2
         variances = np.array([along(self.plain, series, horizons), relative, self.steps[series]])
         # A series that has never moved may yet do so, as the quietest others have.
         quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
-        guess = np.sqrt(np.where(self.steps[series] > 0, variances.mean(axis=0), quiet))
-        known = [*(variances / guess**2 + SLIGHT), horizons, self.weights[series], self.counts[series]]
+        least = SLIGHT * variances[:2].mean(axis=0) + SLIGHT**2 * variances[2]
+        variances = np.where(variances[2] > 0, variances + least, quiet)
+        guess = np.exp(np.log(variances).mean(axis=0) / 2)
+        # Against the others', or it would only tell the backtests apart.
+        counts = self.counts[series] / self.counts.max()
+        known = [*(variances[:2] / guess**2), horizons, self.weights[series], counts]
         return np.column_stack([guess, sizes / guess, np.log(known).T, np.log((sizes / guess) ** 2 + SLIGHT)])
 
 
@@ -112,7 +124,9 @@ class Forecast(LinearPredictor):
     closures: Closures | None = None
 
     def predict(self, data: Dataset) -> Floats:
-        return get_likelihood(self.loss).link(self.values(data) - self.shifts_for(data.tasks))
+        values, shifts = self.values(data), self.shifts_for(data.tasks)
+        # Rounding must leave a zero just below it, where a limit restores it, and not above.
+        return get_likelihood(self.loss).link(values - shifts - 1e-14 * np.abs(shifts) * (values == 0))
 
     def shifts_for(self, tasks: Ints) -> Floats:
         return self.shifts[tasks[:, -1] % len(self.shifts)]

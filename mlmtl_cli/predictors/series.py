@@ -113,7 +113,7 @@ class Closures(Stored):
     edges: Floats
 
     def hold(self, x: Floats) -> Mask:
-        return (x[:, self.columns] * self.signs >= self.edges).any(axis=1)
+        return np.count_nonzero(x[:, self.columns] * self.signs >= self.edges, axis=1) > 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.likelihoods import Squared
 from mlmtl_cli.predictors.forecast import SLIGHT, Forecast
 from mlmtl_cli.predictors.series import Placed
+from mlmtl_cli.solvers.forecast.naive import repeating
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.validation.origins import rolling_origins
 from mlmtl_cli.validation.stacking import stack
@@ -27,18 +28,16 @@ class Backtest:
     later: Panel
     placed: Placed  # the later rows, as `forecast` numbers the series
     forecasts: Floats  # (members, n)
+    naive: Floats  # (n,) the seasonal naive forecast
 
     @cached_property
     def is_near(self) -> Mask:
         return self.placed.period <= self.origin + self.forecast.horizon
 
-    def scaled_weights(self, now: int) -> Floats:
-        """(n,) of the near rows up to `now`, so that neither a large series nor a shock decides."""
+    def scaled_weights(self) -> Floats:
+        """(n,) of the near rows, so that neither a large series nor a shock decides."""
         assert self.forecast.spreads is not None
-        weights, series = (
-            self.later.data.row_weights * self.is_near * (self.placed.period <= now),
-            self.placed.series,
-        )
+        weights, series = self.later.data.row_weights * self.is_near, self.placed.series
         squares = np.bincount(series, weights * ((self.forecasts - self.later.data.y) ** 2).mean(axis=0))
         usual = (squares / np.maximum(np.bincount(series, weights), 1e-300))[series]
         return weights / (usual + SLIGHT * self.forecast.spreads.steps[series] + 1e-24)
@@ -59,16 +58,18 @@ class Backtests:
             ahead = panel.period - origin
             is_later = sampled & (panel.first[panel.series] <= origin) & (ahead > 0) & (ahead <= 2 * horizon)
             if is_later.any():
-                forecast, later = fit(panel.take(sampled & (ahead <= 0))), actual.take(is_later)
-                placed = forecast.place(later.data)
-                tests.append(
-                    Backtest(origin, forecast, later, placed, forecast.by_member(placed, later.data.target))
-                )
+                history, later = panel.take(sampled & (ahead <= 0)), actual.take(is_later)
+                placed = (forecast := fit(history)).place(later.data)
+                naive = repeating(history, forecast.season).means(panel.calendar, placed)
+                forecasts = forecast.by_member(placed, later.data.target)
+                tests.append(Backtest(origin, forecast, later, placed, forecasts, naive))
         return cls(tests, horizon)
 
     @cached_property
     def rows(self) -> Dataset:
-        return concatenate([test.later.data for test in self.each])
+        """Weighted as they count in the blend."""
+        weights = np.concatenate([test.scaled_weights() for test in self.each])
+        return replace(concatenate([test.later.data for test in self.each]), weights=weights)
 
     @cached_property
     def forecasts(self) -> Floats:
@@ -79,23 +80,19 @@ class Backtests:
     def periods(self) -> Ints:
         return np.concatenate([test.placed.period for test in self.each])
 
-    def judged(self, now: int) -> Dataset:
-        """`rows`, weighted as they count at `now`."""
-        weights = np.concatenate([test.scaled_weights(now) for test in self.each])
-        return replace(self.rows, weights=weights)
+    @cached_property
+    def shares(self) -> Floats:
+        """(members,). Series share shocks, so the units of evidence are spans of time."""
+        near = self.rows.row_weights > 0
+        spans = np.unique((self.periods.max() - self.periods[near]) // self.horizon, return_inverse=True)[1]
+        return stack(
+            self.rows.take(near), self.forecasts[near], spans, Squared(), np.ones(self.forecasts.shape[1])
+        )
 
-    def shares(self, now: int) -> Floats:
-        """(members,) from the targets up to `now`. Series share shocks, so the units are spans of time."""
-        rows, count = self.judged(now), self.forecasts.shape[1]
-        if not (known := rows.row_weights > 0).any():
-            return np.full(count, 1 / count)
-        spans = np.unique((now - self.periods[known]) // self.horizon, return_inverse=True)[1]
-        return stack(rows.take(known), self.forecasts[known], spans, Squared(), np.ones(count))
-
-    def blended(self, forecast: Forecast, now: int) -> Forecast:
+    def blended(self, forecast: Forecast) -> Forecast:
         """A series that has yet to see a whole season leans on the member that lends it one."""
         history = forecast.history
         lengths = history.last - history.periods[history.starts[:-1]] + 1
         own = np.minimum(lengths / min(forecast.season, lengths.max()), 1)[:, None]
         is_main = np.array([name == forecast.main for name in forecast.members])
-        return replace(forecast, shares=own * self.shares(now) + (1 - own) * is_main)
+        return replace(forecast, shares=own * self.shares + (1 - own) * is_main)

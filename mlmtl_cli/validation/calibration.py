@@ -23,7 +23,7 @@ from mlmtl_cli.validation.held_out import HeldOut, nesting
 from mlmtl_cli.validation.shocks import measure_shocks
 
 LUMP = 0.25  # of a small step away from a limit: the least error that a row on it counts for
-SPANS = 3  # the independent errors that one backtest is worth
+SPANS = 4  # the independent errors that one backtest is worth
 FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
 SCALE_ERRORS, ERRORS_A_LEVEL, MOST_ERRORS = 6000, 20, 60_000  # from which the scales are learned
 LEAST_RANGE = 0.2  # predictions or counts that differ less only tell the folds apart
@@ -31,6 +31,7 @@ ERRORS_A_FEATURE = 250
 FEWEST_FOR_SCALES = 80  # with fewer held-out rows, all rows have one scale
 SCALE_FEATURES, SCALE_ROUNDS, SCALE_FOLDS = 8, 6, 3
 GROWTH = 2.0  # the logarithm of the factor by which a scale may pass all that were seen
+SUREST = 0.3  # the share of backtests' rows whose scale is the least that any forecast gets
 GROSS = 3.0  # times the root of a row's scale; a larger root of an error tells no more
 SHAPE_ERRORS, MOST_SHAPES = 400, 8  # the errors that a range of predictions needs for a shape of its own
 SKEW_ERRORS = 50  # with this many, the two sides are as much their own as alike
@@ -73,10 +74,10 @@ def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) ->
     for case in np.flatnonzero(measured):
         own = held.cases == case
         effective = _effective_count(np.abs(scaled[own]), held.take(own).units())
-        if held.horizons[own].any() and case == Status.SEEN:  # series share their shocks
-            effective = min(effective, SPANS * len(np.unique(held.fits[own])))
         # A robust fit aims at the middle of the errors, so only a shape without skew has its mean there.
         mirrored = 1.0 if context.likelihood.robust else SKEW_ERRORS / (SKEW_ERRORS + effective)
+        if held.horizons[own].any() and case == Status.SEEN:  # series share their shocks
+            effective = min(effective, SPANS * len(np.unique(held.fits[own])))
         # Every range also gets a little of all errors, which is what counts where it has few.
         weights = nearness[:, own] + SKEW_ERRORS / own.sum()
         shapes[case] = _shapes(scaled[own], stopped[own], weights, mirrored, effective)
@@ -171,8 +172,10 @@ def _scale_model(asked: Dataset, curved: bool, seed: int) -> tuple[Additive, Flo
             scores[used[part]] = fitted
     assert model.limits is not None
     terms = tuple(replace(term, effects=2 * term.effects, rows=None) for term in model.terms)
-    limits = 2 * model.limits[0], 2 * model.limits[1] + GROWTH
-    return replace(model, terms=terms, limits=limits), np.exp(2 * scores)
+    # Clues drift together from one backtest to the next, so a line through them is no reason to be surer.
+    least = model.limits[0] if curved else float(np.quantile(scores, SUREST))
+    limits = 2 * least, 2 * model.limits[1] + GROWTH
+    return replace(model, terms=terms, limits=limits), np.exp(2 * (scores if curved else scores.clip(least)))
 
 
 def _shapes(errors: Floats, stopped: Ints, weights: Floats, mirrored: float, count: float) -> Floats:

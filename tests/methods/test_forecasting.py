@@ -156,7 +156,7 @@ def test_several_targets_keep_their_own_units_and_limits(sales, tmp_path):
     y, share, loss = load(tmp_path / "model").predict(future).T
     assert np.abs([y / future.truth - 1, -1000 * loss / future.truth - 1]).mean() < 0.05
     assert share.min() > 0.93
-    assert [each.low for each in model.model_.limits] == [0, 0, None]
+    assert [each.low for each in model.model_.limits] == [None, 0, None]
 
 
 def test_exposure_weights_and_groups():

@@ -8,9 +8,8 @@ from mlmtl_cli.solvers.forecast.effects import directions_of, feature_columns
 from mlmtl_cli.solvers.forecast.panel import SURPRISE, Panel
 
 
-
 def find_closures(panel: Panel) -> Closures | None:
-    """The features at whose least or greatest value the target is zero, in series that otherwise seldom are."""
+    """The features at one end of which the target is zero, in series that otherwise seldom are."""
     data, series, count = panel.data, panel.series[panel.cell], len(panel.tasks)
     is_zero, directions, found = data.y == 0, directions_of(data), []
     for column in feature_columns(data) if is_zero.any() else ():
@@ -19,7 +18,9 @@ def find_closures(panel: Panel) -> Closures | None:
             at_edge = values >= (edge := values.max() - 1e-9 * np.ptp(values))
             rows, zeros = (np.bincount(series[~at_edge & each], minlength=count) for each in (True, is_zero))
             chances = ((zeros + 1) / (rows + 1))[series[at_edge]]
-            if -np.log(chances).sum() > SURPRISE and np.sum(~is_zero[at_edge]) <= SLIGHT * np.sum(1 - chances):
+            if -np.log(chances).sum() > SURPRISE and np.sum(~is_zero[at_edge]) <= SLIGHT * np.sum(
+                1 - chances
+            ):
                 found.append((column, sign, edge))
     return Closures(*map(np.array, zip(*found, strict=True))) if found else None
 

@@ -24,6 +24,8 @@ from mlmtl_cli.solvers.forecast.panel import Panel
 ROUNDS, KNOTS = 12, 41
 OWN_SEASON = 4  # cycles, from which each series' own season is taken out
 STEADY = 0.3  # a feature drifts if its correlation with time is larger
+CLUSTERS = 10  # series for each line, from which their disagreement gives its standard error
+SHOWN = 0.1  # of a bend's variance over a feature's range, which its rows must show
 CROWDED = 3  # rows a cell, from which features may also be read as categories
 
 
@@ -126,18 +128,9 @@ class EffectsFit:
         panel, schema = self.panel, self.rows.schema
         if schema is None or len(schema.targets) == 1:
             rows = replace(self.rows, weights=self.precision / self.precision.mean())
-            return tuple(
-                map(
-                    self._in_units,
-                    explaining_models(
-                        replace(effects.additive, noise=effects.additive.noise / self.unit**2),
-                        rows,
-                        Squared(),
-                        seed,
-                        self.within,
-                    ),
-                )
-            )
+            scaled = replace(effects.additive, noise=effects.additive.noise / self.unit**2)
+            fitted = explaining_models(scaled, rows, Squared(), seed, self.within)
+            return tuple(self._in_units(self._clustered(each, rows)) for each in fitted)
         models: tuple[Additive, ...] = ()
         for target in range(len(schema.targets)):
             own = panel.take(panel.tasks[panel.series, -1] == target)
@@ -145,6 +138,26 @@ class EffectsFit:
             fit = EffectsFit(own, self.link, self.season, np.inf, None)
             models += fit.explaining(fit.fit(seed), seed)
         return models
+
+    def _clustered(self, model: Additive, rows: Dataset) -> Additive:
+        """With the shared lines' errors from how the series disagree, for the levels that the panel has."""
+        shared, series, count = model.terms[0], self.within.series, len(self.panel.tasks)
+        lines = np.flatnonzero((shared.columns > 0) & (shared.columns <= len(model.basis.lines)))
+        x = self.within.changes(model.basis.columns(rows.x, shared.columns[lines]))
+        lines, x = lines[moves := x.std(axis=0) > 1e-6], x[:, moves]
+        if count < CLUSTERS * len(lines) or not len(lines):
+            return model
+        assert model.covariance is not None and shared.errors is not None
+        y = rows.y - _means(rows.y[:, None], series, rows.row_weights)[series, 0]
+        weighted = x * rows.row_weights[:, None]
+        bread = np.linalg.pinv(weighted.T @ x, rtol=1e-9)
+        pulls = sum_by(series, weighted * (y - x @ bread @ (y @ weighted))[:, None], count) @ bread
+        ratios = np.ones(len(shared.columns))
+        ratios[lines] = np.sqrt(
+            (pulls**2).sum(axis=0) * count / (count - 1) / np.diag(model.covariance)[lines]
+        )
+        terms = replace(shared, errors=shared.errors * ratios), *model.terms[1:]
+        return replace(model, terms=terms, covariance=model.covariance * np.outer(ratios, ratios))
 
     def _basis(self) -> Basis:
         """A feature that drifts will soon leave the range in which a curve is known, so it gets a line."""
@@ -159,6 +172,7 @@ class EffectsFit:
             for each in basis.curves
             if not is_line[each.signal.columns].any()
         )
+        curves = tuple(each for each in curves if each.table.size)
         factors = tuple(
             each for each in basis.factors if len(each.signal.columns) > 1 or len(each.values) == 2
         )
@@ -174,17 +188,25 @@ def _smooth(curve: Curve, rows: Dataset) -> Curve:
     values = curve.signal.values(rows.x)
     knots = np.linspace(values.min(), values.max(), KNOTS)
     at_rows, at_knots = (
-        np.polynomial.legendre.legvander((each - knots.mean()) / np.ptp(knots) * 2, 3) for each in (values, knots)
+        np.polynomial.legendre.legvander((each - knots.mean()) / np.ptp(knots) * 2, 3)
+        for each in (values, knots)
     )
     line = np.linalg.lstsq(at_rows[:, :2], at_rows[:, 2:])[0]
-    return Curve(curve.signal, knots, ((at_knots[:, 2:] - at_knots[:, :2] @ line) / [2, 6]).astype(np.float32))
+    at_rows, at_knots = (each[:, 2:] - each[:, :2] @ line for each in (at_rows, at_knots))
+    # Where the rows leave most of the range empty, they cannot vouch for a bend there.
+    shown = np.linalg.svd(at_rows / at_knots.std(axis=0), compute_uv=False) ** 2 / len(values)
+    kept = [at_rows[:, 0].var() > SHOWN * at_knots[:, 0].var(), shown[-1] > SHOWN]
+    table = (at_knots / [2, 6])[:, kept]
+    return Curve(curve.signal, knots, table.astype(np.float32))
 
 
 def _with_shared_curves_only(fitting: Fitting) -> Fitting:
     """A level has few periods at any one value of a feature, and its series share those periods' shocks."""
     (shared, *others), lines = fitting.model(1.0).terms, len(fitting.rows.basis.lines)
     if any(term.columns[-1] > lines for term in others):
-        others = [Term(t.index, t.columns[t.columns <= lines], t.variances[t.columns <= lines]) for t in others]
+        others = [
+            Term(t.index, t.columns[t.columns <= lines], t.variances[t.columns <= lines]) for t in others
+        ]
         fitting.use([shared, *(term for term in others if len(term.columns))])
         fitting.run(ROUNDS)
     return fitting

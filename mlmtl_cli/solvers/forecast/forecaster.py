@@ -9,15 +9,16 @@ from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.predictors.forecast import Forecast, SeriesHistory
 from mlmtl_cli.predictors.series import FeatureEffects, LinkName
+from mlmtl_cli.solvers.forecast.closures import find_closures, open_cells
 from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.effects import EffectsFit, has_features
-from mlmtl_cli.solvers.forecast.closures import find_closures, open_cells
 from mlmtl_cli.solvers.forecast.members import Members
 from mlmtl_cli.solvers.forecast.panel import Panel, target_shifts
 from mlmtl_cli.solvers.forecast.profiles import Learned
 
 GROWTH = 1.15  # of the history, after which a backtest fits the features' effects again
 EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for them, and the fewest cells of each series
+ADDING_MARGIN = 0.5  # of deviance for each row, by which they must then fit better
 
 
 class Forecaster:
@@ -38,7 +39,9 @@ class Forecaster:
             self._fit_effects(live, season_of(cycles), None if is_final else self._effects)
         effects = self._effects if uses_features else None
         multiplies = live.is_positive and (self._leader is None or self._leader.link == "log")
-        members = Members(live, self.horizon, effects, {} if is_final else self._seasons, self.context.holidays)
+        members = Members(
+            live, self.horizon, effects, {} if is_final else self._seasons, self.context.holidays
+        )
         forecast = members.fit(cycles, multiplies)
         values, levels = history.cell_means(history.data.y), np.zeros(len(has_begun))
         values[has_begun], levels[has_begun] = forecast.history.values, forecast.history.levels
@@ -55,17 +58,21 @@ class Forecaster:
         recent, half_life, self._rows = _latest(history), max(4 * self.horizon, 24), len(history.cell)
         self._leader = self._suited(
             [
-                EffectsFit(recent, link, season, half_life, earlier if earlier and earlier.link == link else None)
+                EffectsFit(
+                    recent, link, season, half_life, earlier if earlier and earlier.link == link else None
+                )
                 for link in links
             ]
         )
         self._effects = self._leader.fit(self.context.seed)
 
     def _suited(self, fits: list[EffectsFit]) -> EffectsFit:
-        """The user's loss fixes the link. Otherwise effects multiply only if that is clearly likelier."""
+        """The user's loss fixes the link. Otherwise the likelier one is taken, but series of unlike sizes
+        can hardly share effects that add."""
         if not self.context.open_likelihood:
             return fits[-1] if self.context.likelihood.link_name == "log" else fits[0]
-        return min(fits, key=lambda each: each.deviance * len(each.rows) + 4 * (each.link == "log"))
+        handicap = -ADDING_MARGIN if fits[0].panel.has_unlike_sizes else 4 / len(fits[0].rows)
+        return min(fits, key=lambda each: each.deviance + handicap * (each.link == "log"))
 
     def explanation(self) -> Explanation:
         """Of the last fit."""

@@ -30,7 +30,8 @@ def fit_holidays(
     events, occasions, bars = _events(calendar, int(slots.min()), named, searches)
     place, span = slots - slots.min(), int(np.ptp(slots)) + 1
     days = calendar.step * (30.4 if calendar.unit == "month" else 1)
-    window, profile = max(round(29 / max(days, 1)), 9), np.zeros(span)
+    window = max(round(29 / max(days, 1)), 9)
+    profile: Floats = np.zeros(span)
     for _ in range(2):  # the second time, the level is known without the events
         level = panel.moving_mean(
             values, weights * np.where(profile[place], 1e-3, 1), round(window / min(days, 1))
@@ -47,13 +48,13 @@ def fit_holidays(
         if not profile.any():
             shared[totals > 0] -= median_filter(shared[totals > 0], window, mode="mirror")
         effects = _chosen(np.append(shared, np.nan), events, occasions.clip(-1, span), bars)[events]
-        profile = np.bincount(occasions.clip(-1, span) + 1, effects, span + 2)[1:-1]
+        profile = 1.0 * np.bincount(occasions.clip(-1, span) + 1, effects, span + 2)[1:-1]
         if not profile.any():
             break
     own = profile[place]
     agreement, power = (np.bincount(series, trust * own * each) for each in (left, own))
     # What the series' sizes differ by, beyond their noise, says how far each may leave the panel's.
-    excess = np.sum((agreement - power) ** 2 - power) / (power @ power + 1e-300)
+    excess = float(np.sum((agreement - power) ** 2 - power) / (power @ power + 1e-300))
     sizes = 1 + (agreement - power) / (power + 1 / max(excess, 1e-9))
     kept, position = np.unique(occasions[effects != 0] + slots.min(), return_inverse=True)
     least = LEAST_FACTOR - 1 if scale == "ratio" else None

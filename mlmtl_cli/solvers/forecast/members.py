@@ -12,7 +12,7 @@ from mlmtl_cli.predictors.forecast import Forecast, Spreads
 from mlmtl_cli.predictors.series import KNOTS, FeatureEffects, Holidays, Scale, Season, Smoother, with_effects
 from mlmtl_cli.solvers.forecast.cycles import season_of
 from mlmtl_cli.solvers.forecast.holidays import fit_holidays
-from mlmtl_cli.solvers.forecast.naive import SEASONAL, equal_blend, repeating
+from mlmtl_cli.solvers.forecast.naive import equal_blend
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned
 from mlmtl_cli.solvers.forecast.seasons import fit_season, undisturbed, without_season
@@ -23,7 +23,6 @@ DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
 SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
 OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
-UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,12 @@ class Members:
     """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
     def __init__(
-        self, panel: Panel, horizon: int, effects: FeatureEffects | None, learned: Learned, named: HolidayDates
+        self,
+        panel: Panel,
+        horizon: int,
+        effects: FeatureEffects | None,
+        learned: Learned,
+        named: HolidayDates,
     ) -> None:
         self.panel, self.horizon, self.learned, self.named = panel, horizon, learned, named
         self.effects: dict[str, FeatureEffects] = {effects.link: effects} if effects else {}
@@ -50,9 +54,13 @@ class Members:
         scores = {link: each.scores(panel.data) for link, each in self.effects.items()}
         self.y = with_effects(panel.data.y, self.link, scores, -1)
         self.positive = panel.is_positive and is_positive(self.y)
-        self.weights = panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
+        self.weights: Floats = (
+            panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
+        )
         for each in scores.values():
-            self.weights = _wary_of_effects(panel, panel.cell_means(self.y), self.weights, panel.cell_means(each))
+            self.weights = _wary_of_effects(
+                panel, panel.cell_means(self.y), self.weights, panel.cell_means(each)
+            )
 
     def fit(self, cycles: tuple[float, ...], multiplies: bool) -> Forecast:
         panel, season = self.panel, season_of(cycles)
@@ -69,9 +77,8 @@ class Members:
             members[f"{name} regression"] = each.along(paths, variances[name])
         simple = self._decomposed("log", short) if short != cycles else log
         members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
-        members[SEASONAL] = repeating(panel, season)
 
-        multiplies = multiplies or (self.positive and np.log(ratio.adjusted.units).std() > UNLIKE)
+        multiplies = multiplies or (self.positive and panel.has_unlike_sizes)
         main, leader = ("multiplied smoothing", ratio) if multiplies else ("added smoothing", plain)
         forecast = equal_blend(panel, season, members, main, leader.adjusted.fitted_levels())
         spreads = Spreads(
@@ -87,7 +94,8 @@ class Members:
     def _decomposed(self, scale: Scale, cycles: tuple[float, ...]) -> _Decomposed:
         panel, series, offsets = self.panel, self.panel.series, None
         scale = scale if self.positive else "plain"
-        values, weights = panel.cell_means(self.y if scale == "plain" else self.y.clip(0)), self.weights
+        values = panel.cell_means(self.y if scale == "plain" else self.y.clip(0))
+        weights: Floats = self.weights
         size = panel.series_means(values, weights * panel.recency(2 * memory(self.horizon)))
         size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)
         units = size if scale != "log" and self.positive else np.ones(len(size))
@@ -100,7 +108,9 @@ class Members:
             if cycle is None:
                 seasons.append(fit_holidays(panel, values, weights, scale, self.named, self.searches))
             else:
-                weights = weights * (undisturbed(panel, values, weights, cycle) if cycle == self.longest else 1)
+                weights = weights * (
+                    undisturbed(panel, values, weights, cycle) if cycle == self.longest else 1
+                )
                 seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)

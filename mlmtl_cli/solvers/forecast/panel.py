@@ -13,6 +13,7 @@ from mlmtl_cli.predictors.series import cell_keys, series_tasks
 from mlmtl_cli.solvers.doubts import tamed
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
 
+UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
 SURPRISE = 9.0  # −log of the chance, beyond which so many zeros together are no accident
 
 
@@ -89,6 +90,11 @@ class Panel:
         return all(is_positive(self.data.y[self.data.target == each]) for each in np.unique(self.data.target))
 
     @cached_property
+    def has_unlike_sizes(self) -> bool:
+        sizes = self.series_means(np.abs(self.cell_means(self.data.y)), self.weights)
+        return bool(sizes.any() and np.log(sizes.clip(1e-3 * sizes[sizes > 0].min())).std() > UNLIKE)
+
+    @cached_property
     def expected(self) -> Floats:
         """(n,) the median of five neighbouring rows."""
         y, series = self.data.y, self.series[self.cell]
@@ -112,10 +118,11 @@ class Panel:
         series = compress(2 * self.series + self.is_launched, 2 * len(self.tasks))[1][self.cell]
         year = round(max(self.calendar.cycles, default=0))
         steps = np.abs(np.diff(self.expected, prepend=0)) * (np.diff(series, prepend=-1) == 0)
-        # In a steady climb every row is the median of its neighbours.
-        data = tamed(
-            self.data, self.expected, 1.0, series, (np.bincount(series, steps) / np.bincount(series))[series]
-        )
+        # In a steady climb every row is the median of its neighbours, and a rare sale is at least one unit.
+        least, errors = np.full(series[-1] + 1, np.inf), np.abs(self.data.y - self.expected)
+        np.minimum.at(least, series[errors > 0], errors[errors > 0])
+        least = np.maximum(np.bincount(series, steps) / np.bincount(series), np.nan_to_num(least, posinf=0))
+        data = tamed(self.data, self.expected, 1.0, series, least[series])
         if data.doubted is None:
             return self
         jumps, others = self.cell_means(np.abs(self.data.y - self.expected)), np.zeros(len(self.series))

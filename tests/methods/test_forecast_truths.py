@@ -1,0 +1,129 @@
+"""Panels whose right forecast is known, and which a rule of thumb gets wrong."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlmtl_cli.core.schema import Schema
+from tests.panels import covered, fit, grid, months, split
+
+
+def weeks(count):
+    return pd.date_range("2021-01-04", periods=count, freq="7D")
+
+
+def test_a_falling_line_crosses_zero_with_its_interval():
+    frame = grid(months(42), 5, 1)
+    frame["y"] = 68 - 2 * frame.step + np.random.default_rng(0).normal(0, 1, len(frame))
+    past, future = split(frame, 10)
+    model = fit(past)
+    assert past.y.min() > 0 > model.predict(future).min()
+    assert covered(model, future).mean() > 0.75
+    assert np.ptp(model.predict_interval(future), axis=0).max() < 15
+
+
+def test_forecasts_of_rare_sales_add_up_to_their_mean():
+    rng, frame = np.random.default_rng(0), grid(months(36), 100, 1)
+    frame["y"] = (rng.random(len(frame)) < 0.12) * rng.gamma(1, 40, len(frame))
+    ahead = fit(frame).forecast(6)
+    assert ahead.prediction.mean() == pytest.approx(frame.y.mean(), rel=0.1)
+    assert ahead.lower.max() == 0
+
+
+def test_a_slow_seller_that_once_sells_a_few_is_not_doubted():
+    frame = grid(months(40), 30, 1)
+    frame["y"] = frame.step.isin([9, 10, 11]) + 4 * ((frame.s == 0) & (frame.step == 30))
+    assert not fit(frame, intervals=False).model_.record.wild
+
+
+def test_a_launch_is_no_mistake_and_sets_the_level():
+    frame = grid(weeks(60), 6, 1)
+    frame["y"] = np.random.default_rng(0).poisson(80 * ((frame.s > 0) | (frame.step > 55)))
+    model = fit(frame)
+    assert not model.model_.record.wild
+    assert model.forecast(4).prediction[:4].mean() == pytest.approx(80, rel=0.1)
+    assert model.predict(frame.query("s == 0 and step < 50")).mean() < 4
+
+
+def test_a_strong_promotion_in_the_last_week_stays_out_of_the_level():
+    rng, frame = np.random.default_rng(0), grid(weeks(54), 12, 1)
+    frame["truth"] = 200 * np.exp(rng.normal(0, 0.03, (12, 54)).cumsum(axis=1).ravel())
+    frame["promoted"] = (frame.step == 49) | (rng.random(len(frame)) < 0.1) & (frame.step < 49)
+    lifts = rng.lognormal(1, 0.4, len(frame)) * np.where(frame.step == 49, 1.6, 1)
+    frame["y"] = rng.poisson(frame.truth * lifts**frame.promoted)
+    past, future = split(frame, 4)
+    assert fit(past, "promoted", intervals=False).predict(future).sum() == pytest.approx(
+        future.truth.sum(), rel=0.04
+    )
+
+
+@pytest.mark.parametrize("values", [(0, 1), ("shut", "trading")])
+def test_a_closed_shop_sells_nothing_and_its_zeros_do_not_lower_the_other_days(values):
+    rng, frame = np.random.default_rng(0), grid(np.arange(50), 4, 1)
+    is_open = rng.random(len(frame)) > 0.2
+    frame["state"], frame["y"] = np.array(values)[1 * is_open], rng.poisson(300 * is_open)
+    past, future = split(frame, 8)
+    model, is_open = fit(past, "state"), is_open[future.index]
+    assert not np.any([model.predict(future[~is_open]), *model.predict_interval(future[~is_open])])
+    assert model.predict(future[is_open]) == pytest.approx(300, rel=0.04)
+
+
+def test_a_disruption_does_not_return_as_a_season():
+    frame = grid(months(52), 4, 1)
+    frame["truth"] = 400 * (1 + frame.s) * (1 + 0.25 * np.cos(frame.step * np.pi / 6))
+    frame["y"] = np.random.default_rng(0).poisson(frame.truth * np.where(frame.step.between(31, 32), 0.1, 1))
+    past, future = split(frame, 12)
+    assert fit(past, intervals=False).predict(future) == pytest.approx(future.truth, rel=0.1)
+
+
+def priced(seed=0, count=40):
+    """Products cost from 1 to 27, and all have the elasticity −2. A display mostly is on or off."""
+    rng, frame = np.random.default_rng(seed), grid(np.arange(count), 5, 4)
+    cut = rng.choice([1, 0.9, 0.75], len(frame))
+    frame["price"], frame["display"] = 3.0**frame.p * cut, rng.integers(0, 2, len(frame)) * 1.0
+    frame["y"] = 50 * (1 + frame.s) * cut**-2 * np.exp(0.5 * frame.display + rng.normal(0, 0.1, len(frame)))
+    return frame
+
+
+def test_a_discount_means_the_same_for_a_cheap_and_a_dear_product_and_few_rows_raise_no_spike():
+    past, future = split(priced(), 4)
+    is_odd = (past.step == 20) & (past.p == 0)
+    model = fit(
+        past.assign(display=past.display.mask(is_odd, 0.03), y=past.y * 4.0**is_odd), "price", "display"
+    )
+    gain = model.predict(future.assign(price=0.9 * future.price)) / model.predict(future)
+    assert gain == pytest.approx(0.9**-2, rel=0.05)
+    off, slight = (model.predict(future.assign(display=share)) for share in (0, 0.03))
+    assert (slight / off).max() < 1.25
+
+
+def test_a_response_that_really_turns_is_followed():
+    rng, frame = np.random.default_rng(0), grid(np.arange(50), 6, 1)
+    frame["heat"] = rng.uniform(-10, 30, len(frame))
+    frame["truth"] = 40 + (frame.heat - 12) ** 2 / 20
+    past, future = split(frame.assign(y=frame.truth + rng.normal(0, 1, len(frame))), 5)
+    assert np.abs(fit(past, "heat", intervals=False).predict(future) - future.truth).mean() < 0.6
+
+
+def test_a_stated_direction_holds_in_every_row_though_one_product_goes_the_other_way(monkeypatch):
+    past, future = split(priced(), 4)
+    past = past.assign(y=past.y * np.exp(-1.0 * past.display * (past.p == 0)))
+    monkeypatch.setattr(
+        Schema, "directions", property(lambda _: {"display": 1}, lambda *_: None), raising=False
+    )
+    model = fit(past, "price", "display", intervals=False)
+    steps = np.diff([model.predict(future.assign(display=share)) for share in (-1, 0, 0.3, 1, 2)], axis=0)
+    assert steps.min() > -1e-9
+    assert steps[:, future.p > 0].min() > 1
+
+
+def test_the_standard_error_of_an_elasticity_is_that_of_a_regression_clustered_by_series():
+    frame = priced()
+    frame["y"] *= (frame.price / 3.0**frame.p) ** (0.5 * frame.p)
+    logs = np.log(frame[["price", "y"]])
+    x, y = (logs - logs.groupby([frame.s, frame.p]).transform("mean")).to_numpy().T
+    slope = x @ y / (x @ x)
+    error = np.linalg.norm(np.bincount(4 * frame.s + frame.p, x * (y - slope * x))) / (x @ x)
+    effects = fit(frame, "price", "display", intervals=False).effects_
+    found = effects.query("term == 'overall' and feature == 'price'").iloc[0]
+    assert found.std_error / found.estimate == pytest.approx(error / slope, rel=0.25)
