@@ -33,6 +33,7 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
     horizon, season : how many periods ahead to validate for, and the periods in a cycle (1 for none).
     gaps : "zero" or "unknown", for what a period without a row means.
     add_up : "hour", "day", "week", "month", "quarter" or "year", to forecast the total of each period's rows.
+    unpivot : for a grid in y, the name of the column that its headers become.
     preprocess : False means no centring, scaling or intercept.
     random_state : seeds the folds and the samplers.
     features, ignore, categorical : columns to use (by default all others), to leave out, to read as labels.
@@ -43,6 +44,7 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
         a penalty is given.
     weight : a column of row weights; `sample_weight` does the same.
     exposure : a column to which the expected target is proportional.
+    rising, falling : features with which the prediction never falls, or never rises.
     range : the least and the greatest value that the target can take, with None for no limit.
     n_jobs : the most cores to use. None takes all, within a limit that threadpoolctl or joblib has set.
     """

@@ -84,7 +84,7 @@ def all_draws(
 
 def level_keys(model: Model, table: Table, mode: int) -> Ints:
     """A number for each row's level, the same in every table, even for an unknown label."""
-    column = table.under(model.encoder.roles).column(model.encoder.roles.tasks[mode])
+    column = model.encoder.prepared(table).column(model.encoder.roles.tasks[mode])
     codes = model.encoder.task_labels[mode].codes(column)
     return codes if codes.min(initial=0) >= 0 else np.where(codes < 0, label_hashes(column), codes)
 
@@ -97,7 +97,7 @@ def _identities(model: Model, table: Table, data: Dataset, first: int) -> Identi
     coarsest = np.where(tasks < 0, data.shape, np.inf).argmin(axis=1)
     status = task_status(own_tasks(model.seen), tasks)
     has_groups = all(name in table.header for name in encoder.roles.group)
-    groups = encoder.groups(table.under(encoder.roles)) if has_groups else None
+    groups = encoder.groups(encoder.prepared(table)) if has_groups else None
     groups = (first + np.arange(len(table)) if groups is None else groups).repeat(width)
     cases, positions = status + coarsest * (status == Status.NEW_LEVEL), first * width + np.arange(len(data))
     return Identities(tasks, own_tasks(levels), cases, model.predictor.horizons(data), groups, positions)

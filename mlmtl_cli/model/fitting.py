@@ -20,13 +20,14 @@ from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, side_by_side
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
 from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validation_error
+from mlmtl_cli.model.cautions import find_ranges
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
+from mlmtl_cli.model.period_totals import by_period, later_by_period
 from mlmtl_cli.model.rows import LoadedRows, load_chunks, load_table
 from mlmtl_cli.model.series_checks import checked_series, with_own_dates
 from mlmtl_cli.model.settings import Settings, choose_method, parse_params
 from mlmtl_cli.model.stream import Counted, reduce_chunks
-from mlmtl_cli.model.totals import by_period, later_by_period
 from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.predictors.shocks import Shocks
@@ -124,7 +125,8 @@ def fit_model(
                     progress.report("estimating the effects")
                     explaining = explaining.value
                 model = replace(model, explaining=explaining)
-            model = replace(model, history=trained.fit.history)
+            ranges = find_ranges(prepared.data) if prepared.rows and settings.intervals else ()
+            model = replace(model, history=trained.fit.history, ranges=ranges)
             progress.report("measuring the errors")
             return _assessed(model, method, trained, prepared, context, settings.intervals)
 

@@ -26,6 +26,11 @@ class Predictor(Stored):
     needs_time: ClassVar[bool] = False  # of each row to predict
 
     @property
+    def multiplies(self) -> bool:
+        """Whether it chose for itself that effects multiply."""
+        return False
+
+    @property
     def validation_words(self) -> tuple[str, str] | None:
         """What it was tested on, and a sentence on its baseline, unless those are the usual ones."""
         return None
@@ -37,6 +42,10 @@ class Predictor(Stored):
     def describe(self) -> dict[str, Any]:
         """Facts for `inspect` and trials.csv, such as the ranks in use, as JSON values."""
         return {}
+
+    def explained_rows(self, data: Dataset) -> Dataset:
+        """The rows as the models of its Explanation read them."""
+        return data
 
     def own_tasks(self, tasks: Ints) -> Ints:
         """The tasks as it tells them apart."""

@@ -66,14 +66,19 @@ class Member(Stored):
     edges: Floats | None = None
     params: dict[str, Any] = field(default_factory=dict)
 
+    def times(self, factor: float) -> "Member":
+        """Under a log link, with its predictions so many times as large."""
+        return replace(self, link=self.link and replace(self.link, scales=self.link.scales * factor))
+
     def start(self, base: Predictor, data: Dataset, scores: Floats | None = None) -> Floats:
         """What the member's own scores are added to. `scores` are the base's, if they are at hand."""
         if self.edges is None:
             return base.predict(data) if scores is None else scores
         start = np.zeros(len(data))
         if len(far := np.flatnonzero(((data.x < self.edges[0]) | (data.x > self.edges[1])).any(axis=1))):
-            rows = data.take(far)
-            start[far] = base.predict(rows) - base.predict(replace(rows, x=np.clip(rows.x, *self.edges)))
+            both = data.take(np.tile(far, 2))
+            both.x[len(far) :] = np.clip(data.x[far], *self.edges)
+            start[far] = np.subtract(*base.predict(both).reshape(2, -1))
         return start
 
 
@@ -122,6 +127,13 @@ class Blend(LinearPredictor):
             return np.empty(0)
         scores = member_scores(self.members, filled(data, self.traits), wanted)
         return np.sum(shares[:, shares.any(axis=0)][position] * scores, axis=1)
+
+    @property
+    def multiplies(self) -> bool:
+        return self.leader.link is not None and self.leader.link.likelihood.link_name == "log"
+
+    def explained_rows(self, data: Dataset) -> Dataset:
+        return filled(data, self.traits)
 
     @property
     def leader(self) -> Member:

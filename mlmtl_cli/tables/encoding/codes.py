@@ -106,8 +106,8 @@ class Categories:
     def read(self, column: Column, marks: Marks) -> Ints:
         text, position = column.distinct
         codes, blank = self.labels.find_distinct(column), among(text, ("",))
-        if blank.any():
-            marks.add(Finding.FILLED, column, blank[position])
+        if blank.any() and "" not in self.labels.names:  # otherwise a blank is a category like any other
+            marks.add(Finding.BLANK, column, blank[position])
         if (unseen := (codes < 0) & ~blank).any():
             caution = f"{self.reading.name} holds a category that training did not have"
             marks.add(Finding.UNSEEN, column, unseen[position], caution)

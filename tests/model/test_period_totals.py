@@ -10,7 +10,7 @@ import pytest
 from mlmtl_cli import MultilinearRegressor
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model.ahead import history_frame
-from mlmtl_cli.model.totals import by_period
+from mlmtl_cli.model.period_totals import by_period
 from mlmtl_cli.tables.roles import Roles
 from mlmtl_cli.tables.table import Table
 
