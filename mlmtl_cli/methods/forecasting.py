@@ -62,7 +62,7 @@ def _refuse_stray_times(panel: Panel) -> None:
 def backtested(panel: Panel, actual: Panel, context: Context) -> tuple[Forecaster, Backtests]:
     horizon = panel.data.schema and panel.data.schema.horizon
     horizon = horizon or default_horizon(panel.calendar, season_of(cycles_of(panel)), panel.length)
-    forecaster = Forecaster(horizon, context)
+    forecaster = Forecaster(panel, horizon, context)
     return forecaster, Backtests.run(panel, actual, forecaster.horizon, forecaster.fit)
 
 

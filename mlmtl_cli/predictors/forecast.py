@@ -193,7 +193,7 @@ class Forecast(LinearPredictor):
         series, periods = find_rows(self.history.tasks, series_tasks(data)), self.calendar.periods(data.time)
         last = np.append(self.history.last, self.history.last[: self.first_series].max())
         scores = {link: each.scores(data) for link, each in self.effects.items()}
-        return Placed(series, periods, periods - last[series], scores, self._is_open(data))
+        return Placed(series, periods, periods - last[series], scores, self._is_open(data), data.x)
 
     def by_member(self, rows: Placed, target: Ints) -> Floats:
         """(members, n), for rows after their series' history."""

@@ -21,7 +21,7 @@ Scale = Literal["plain", "ratio", "log"]
 LinkName = Literal["identity", "log"]
 
 
-def cell_keys(series: Ints, periods: Ints) -> Ints:
+def cell_keys(series: Ints, periods: Ints | np.integer) -> Ints:
     """Integers that rise by series and then by period."""
     return (series * 4 + 2) * FARTHEST + periods
 
@@ -74,7 +74,6 @@ class FeatureEffects(Stored):
     additive: Additive
     logged: Ints  # the columns of x that enter as logs, such as a price
     logs: Floats  # (4, logged) each one's zero and least value in x, and the slope and shift of its log
-    directions: Ints | None = None  # (d,) +1 or −1 for a column with which the target must rise or fall
 
     def inputs(self, data: Dataset) -> Dataset:
         """The rows as `additive` takes them."""
@@ -87,11 +86,6 @@ class FeatureEffects(Stored):
         data = self.inputs(data)
         tasks, position = data.task_index
         scores = self.additive.predict(data) - self.additive.task_weights(tasks)[position, 0]
-        # Such a column has only lines, and a row whose slope has the wrong sign gets none.
-        for column in () if self.directions is None else np.flatnonzero(self.directions):
-            unit = np.eye(data.n_features)[column]
-            slopes = self.additive.predict(replace(data, x=data.x + unit)) - self.additive.predict(data)
-            scores -= slopes * data.x[:, column] * (slopes * (unit @ self.directions) < 0)
         return scores if self.link == "identity" else scores.clip(-MOST_LOG, MOST_LOG)
 
 
@@ -125,10 +119,11 @@ class Placed:
     horizon: Ints  # periods after the series' last; 0 or less within its history
     scores: dict[str, Floats]  # of the features, by link
     is_open: Mask
+    x: Floats
 
     def take(self, rows: Mask) -> "Placed":
         scores = {link: each[rows] for link, each in self.scores.items()}
-        return Placed(self.series[rows], self.period[rows], self.horizon[rows], scores, self.is_open[rows])
+        return Placed(self.series[rows], self.period[rows], self.horizon[rows], scores, self.is_open[rows], self.x[rows])
 
 
 @dataclass(frozen=True, eq=False)

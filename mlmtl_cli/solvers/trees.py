@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Growth:
     bins: int = 255
     # The rounds after which the rate has doubled: only a clear signal lasts so long.
     doubling_rounds: float = math.inf
+    further: Mapping[str, Any] = field(default_factory=dict)  # of LightGBM's settings
 
 
 class Grower:
@@ -72,6 +73,7 @@ class Grower:
             "force_col_wise": True,
             "num_threads": 1,
             "verbose": -1,
+            **growth.further,
         }
         if signs:
             first = self.columns.n_categorical + sum(len(table) > 0 for table in self.columns.means)

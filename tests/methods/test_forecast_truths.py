@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlmtl_cli.core.schema import Schema
 from tests.panels import covered, fit, grid, months, split
 
 
@@ -105,13 +104,10 @@ def test_a_response_that_really_turns_is_followed():
     assert np.abs(fit(past, "heat", intervals=False).predict(future) - future.truth).mean() < 0.6
 
 
-def test_a_stated_direction_holds_in_every_row_though_one_product_goes_the_other_way(monkeypatch):
+def test_a_stated_direction_holds_in_every_row_though_one_product_goes_the_other_way():
     past, future = split(priced(), 4)
     past = past.assign(y=past.y * np.exp(-1.0 * past.display * (past.p == 0)))
-    monkeypatch.setattr(
-        Schema, "directions", property(lambda _: {"display": 1}, lambda *_: None), raising=False
-    )
-    model = fit(past, "price", "display", intervals=False)
+    model = fit(past, "price", "display", intervals=False, rising="display")
     steps = np.diff([model.predict(future.assign(display=share)) for share in (-1, 0, 0.3, 1, 2)], axis=0)
     assert steps.min() > -1e-9
     assert steps[:, future.p > 0].min() > 1

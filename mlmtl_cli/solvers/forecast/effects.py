@@ -13,6 +13,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Squared
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.predictors.basis import Basis, Curve
+from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.predictors.series import FeatureEffects, LinkName, with_logs
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.explaining import explaining_models
@@ -26,6 +27,7 @@ OWN_SEASON = 4  # cycles, from which each series' own season is taken out
 STEADY = 0.3  # a feature drifts if its correlation with time is larger
 CLUSTERS = 10  # series for each line, from which their disagreement gives its standard error
 SHOWN = 0.1  # of a bend's variance over a feature's range, which its rows must show
+FAR_OUT = 1e3  # standard deviations of a feature
 CROWDED = 3  # rows a cell, from which features may also be read as categories
 
 
@@ -39,7 +41,7 @@ def feature_columns(data: Dataset) -> Ints:
 
 def directions_of(data: Dataset) -> Ints:
     """(d,) +1 or −1 for each column of x with which the user said that the target rises or falls."""
-    given, directions = getattr(data.schema, "directions", {}), np.zeros(data.n_features, dtype=np.int64)
+    given, directions = data.schema.directions if data.schema else {}, np.zeros(data.n_features, dtype=np.int64)
     for feature in data.schema.features if data.schema else ():
         if feature.kind in ("number", "date"):
             directions[feature.columns[0]] = given.get(feature.name, 0)
@@ -109,7 +111,10 @@ class EffectsFit:
             fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
             (fitting.search_terms if has_features(self.rows) else fitting.run)(ROUNDS)
             additive = _with_shared_curves_only(fitting).model(ROUGH)
-        return FeatureEffects(self.link, self._in_units(additive), *self.logs, directions_of(self.rows))
+        # Such a feature has only lines, so three points hold its whole response.
+        signs, grid = directions_of(self.rows), np.array([-FAR_OUT, 0.0, FAR_OUT])
+        directions = tuple(Direction(int(at), int(signs[at]), grid, 0.0) for at in np.flatnonzero(signs))
+        return FeatureEffects(self.link, self._in_units(replace(additive, directions=directions)), *self.logs)
 
     def _in_units(self, model: Additive) -> Additive:
         unit, covariance = self.unit, model.covariance

@@ -1,5 +1,6 @@
 """Days that stand out of their weeks year after year. An *event* is a rule that gives such days."""
 
+from dataclasses import replace
 from datetime import date
 from functools import lru_cache
 
@@ -7,7 +8,7 @@ import numpy as np
 from dateutil.easter import easter
 from scipy.ndimage import median_filter
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.context import HolidayDates
 from mlmtl_cli.predictors.calendar import YEAR, Calendar, months_and_days
 from mlmtl_cli.predictors.series import LEAST_FACTOR, Holidays, Scale
@@ -25,40 +26,56 @@ def fit_holidays(
     panel: Panel, values: Floats, weights: Floats, scale: Scale, named: HolidayDates, searches: bool
 ) -> Holidays:
     """Each event has one effect for the panel, and each series feels all events more or less strongly."""
-    calendar, series = panel.calendar, panel.series
-    slots = calendar.days_or_periods(panel.period)
-    events, occasions, bars = _events(calendar, int(slots.min()), named, searches)
+    slots = panel.calendar.days_or_periods(panel.period)
+    events, occasions, bars = _events(panel.calendar, int(slots.min()), named, searches)
     place, span = slots - slots.min(), int(np.ptp(slots)) + 1
-    days = calendar.step * (30.4 if calendar.unit == "month" else 1)
-    window = max(round(29 / max(days, 1)), 9)
-    profile: Floats = np.zeros(span)
+    places, is_event = occasions.clip(-1, span), np.zeros(len(place), dtype=bool)
     for _ in range(2):  # the second time, the level is known without the events
-        level = panel.moving_mean(
-            values, weights * np.where(profile[place], 1e-3, 1), round(window / min(days, 1))
-        )
-        left = values - level
-        if scale == "ratio":
-            left = np.divide(left, level, out=np.zeros(len(left)), where=level > 0)
-        noise = panel.variances(left**2, weights)
-        unit = np.sqrt(noise) if scale == "plain" else np.ones(len(noise))
-        precision = unit**2 / (noise + np.median(noise) * (scale != "plain"))
-        left, trust = left / unit[series], weights * precision[series]
+        left, trust, _ = _departures(panel, values, weights, scale, is_event)
         totals = np.bincount(place, trust)
         shared = np.bincount(place, trust * left) / np.where(totals > 0, totals, np.nan)
-        if not profile.any():
-            shared[totals > 0] -= median_filter(shared[totals > 0], window, mode="mirror")
-        effects = _chosen(np.append(shared, np.nan), events, occasions.clip(-1, span), bars)[events]
-        profile = 1.0 * np.bincount(occasions.clip(-1, span) + 1, effects, span + 2)[1:-1]
-        if not profile.any():
+        if not is_event.any():
+            shared[totals > 0] -= median_filter(shared[totals > 0], _window(panel.calendar), mode="mirror")
+        effects = _chosen(np.append(shared, np.nan), events, places, bars)[events]
+        if not (is_event := np.isin(place, places[effects != 0])).any():
             break
-    own = profile[place]
-    agreement, power = (np.bincount(series, trust * own * each) for each in (left, own))
-    # What the series' sizes differ by, beyond their noise, says how far each may leave the panel's.
-    excess = float(np.sum((agreement - power) ** 2 - power) / (power @ power + 1e-300))
-    sizes = 1 + (agreement - power) / (power + 1 / max(excess, 1e-9))
     kept, position = np.unique(occasions[effects != 0] + slots.min(), return_inverse=True)
     least = LEAST_FACTOR - 1 if scale == "ratio" else None
-    return Holidays(kept, 1.0 * np.bincount(position, effects[effects != 0]), (sizes * unit)[:, None], least)
+    found = Holidays(kept, 1.0 * np.bincount(position, effects[effects != 0]), np.ones((1, 1)), least)
+    return with_strengths(found, panel, values, weights, scale)
+
+
+def with_strengths(known: Holidays, panel: Panel, values: Floats, weights: Floats, scale: Scale) -> Holidays:
+    """The same effects, for the series of `panel`."""
+    own = replace(known, table=np.ones((1, 1)), least=None).at(panel.calendar, panel.series, panel.period)
+    if not own.any():
+        return replace(known, table=np.full((len(panel.tasks), 1), 1.0 * (scale != "plain")))
+    left, trust, unit = _departures(panel, values, weights, scale, own != 0)
+    agreement, power = (np.bincount(panel.series, trust * own * each) for each in (left, own))
+    # What the series' strengths differ by, beyond their noise, says how far each may leave the panel's.
+    excess = float(np.sum((agreement - power) ** 2 - power) / (power @ power + 1e-300))
+    strengths = 1 + (agreement - power) / (power + 1 / max(excess, 1e-9))
+    return replace(known, table=(strengths * unit)[:, None])
+
+
+def _window(calendar: Calendar) -> int:
+    """The days or periods around an event that show the level."""
+    return 29 if calendar.is_daily else 9
+
+
+def _departures(
+    panel: Panel, values: Floats, weights: Floats, scale: Scale, is_event: Mask
+) -> tuple[Floats, Floats, Floats]:
+    """(C,) from the level, in units that suit all series; their precisions; and (S,) those units."""
+    length = round(_window(panel.calendar) / (panel.calendar.step if panel.calendar.is_daily else 1))
+    level = panel.moving_mean(values, weights * np.where(is_event, 1e-3, 1), length)
+    left = values - level
+    if scale == "ratio":
+        left = np.divide(left, level, out=np.zeros(len(left)), where=level > 0)
+    noise = panel.variances(left**2, weights)
+    unit = np.sqrt(noise) if scale == "plain" else np.ones(len(noise))
+    precision = unit**2 / (noise + np.median(noise) * (scale != "plain"))
+    return left / unit[panel.series], weights * precision[panel.series], unit
 
 
 def _chosen(shared: Floats, events: Ints, places: Ints, bars: Floats) -> Floats:

@@ -9,9 +9,11 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import HolidayDates
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.forecast import Forecast, Spreads
-from mlmtl_cli.predictors.series import KNOTS, FeatureEffects, Holidays, Scale, Season, Smoother, with_effects
-from mlmtl_cli.solvers.forecast.cycles import season_of
-from mlmtl_cli.solvers.forecast.holidays import fit_holidays
+from mlmtl_cli.predictors.series import KNOTS, Closures, FeatureEffects, Holidays, Scale, Season, Smoother, with_effects
+from mlmtl_cli.predictors.series_trees import TreeSmoother
+from mlmtl_cli.solvers.forecast.effects import feature_columns
+from mlmtl_cli.solvers.forecast.trees import Pasts, tree_inputs
+from mlmtl_cli.solvers.forecast.holidays import fit_holidays, with_strengths
 from mlmtl_cli.solvers.forecast.naive import equal_blend
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned
@@ -20,15 +22,33 @@ from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
 
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
+TREES = "trees"
 SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
 OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
 
 
 @dataclass(frozen=True, eq=False)
+class Shared:
+    """What is settled for all series before their members are fitted."""
+
+    horizon: int
+    season: int
+    cycles: tuple[float, ...]
+    effects: FeatureEffects | None
+    closures: Closures | None
+    multiplies: bool  # the seasons of the main member
+    named: HolidayDates
+    has_trees: bool
+    trees: TreeSmoother | None  # of an earlier fit, which serve again
+    sample: Forecast | None = None  # of other series, whose members and holidays these are to have
+
+
+@dataclass(frozen=True, eq=False)
 class _Decomposed:
     adjusted: Adjusted
     member: Smoother  # still without paths
+    trust: Floats  # (C,) the cells' weights, whatever their season
 
     def along(self, paths: Floats, variances: Floats) -> Smoother:
         """On the log scale, the errors' variance and skew turn the mean log into the log mean."""
@@ -40,63 +60,76 @@ class _Decomposed:
 class Members:
     """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
-    def __init__(
-        self,
-        panel: Panel,
-        horizon: int,
-        effects: FeatureEffects | None,
-        learned: Learned,
-        named: HolidayDates,
-    ) -> None:
-        self.panel, self.horizon, self.learned, self.named = panel, horizon, learned, named
-        self.effects: dict[str, FeatureEffects] = {effects.link: effects} if effects else {}
+    def __init__(self, panel: Panel, shared: Shared, learned: Learned | None) -> None:
+        self.panel, self.shared, self.learned, effects = panel, shared, learned, shared.effects
         self.link = effects.link if effects else None
-        scores = {link: each.scores(panel.data) for link, each in self.effects.items()}
+        scores: dict[str, Floats] = {effects.link: effects.scores(panel.data)} if effects else {}
         self.y = with_effects(panel.data.y, self.link, scores, -1)
         self.positive = panel.is_positive and is_positive(self.y)
-        self.weights: Floats = (
-            panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
-        )
+        if shared.sample:
+            self.positive = any(each.scale == "log" for each in shared.sample.members.values())
+        self.weights: Floats = panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
         for each in scores.values():
-            self.weights = _wary_of_effects(
-                panel, panel.cell_means(self.y), self.weights, panel.cell_means(each)
-            )
+            self.weights = _wary_of_effects(panel, panel.cell_means(self.y), self.weights, panel.cell_means(each))
 
-    def fit(self, cycles: tuple[float, ...], multiplies: bool) -> Forecast:
-        panel, season = self.panel, season_of(cycles)
-        cycles = tuple(each for each in cycles if each < panel.length)
-        short = tuple(each for each in cycles if each <= LONG)
-        self.longest = max(cycles, default=0)
-        self.searches = panel.calendar.is_daily and any(map(panel.calendar.is_year, cycles))
-        plain, ratio, log = (self._decomposed(scale, cycles) for scale in SCALES)
+    def fit(self, seed: int) -> Forecast:
+        panel, shared = self.panel, self.shared
+        short = tuple(each for each in shared.cycles if each <= LONG)
+        plain, ratio, log = (self._decomposed(scale, shared.cycles) for scale in SCALES)
         members, variances = {}, {}
         for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
             paths, variances[name] = each.adjusted.smoothed(*drifts)
             members[f"{name} smoothing"] = each.along(paths, variances[name])
-            paths = each.adjusted.regressed(paths, any(drifts))
-            members[f"{name} regression"] = each.along(paths, variances[name])
-        simple = self._decomposed("log", short) if short != cycles else log
-        members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
+            if self._wants(f"{name} regression"):
+                paths = each.adjusted.regressed(paths, any(drifts))
+                members[f"{name} regression"] = each.along(paths, variances[name])
+        if self._wants("level"):
+            simple = self._decomposed("log", short) if short != shared.cycles else log
+            members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
+        main, leader = ("multiplied smoothing", ratio) if shared.multiplies else ("added smoothing", plain)
+        if shared.has_trees and self._wants(TREES):
+            members[TREES] = self._trees(members[main], leader.trust, seed)
 
-        multiplies = multiplies or (self.positive and panel.has_unlike_sizes)
-        main, leader = ("multiplied smoothing", ratio) if multiplies else ("added smoothing", plain)
-        forecast = equal_blend(panel, season, members, main, leader.adjusted.fitted_levels())
         spreads = Spreads(
             plain=variances["added"] + self._within_cells(plain)[:, None],
             relative=variances["log"] * self.positive,
             offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
-            steps=_steps(panel, season),
+            steps=_steps(panel, shared.season),
             counts=np.diff(panel.starts),
             weights=panel.usual_weights,
         )
-        return replace(forecast, effects=self.effects, spreads=spreads)
+        return replace(
+            equal_blend(panel, shared.season, members, main, leader.adjusted.fitted_levels()),
+            effects={shared.effects.link: shared.effects} if shared.effects else {},
+            spreads=spreads,
+            horizon=shared.horizon,
+            closures=shared.closures,
+        )
+
+    def _wants(self, name: str) -> bool:
+        sample = self.shared.sample
+        return sample is None or bool(sample.shares[:, list(sample.members).index(name)].any())
+
+    def _trees(self, main: Smoother, weights: Floats, seed: int) -> Smoother:
+        """They find the seasons for themselves, and so err otherwise than the other members."""
+        panel, shared, values = self.panel, self.shared, self.panel.cell_means(self.y)
+        main = replace(main, seasons=tuple(each for each in main.seasons if isinstance(each, Holidays)))
+        for each in main.seasons:
+            part = each.at(panel.calendar, panel.series, panel.period)
+            values, weights = without_season(values, weights, part, main.scale)
+        earlier = shared.trees
+        if earlier and earlier.inputs and (shared.sample or earlier.inputs.cycles == shared.cycles):
+            return Pasts(panel, values, weights, earlier.inputs).member(earlier.trees, main)
+        inputs = tree_inputs(panel, shared.cycles, shared.horizon, feature_columns(panel.data))
+        pasts = Pasts(panel, values, weights, inputs)
+        return pasts.member(pasts.grow(seed), main)
 
     def _decomposed(self, scale: Scale, cycles: tuple[float, ...]) -> _Decomposed:
-        panel, series, offsets = self.panel, self.panel.series, None
+        panel, series, offsets, horizon = self.panel, self.panel.series, None, self.shared.horizon
         scale = scale if self.positive else "plain"
         values = panel.cell_means(self.y if scale == "plain" else self.y.clip(0))
-        weights: Floats = self.weights
-        size = panel.series_means(values, weights * panel.recency(2 * memory(self.horizon)))
+        weights = trust = self.weights
+        size = panel.series_means(values, weights * panel.recency(2 * memory(horizon)))
         size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)
         units = size if scale != "log" and self.positive else np.ones(len(size))
         if scale == "log":
@@ -106,22 +139,34 @@ class Members:
         seasons: list[Season | Holidays] = []
         for cycle in self._stages(cycles):
             if cycle is None:
-                seasons.append(fit_holidays(panel, values, weights, scale, self.named, self.searches))
+                seasons.append(self._holidays(values, weights, scale))
             else:
-                weights = weights * (
-                    undisturbed(panel, values, weights, cycle) if cycle == self.longest else 1
-                )
+                if cycle == max(self.shared.cycles):
+                    calm = undisturbed(panel, values, weights, cycle)
+                    weights, trust = weights * calm, trust * calm
                 seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
         member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets)
-        return _Decomposed(Adjusted(panel, values, weights, units, self.horizon), member)
+        return _Decomposed(Adjusted(panel, values, weights, units, horizon), member, trust)
+
+    @property
+    def _searches(self) -> bool:
+        """Whether there are years of days, in which holidays can be found that nobody named."""
+        return self.panel.calendar.is_daily and any(map(self.panel.calendar.is_year, self.shared.cycles))
 
     def _stages(self, cycles: tuple[float, ...]) -> list[float | None]:
         """None stands for the holidays. They come before a year of days or weeks, which would blur them."""
         years = [each for each in cycles if self.panel.calendar.is_year(each)]
-        holidays = [None] * bool(self.named or self.searches)
+        holidays = [None] * bool(self.shared.named or self._searches)
         return [*(each for each in cycles if each not in years), *holidays, *years]
+
+    def _holidays(self, values: Floats, weights: Floats, scale: Scale) -> Holidays:
+        if (sample := self.shared.sample) is None:
+            return fit_holidays(self.panel, values, weights, scale, self.shared.named, self._searches)
+        seasons = next(each.seasons for each in sample.members.values() if each.scale == scale)
+        known = next(each for each in seasons if isinstance(each, Holidays))
+        return with_strengths(known, self.panel, values, weights, scale)
 
     def _within_cells(self, plain: _Decomposed) -> Floats:
         """(S,) how single rows, which are what is forecast, vary about the mean of their cell."""

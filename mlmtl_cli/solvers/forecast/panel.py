@@ -174,6 +174,11 @@ class Panel:
         """(C,) 1 for a series' last cell, and half as much every `half_life` periods before it."""
         return np.exp2(np.maximum((self.period - self.last[self.series]) / half_life, -60))
 
+    def latest(self, counts: Floats | int) -> Mask:
+        """(C,) the last so many cells of each series."""
+        from_end = self.starts[1:][self.series] - np.arange(len(self.series))
+        return from_end <= np.broadcast_to(counts, len(self.tasks))[self.series]
+
     def moving_mean(self, values: Floats, weights: Floats, length: int) -> Floats:
         """(C,) over `length` periods that are centred on the cell, or as nearly so as the series allows."""
         lowest, highest = self.first[self.series], (self.last - length + 1)[self.series]
