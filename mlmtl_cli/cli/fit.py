@@ -24,6 +24,9 @@ from mlmtl_cli.cli.options import (
 @method_options
 @seed_option
 @jobs_option
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Fit a very large forecast on this dask scheduler's workers."
+)
 @click.option("-o", "--output", type=OUTPUT_FILE, metavar="MODEL", required=True, help="The file to write.")
 def command(
     tables: tuple[Path, ...],
@@ -35,6 +38,7 @@ def command(
     params: dict[str, Any],
     seed: int,
     jobs: int | None,
+    scheduler: str | None,
     output: Path,
 ) -> None:
     """Fit a model to TABLE, a file or - for standard input, or to several with the same columns.
@@ -63,7 +67,7 @@ def command(
 
     roles = Roles(**columns)
     chunks = SeveralFiles(tables, lambda path: Chunks(path, **reading, expect=roles.named, roles=roles))
-    settings = Settings(method, params, loss, not no_preprocess, seed, jobs=jobs)
+    settings = Settings(method, params, loss, not no_preprocess, seed, jobs=jobs, scheduler=scheduler)
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))
     save_model(model, output)
     click.echo("\n".join(fit_lines(model)))

@@ -98,6 +98,11 @@ def _role_option(role: Role) -> Callable[..., Any]:
     )
 
 
+_HOLIDAYS_OPTION = click.option(
+    "--holidays",
+    metavar="COUNTRY",
+    help="With --time: a code such as US or DE-BY, or a table of dates and their names.",
+)
 _RANGE_OPTION = click.option(
     "--range",
     metavar="LOW,HIGH",
@@ -170,6 +175,7 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         unpivot,
         *counts,
         *choices,
+        _HOLIDAYS_OPTION,
         _RANGE_OPTION,
         reading_options,
     ]

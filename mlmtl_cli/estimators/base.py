@@ -78,7 +78,9 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         rising: Any = None,
         falling: Any = None,
         unpivot: str | None = None,
+        holidays: Any = None,
         n_jobs: int | None = None,
+        scheduler: str | None = None,
     ) -> None:
         self.tasks = tasks
         self.method = method
@@ -106,7 +108,9 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         self.rising = rising
         self.falling = falling
         self.unpivot = unpivot
+        self.holidays = holidays
         self.n_jobs = n_jobs
+        self.scheduler = scheduler
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, which holds the task columns and the features. A missing target is skipped."""
@@ -246,6 +250,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
             _seed(self.random_state),
             intervals,
             jobs=self.n_jobs,
+            scheduler=self.scheduler,
         )
 
     def _roles(self, frame: pd.DataFrame, names: list[str], targets: tuple[str, ...]) -> Roles:

@@ -33,6 +33,8 @@ class MultilinearRegressor(RegressorMixin, MultilinearEstimator):
     horizon, season : how many periods ahead to validate for, and the periods in a cycle (1 for none).
     gaps : "zero" or "unknown", for what a period without a row means.
     add_up : "hour", "day", "week", "month", "quarter" or "year", to forecast the total of each period's rows.
+    holidays : for a forecast, a country's code such as "US" or "DE-BY", or the path of a table of dates.
+    scheduler : the address of a dask scheduler, whose workers fit the blocks of a very large forecast.
     unpivot : for a grid in y, the name of the column that its headers become.
     preprocess : False means no centring, scaling or intercept.
     random_state : seeds the folds and the samplers.

@@ -1,6 +1,5 @@
 """Jobs on a dask.distributed cluster."""
 
-import logging
 import pickle
 import sys
 import uuid
@@ -11,30 +10,20 @@ from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
-from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.cluster import connect
+from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.experiment.environment import LIBRARIES, code_versions
 from mlmtl_cli.experiment.remote import other_installation, run_job
 from mlmtl_cli.experiment.workers import Finished, balanced
 from mlmtl_cli.experiment.workload import Job, Workload
 
-try:
-    import distributed
-except ImportError as error:
-    raise InputError("--scheduler needs dask.distributed. Install mlmtl with its extra `cluster`.") from error
-
-CONNECT_SECONDS = 10
 IN_FLIGHT = 2000  # jobs that the scheduler holds at once
 
 
 def run_on_cluster(workload: Workload, jobs: Sequence[Job], address: str) -> Finished:
-    try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"--scheduler {address}: no dask scheduler answers there. Give the address that it printed, "
-            "such as tcp://HOST:8786."
-        ) from error
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # we report a lost scheduler ourselves
+    client = connect(address)
+    import distributed
+
     with client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         threads = sum(client.nthreads().values())

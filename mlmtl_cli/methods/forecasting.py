@@ -1,6 +1,7 @@
 """What `auto` does with a panel over time: backtests, and then the same fit on the whole history."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,17 +9,17 @@ from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import find_rows
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
-from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Squared, get_likelihood
 from mlmtl_cli.core.limits import find_limits
 from mlmtl_cli.predictors.distribution import FEW_ROWS
 from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.solvers.forecast.blocks import BlockFit
 from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.forecaster import Forecaster
 from mlmtl_cli.solvers.forecast.naive import in_units
 from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
-from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of
+from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, refuse_stray_times
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.backtests import Backtest, Backtests
 from mlmtl_cli.validation.held_out import HeldOut, Scorer, for_every_status
@@ -29,7 +30,6 @@ from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Trained
 
 FEWEST_PERIODS = 3
-STRAY_GAP = 50  # periods
 
 
 def as_panel(rows: Dataset, context: Context) -> Panel | None:
@@ -39,24 +39,8 @@ def as_panel(rows: Dataset, context: Context) -> Panel | None:
     panel = Panel.of(rows, calendar_of(rows))
     is_long = len(np.unique(panel.period)) >= FEWEST_PERIODS and len(panel.series) >= 2 * len(panel.tasks)
     if is_long:
-        _refuse_stray_times(panel)
+        refuse_stray_times(panel)
     return panel if is_long else None
-
-
-def _refuse_stray_times(panel: Panel) -> None:
-    """A mistyped year would become the present, from which every backtest and forecast is counted."""
-    periods = np.sort(panel.period)
-    most = len(periods) - 1 - max(len(periods) // 100, 1)
-    gaps = np.diff(periods[most:]) > max(periods[most] - periods[0], STRAY_GAP)
-    if gaps.any() and panel.data.schema and (column := panel.data.schema.time):
-        times = panel.calendar.times(periods[most + gaps.argmax() :][:2])
-        last, stray = (
-            str(np.datetime64(int(each), "D")) if column.kind == "date" else f"{each:.12g}" for each in times
-        )
-        raise InputError(
-            f"{column.name!r} jumps from {last} to {stray}, further than the whole history before it, and "
-            "hardly any rows are that late. Correct the time of those rows, or delete them."
-        )
 
 
 def backtested(panel: Panel, actual: Panel, context: Context) -> tuple[Forecaster, Backtests]:
@@ -75,7 +59,7 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
     progress.report("forecasting")
 
     def completed(forecast: Forecast) -> Forecast:
-        return in_units(tests.blended(forecast), data, context.likelihood.name)
+        return in_units(forecast.blended(tests.shares), data, context.likelihood.name)
 
     forecast, (usual, traits) = completed(forecaster.fit(panel, is_final=True)), usual_features(panel)
     forecast = replace(forecast, new_levels=fit_new_levels(forecast, data.shape, context.seed))
@@ -92,18 +76,16 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
     rows = tests.each[at].later.rows.take(tests.each[at].is_near)
     limits = find_limits(actual.rows, actual.expected - forecast.shifts_for(actual.data.tasks))
     multiplies = forecast.explained is not None and forecast.explained.link == "log"
+    forecast = replace(forecast, usual=usual, traits=traits, errors=ratios)
     return Trained(
-        Fit(
-            replace(forecast, usual=usual, traits=traits, errors=ratios),
-            Stop.EXACT,
-            explain=forecaster.explanation,
-        ),
+        Fit(forecast, Stop.EXACT, explain=forecaster.explanation),
         {},
         float(np.average(errors, weights=near.rows.weights)),
         predictions=HeldOut.join([held, _as_new_series(latest, rows, context.seed)]),
         doubted=None if actual.data.doubted is None else actual.data.doubted[np.argsort(panel.positions)],
         limits=tuple(each.with_log_link() if multiplies else each for each in limits),
         folds=((latest, rows),),
+        for_blocks=partial(BlockFit.of, forecast, forecaster.shared, tests.shares),
     )
 
 

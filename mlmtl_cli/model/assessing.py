@@ -86,8 +86,9 @@ def held_out_accuracy(model: Model, trained: Trained, plan: Plan, sample: Datase
     assert trained.predictions is not None
     held = trained.predictions.take(trained.predictions.is_stated)
     targets, accuracy = model.encoder.roles.targets, dict[str, dict[str, Errors]]()
+    found = _outcomes(model, held.rows, held.scores[:, 0], held.status)
     for target, outcomes in (
-        _outcomes(model, held.rows, held.scores[:, 0], held.status).by_task(targets).items()
+        replace(found, horizon=held.horizons if held.horizons.any() else None).by_task(targets).items()
     ):
         accuracy[target] = {status: part.errors() for status, part in outcomes.by_status().items()}
         for errors in accuracy[target].values():

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.threads import overlapped, using_cores
 from mlmtl_cli.model.drawing import draws
+from mlmtl_cli.model.explain.horizons import horizon_lines
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.model.predicting import numbered
@@ -207,6 +208,7 @@ def _score(
         weights=weights[row],
         status=predictions.status[cells],
         covered=covered,
+        horizon=_horizons(model, predictions, cells),
     )
     return (
         outcomes,
@@ -215,6 +217,12 @@ def _score(
         table.name,
         _if_it_held(model, table, predictions, first, np.nan_to_num(weights[:, None] * ~np.isnan(actual))),
     )
+
+
+def _horizons(model: Model, predictions: Predictions, cells: tuple[Ints, ...]) -> Ints | None:
+    if not model.predictor.needs_time or predictions.encoded is None:
+        return None
+    return model.predictor.horizons(predictions.encoded.data).reshape(predictions.status.shape)[cells]
 
 
 def _if_it_held(
@@ -249,7 +257,7 @@ def evaluation_lines(facts: dict[str, Any]) -> list[str]:
             [short(target), STATUS_WORDS[status], *cells(own)] for status, own in errors["by_status"].items()
         ]
         table += [[short(target), "all", *cells(errors)]] * (len(errors["by_status"]) > 1)
-    lines = aligned(table, 2)
+    lines = aligned(table, 2) + horizon_lines(facts.get("by_target", {"": facts}))
     if worst := facts["worst_levels"]:
         rows = [
             [short(each["target"]) * is_wide, short(each["column"]), short(each["level"]), *cells(each)]

@@ -204,6 +204,11 @@ class Model:
         data, width = encoded.data, len(self.encoder.outputs)
         if data.time is None and self.predictor.needs_time:
             self.encoder.times(table, required=True)  # raises, naming the column or the blank cell
+        if (is_early := self.predictor.forgotten(data)).any():
+            raise InputError(
+                f"{table.place(encoded.rows[is_early.argmax()])}: this row is earlier than the periods that "
+                "so large a model keeps. Give later rows, or fit fewer series to get fitted values."
+            )
         tasks, position = data.task_index
         status = task_status(self.seen, tasks)[position]
         with np.errstate(over="ignore", invalid="ignore"):

@@ -3,8 +3,10 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from mlmtl_cli.model.assessing import held_out_accuracy, training_error, validat
 from mlmtl_cli.model.cautions import find_ranges
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
+from mlmtl_cli.model.holidays import named_holidays
 from mlmtl_cli.model.period_totals import by_period, later_by_period
 from mlmtl_cli.model.rows import LoadedRows, load_chunks, load_table
 from mlmtl_cli.model.series_checks import checked_series, with_own_dates
@@ -42,6 +45,7 @@ from mlmtl_cli.validation.splits import Plan, cross_validation
 # Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
 
+WHOLE_ROWS = 2_000_000  # up to which a panel is fitted at once, and its model keeps the whole history
 NAMED_WILD = 5
 DEFERRED_CELLS = 5_000_000
 
@@ -55,6 +59,7 @@ class _Prepared:
     notes: Notes
     rows: LoadedRows | None  # None for a stream
     encoder: Encoder
+    blocks: Any = None  # the other series of a large panel, of which the rows are a sample
 
     @property
     def sample(self) -> Dataset | None:
@@ -76,7 +81,7 @@ def fit_model(
     chunks, timing = by_period(chunks, roles)
     counted, in_full = Counted(chunks), not settings.only_predicts
     loss = None if settings.loss == "auto" else settings.loss
-    with using_cores(settings.jobs), progress.shown() if in_full else nullcontext():
+    with using_cores(settings.jobs), progress.shown() if in_full else nullcontext(), ExitStack() as files:
         progress.report("reading the table")
         encoder = fit_encoder(
             counted if isinstance(chunks, list) else read_ahead(counted),
@@ -99,8 +104,9 @@ def fit_model(
         )
         if asked := [encoder.encode(table, with_target=False).data for table in unlabelled]:
             context = replace(context, unlabelled=concatenate(asked))
-        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed)
+        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed, files)
         encoder, plan = with_leak_warnings(prepared.encoder, prepared.data), prepared.plan
+        context = replace(context, holidays=named_holidays(encoder, prepared.data))
         if on_read is not None:
             with progress.hidden():
                 on_read(encoder, prepared.notes)
@@ -128,10 +134,14 @@ def fit_model(
             ranges = find_ranges(prepared.data) if prepared.rows and settings.intervals else ()
             model = replace(model, history=trained.fit.history, ranges=ranges)
             progress.report("measuring the errors")
-            return _assessed(model, method, trained, prepared, context, settings.intervals)
+            model = _assessed(model, method, trained, prepared, context, settings.intervals)
+        if prepared.blocks is None:
+            return model
+        assert trained.for_blocks is not None
+        return prepared.blocks.completed(model, trained.for_blocks(), settings.scheduler)
 
 
-def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _Prepared:
+def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int, files: ExitStack) -> _Prepared:
     """The table as rows, or as statistics if it is long and they will do."""
     chunks = counted.source
     streams = method.takes_stats(encoder.likelihood) and not encoder.roles.views
@@ -143,14 +153,24 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _
     if streams:
         reduced = reduce_chunks(chunks, encoder, seed, counted.rows)
         return _Prepared(reduced.plan, reduced.sample, reduced.notes, None, encoder)
-    if counted.chunks == 1:
+    blocks = None
+    if method.name == "auto" and encoder.time and not encoder.classes and counted.rows > WHOLE_ROWS:
+        from mlmtl_cli.model.large_panels import Blocks  # loads the solvers
+
+        folder = Path(files.enter_context(TemporaryDirectory(prefix="mlmtl-")))
+        blocks = Blocks.written(chunks, encoder, counted.rows, folder)
+    if blocks:
+        rows = blocks.sample
+    elif counted.chunks == 1:
         rows = load_table(next(iter(chunks)), encoder)
     else:
         rows = load_chunks(chunks, encoder, counted.rows)
     if method.forecasts:
         rows, encoder = checked_series(rows, encoder, min(counted.files))
     is_reduced = method.takes_stats(encoder.likelihood) and rows.data.groups is None
-    return _Prepared(cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows, encoder)
+    return _Prepared(
+        cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows, encoder, blocks
+    )
 
 
 def _limits(trained: Trained, data: Dataset, context: Context) -> Limits:

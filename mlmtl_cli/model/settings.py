@@ -22,6 +22,7 @@ class Settings:
     _: KW_ONLY
     only_predicts: bool = False  # the model is scored and dropped, so it needs no effects or progress
     jobs: int | None = None  # the most cores to use
+    scheduler: str | None = None  # a dask scheduler, for the blocks of a large panel
 
 
 def gather_params(params: Mapping[str, Any], **named: Any) -> dict[str, Any]:

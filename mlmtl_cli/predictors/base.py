@@ -2,7 +2,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
 
 PIECE_ROWS = 2**13  # bounds the temporary (rows, d) weights
@@ -59,6 +59,10 @@ class Predictor(Stored):
     def horizons(self, data: Dataset) -> Ints:
         """(n,) how many periods each row lies after the training rows; 0 where that means nothing."""
         return np.zeros(len(data), dtype=np.int64)
+
+    def forgotten(self, data: Dataset) -> Mask:
+        """(n,) the rows that lie before the history that it keeps."""
+        return np.zeros(len(data), dtype=bool)
 
     def level_factors(self) -> list[Floats] | None:
         """For each task mode, (levels, k) coordinates in which alike levels lie close."""

@@ -11,6 +11,7 @@ from mlmtl_cli.predictors.base import Stored
 
 YEAR = 365.25  # days
 WEEKS = 52
+YEARS_AHEAD = 10  # for which a model knows the holidays
 FARTHEST = 2**30  # periods; a series' number and a period then share one integer
 LAST_DAY = 30  # counted from 0: every month's last, however long it is
 _BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
@@ -89,6 +90,8 @@ class Calendar(Stored):
         """Each period's place in a cycle of that many periods, from 0 to below `phase_count`."""
         if not self.is_year(cycle):
             return periods % round(cycle)
+        if len(periods) and 2 * np.ptp(periods) + 2 < len(periods):  # dates are slow, so each is found once
+            return self.phases(np.arange(periods.min(), periods.max() + 1), cycle)[periods - periods.min()]
         months, days = months_and_days(self.times(periods) + 1e-6)
         return (_BEFORE_MONTH[months % 12] + days) * self.phase_count(cycle) // 366
 

@@ -35,6 +35,7 @@ class SeriesHistory(Stored):
     periods: Ints
     values: Floats  # the period's mean target
     levels: Floats  # of the Forecast's `main` member
+    is_whole: bool = True  # or else only each series' latest periods are kept
 
     @property
     def last(self) -> Ints:
@@ -215,6 +216,22 @@ class Forecast(LinearPredictor):
                 self.calendar, replace(rows.take(is_new), series=series)
             )
         return values * rows.is_open
+
+    def blended(self, shares: Floats) -> "Forecast":
+        """A series that has yet to see a whole season leans on the member that lends it one."""
+        lengths = self.history.last - self.history.periods[self.history.starts[:-1]] + 1
+        own = np.minimum(lengths / min(self.season, lengths.max()), 1)[:, None]
+        return replace(self, shares=own * shares + (1 - own) * [name == self.main for name in self.members])
+
+    def forgotten(self, data: Dataset) -> Mask:
+        history = self.history
+        if history.is_whole:
+            return super().forgotten(data)
+        assert data.time is not None
+        series = find_rows(history.tasks, series_tasks(data))
+        return (series >= 0) & (
+            self.calendar.periods(data.time) < history.periods[history.starts[:-1]][series]
+        )
 
     def borrowed(self, tasks: Ints, levels: Floats | None = None) -> Smoother:
         """The main member for other series, by default at the levels that their tasks suggest."""

@@ -123,7 +123,9 @@ class Placed:
 
     def take(self, rows: Mask) -> "Placed":
         scores = {link: each[rows] for link, each in self.scores.items()}
-        return Placed(self.series[rows], self.period[rows], self.horizon[rows], scores, self.is_open[rows], self.x[rows])
+        return Placed(
+            self.series[rows], self.period[rows], self.horizon[rows], scores, self.is_open[rows], self.x[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,10 +133,15 @@ class Season(Stored):
     kind = "season"
 
     cycle: float  # periods
-    table: Floats  # (S, phases), or one row for all series
+    table: Floats  # (S, phases), or one row for all series; with `profiles`, (S, k) how much of each it has
+    profiles: Floats | None = None  # (k, phases)
+    least: float | None = None  # of their mix
 
     def at(self, calendar: Calendar, series: Ints, periods: Ints) -> Floats:
-        return self.table[series % len(self.table), calendar.phases(periods, self.cycle)]
+        series, phases = series % len(self.table), calendar.phases(periods, self.cycle)
+        if self.profiles is None:
+            return self.table[series, phases]
+        return np.einsum("nk,nk->n", self.table[series], self.profiles.T[phases]).clip(self.least or -np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +196,7 @@ class Smoother(Stored):
             least = LEAST_FACTOR - 1
         steps = of_relatives(steps, known, tasks) * (levels[:, None] if self.scale == "ratio" else 1.0)
         seasons = tuple(
-            replace(each, table=of_relatives(each.table, known, tasks).clip(least))
+            replace(each, table=of_relatives(each.table, known, tasks).clip(-np.inf if each.least else least))
             if len(each.table) > 1
             else each
             for each in self.seasons

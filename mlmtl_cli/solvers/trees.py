@@ -81,6 +81,8 @@ class Grower:
         categorical = list(range(self.columns.n_categorical))
         # LightGBM cuts its bins at zero, which would make them depend on a feature's origin.
         self._origin = np.nan_to_num(matrix.min(axis=0) - np.ptp(matrix, axis=0))
+        if settings.get("extra_trees"):  # which never cuts at a column's last bin, a flag's only cut
+            self._origin = np.nan_to_num(matrix.min(axis=0) + np.ptp(matrix, axis=0) / 2.01)
         self._origin[categorical] = 0.0
         self.rows = lightgbm.Dataset(
             self.inputs(matrix), data.y, categorical_feature=categorical, params=settings

@@ -1,6 +1,7 @@
 """The roles of a table's columns, and the matching of their names."""
 
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, Literal
 
 from mlmtl_cli.core.errors import InputError, nearest
 
+COUNTRY_CODE = r"^[A-Za-z]{2,3}(-\w+)?$"  # such as DE, or with a region DE-BY
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|sku|zip|plz|postal|(zip|post|postal)?code)|^id[\W_].*|^unnamed: \d+|(user|item)id)$"
     r"|[a-z\d](ID|Id|Code)$"
@@ -161,7 +163,7 @@ PERIOD_CHOICES = {
         "With --time: forecast the total of each series' rows in a period, as from a list of sales.",
     ),
 }
-TABLE_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES, "unpivot", "range"  # the fields of Roles that name no column
+TABLE_OPTIONS = *PERIOD_COUNTS, *PERIOD_CHOICES, "unpivot", "range", "holidays"  # which name no column
 
 
 @dataclass(frozen=True)
@@ -187,8 +189,10 @@ class Roles:
     falling: tuple[str, ...] = ()
     range: tuple[float | None, float | None] | None = None  # of the targets; None leaves it to the evidence
     unpivot: str | None = None  # the column that a grid's headers become
+    holidays: str | None = None  # a country's code, or the path of a table
 
     def __post_init__(self) -> None:
+        self._check_holidays()
         self._check_period_choices()
         object.__setattr__(self, "range", None if self.range is None else number_range(self.range))
         if self.unpivot is not None and (len(self.targets) != 1 or self.unpivot in ("", *self.targets)):
@@ -215,6 +219,15 @@ class Roles:
         object.__setattr__(self, "missing", missing_codes(self.missing, if_empty=()))
         for role in ROLES:
             object.__setattr__(self, role.name, role.mapped(getattr(self, role.name), tuple))
+
+    def _check_holidays(self) -> None:
+        if self.holidays is None:
+            return
+        if not isinstance(self.holidays, str | os.PathLike):
+            raise InputError("holidays is a country's code, such as 'US', or the path of a table of dates.")
+        if self.time is None:
+            raise InputError("--holidays needs a time column. Name one with --time.")
+        object.__setattr__(self, "holidays", os.fspath(self.holidays))
 
     def _check_period_choices(self) -> None:
         for name, (choices, _) in PERIOD_CHOICES.items():

@@ -11,11 +11,13 @@ from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.likelihoods import Squared
 from mlmtl_cli.predictors.forecast import SLIGHT, Forecast
 from mlmtl_cli.predictors.series import Placed
+from mlmtl_cli.solvers.forecast.members import TREES
 from mlmtl_cli.solvers.forecast.naive import repeating
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.validation.origins import rolling_origins
 from mlmtl_cli.validation.stacking import stack
 
+UNLIKE_SHARPNESS = 4
 TESTED_CELLS = 100_000  # of a larger panel, a sample of the series is tested
 
 
@@ -67,8 +69,11 @@ class Backtests:
 
     @cached_property
     def rows(self) -> Dataset:
-        """Weighted as they count in the blend."""
-        weights = np.concatenate([test.scaled_weights() for test in self.each])
+        """Weighted as they count in the blend. An earlier fit is less like the final one."""
+        ages = [(self.each[-1].origin - test.origin) / (2 * self.horizon) for test in self.each]
+        weights = np.concatenate(
+            [test.scaled_weights() / 2 ** min(age, 4) for test, age in zip(self.each, ages, strict=True)]
+        )
         return replace(concatenate([test.later.data for test in self.each]), weights=weights)
 
     @cached_property
@@ -85,14 +90,12 @@ class Backtests:
         """(members,). Series share shocks, so the units of evidence are spans of time."""
         near = self.rows.row_weights > 0
         spans = np.unique((self.periods.max() - self.periods[near]) // self.horizon, return_inverse=True)[1]
-        return stack(
-            self.rows.take(near), self.forecasts[near], spans, Squared(), np.ones(self.forecasts.shape[1])
-        )
-
-    def blended(self, forecast: Forecast) -> Forecast:
-        """A series that has yet to see a whole season leans on the member that lends it one."""
-        history = forecast.history
-        lengths = history.last - history.periods[history.starts[:-1]] + 1
-        own = np.minimum(lengths / min(forecast.season, lengths.max()), 1)[:, None]
-        is_main = np.array([name == forecast.main for name in forecast.members])
-        return replace(forecast, shares=own * self.shares + (1 - own) * is_main)
+        rows, forecasts = self.rows.take(near), self.forecasts[near]
+        is_alike = np.array([name != TREES for name in self.each[0].forecast.members])
+        shares = stack(rows, forecasts[:, is_alike], spans, Squared(), np.ones(is_alike.sum()))
+        if is_alike.all():
+            return shares
+        # The trees' errors are unlike the others', so they help even where they are somewhat larger.
+        both = np.column_stack([forecasts[:, is_alike] @ shares, forecasts[:, ~is_alike]])
+        others, trees = stack(rows, both, spans, Squared(), np.ones(2), UNLIKE_SHARPNESS)
+        return np.append(others * shares, trees)

@@ -17,6 +17,7 @@ CLASS_METRICS = HIGHER_IS_BETTER | {"log_loss"}
 LEAST_CHANCE = 1e-15  # so that one confident miss, or a class that training lacked, has a finite log loss
 STATUS_WORDS = {"seen": "seen tasks", "new_combination": "new combinations", "new_level": "new levels"}
 
+HORIZON_BANDS = 6
 Errors = dict[str, Any]  # rows, with rmse, mae, bias and perhaps coverage, or with log_loss and accuracy
 
 
@@ -35,6 +36,7 @@ class Outcomes:
     scale: Floats | None = None  # (n,) the usual change from one row of the series to the next
     status: Any = None  # (n,)
     covered: Mask | None = None  # by the interval
+    horizon: Ints | None = None  # (n,) the periods ahead, in a forecast
 
     @classmethod
     def of(cls, actual: Floats, predicted: Floats, task: Ints, **columns: Any) -> "Outcomes":
@@ -80,7 +82,22 @@ class Outcomes:
             "rows": len(self),
             **sizes,
             "coverage": None if self.covered is None else float(self.covered.mean()),
+            **self._by_horizon(),
         }
+
+    def _by_horizon(self) -> Errors:
+        if self.horizon is None:
+            return {}
+        ahead, bands = self.horizon, {}
+        edges = np.unique(np.linspace(ahead.min(), ahead.max() + 1, HORIZON_BANDS + 1).round().astype(int))
+        for first, last in zip(edges[:-1], edges[1:] - 1, strict=True):
+            if (rows := (first <= ahead) & (ahead <= last)).any():
+                bands[f"{first}" + f"-{last}" * bool(last > first)] = self.take(rows)._shares_of_volume()
+        return self._shares_of_volume() | {"by_horizon": bands}
+
+    def _shares_of_volume(self) -> Errors:
+        volume, names = self.mean(np.abs(self.actual)), {"wape": "mae", "relative_bias": "bias"}
+        return {name: self.score(metric) / volume if volume else None for name, metric in names.items()}
 
     def by_status(self) -> dict[str, "Outcomes"]:
         return {each.label: self.take(rows) for each in Status if (rows := self.status == each).any()}

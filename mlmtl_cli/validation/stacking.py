@@ -15,10 +15,17 @@ LEAST_COUNT = 0.05  # of the mean
 SHARPNESS = 16  # before any evidence on how members combine, a share falls as this power of the error
 
 
-def stack(rows: Dataset, scores: Floats, units: Ints, likelihood: Likelihood, prior: Floats) -> Floats:
+def stack(
+    rows: Dataset,
+    scores: Floats,
+    units: Ints,
+    likelihood: Likelihood,
+    prior: Floats,
+    sharpness: float = SHARPNESS,
+) -> Floats:
     """Weights for the columns of `scores`. They leave `prior` as far as independent `units` agree."""
     alone = (rows.row_weights @ likelihood.errors(rows.y[:, None], scores)).clip(0)
-    prior = prior * ((alone[prior > 0].min() + 1e-100) / (alone + 1e-100)).clip(0, 1) ** SHARPNESS
+    prior = prior * ((alone[prior > 0].min() + 1e-100) / (alone + 1e-100)).clip(0, 1) ** sharpness
     best = prior = prior / prior.sum()
     for _ in range(1 if likelihood.quadratic else 4):
         targets, weights = working_rows(rows, scores @ best, likelihood)

@@ -42,6 +42,7 @@ class Trained:
     limits: Limits | None = None  # if the method found its own, and keeps to them
     folds: tuple[tuple[Predictor, Dataset], ...] = ()  # with rows that each has not seen, if not the Plan's
     plan: Plan | None = None  # that of `held_out`, if the method made one of its own
+    for_blocks: Callable[[], Any] | None = field(default=None, repr=False)  # of a forecast: its BlockFit
 
 
 def held_out_error(predictor: Predictor, valid: Sample, context: Context) -> float:

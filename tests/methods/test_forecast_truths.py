@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.panels import covered, fit, grid, months, split
+from mlmtl_cli import load
+from tests.panels import covered, fit, grid, months, relative_error, split
 
 
 def weeks(count):
@@ -123,3 +124,27 @@ def test_the_standard_error_of_an_elasticity_is_that_of_a_regression_clustered_b
     effects = fit(frame, "price", "display", intervals=False).effects_
     found = effects.query("term == 'overall' and feature == 'price'").iloc[0]
     assert found.std_error / found.estimate == pytest.approx(error / slope, rel=0.25)
+
+
+@pytest.mark.parametrize("marking", ["weight", "blank"])
+def test_periods_out_of_stock_do_not_lower_the_forecast(marking):
+    frame = grid(weeks(30), 3, 1)
+    frame["stocked"] = 1.0 * (frame.step < 26)
+    frame["y"] = np.random.default_rng(0).poisson(np.where(frame.stocked, 200, 20))
+    past, future = split(frame, 1)
+    if marking == "weight":
+        model = fit(past, "stocked", weight="stocked", intervals=False)
+    else:
+        model = fit(past.assign(y=past.y.where(past.stocked > 0)), intervals=False)
+    assert model.predict(future) == pytest.approx(200, rel=0.07)
+
+
+def test_trees_learn_what_a_promotion_does_on_each_weekday_and_keep_to_a_direction(tmp_path):
+    rng, frame = np.random.default_rng(0), grid(pd.date_range("2024-01-01", periods=210), 16, 1)
+    frame["promoted"] = 1 * (rng.random(len(frame)) < 0.4)
+    frame["truth"] = 500 * (1 + frame.s) * (1 + frame.promoted * np.where(frame.step % 7 < 2, 0.8, -0.1))
+    past, future = split(frame.assign(y=rng.poisson(frame.truth)), 14)
+    fit(past, "promoted", intervals=False).save(tmp_path / "model")
+    assert relative_error(load(tmp_path / "model"), future) < 0.08  # one effect for all days leaves 0.18
+    rising = fit(past, "promoted", intervals=False, rising="promoted")
+    assert (rising.predict(future.assign(promoted=1)) >= rising.predict(future.assign(promoted=0))).all()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from mlmtl_cli.model.explain.horizons import horizon_lines
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, share, short
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.validation.metrics import STATUS_WORDS, Errors, typical
@@ -27,6 +28,8 @@ def what_was_fitted(model: Model) -> str:
 
 def how_it_was_fitted(model: Model) -> str:
     name, link = model.likelihood.name, model.likelihood.link_name
+    if model.predictor.needs_time and name != model.encoder.loss:  # it chose a link, and no loss
+        return f"{model.record.method}, a forecast ({LINK_WORDS[link]})"
     chosen = " chosen from the target" * (name != model.encoder.loss)
     chosen += "".join(f" with {key} {number(value)}" for key, value in model.encoder.loss_parameters.items())
     scaling = "" if model.encoder.preprocess else ", no preprocessing"
@@ -112,6 +115,9 @@ def summary_lines(model: Model) -> list[str]:
                 f"  and {len(accuracy) - SHOWN_TARGETS:,} more targets, which `mlmtl inspect --json` lists"
             )
         lines += [f"  {words}"] if (words := baseline_words(model)) else []
+        lines += horizon_lines(
+            {name: accuracy[name].get("seen", {}) for name in list(accuracy)[:SHOWN_TARGETS]}
+        )
     if important := most_important(model)[:SHOWN_IMPORTANT]:
         named = ", ".join(f"{short(each['name'])} {share(each['rise'], signed=True)}" for each in important)
         lines += ["", paragraph(f"What matters most, by how much the error rises without it: {named}.")]

@@ -41,7 +41,10 @@ def feature_columns(data: Dataset) -> Ints:
 
 def directions_of(data: Dataset) -> Ints:
     """(d,) +1 or −1 for each column of x with which the user said that the target rises or falls."""
-    given, directions = data.schema.directions if data.schema else {}, np.zeros(data.n_features, dtype=np.int64)
+    given, directions = (
+        data.schema.directions if data.schema else {},
+        np.zeros(data.n_features, dtype=np.int64),
+    )
     for feature in data.schema.features if data.schema else ():
         if feature.kind in ("number", "date"):
             directions[feature.columns[0]] = given.get(feature.name, 0)

@@ -20,6 +20,7 @@ from mlmtl_cli.solvers.forecast.profiles import Learned
 GROWTH = 1.15  # of the history, after which a backtest fits the features' effects and the trees again
 EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for the effects, and the fewest cells of each series
 TREE_CELLS = 3000  # a smaller panel has too little to teach trees
+TESTED_PAIRS, FINAL_PAIRS = 8000, 30_000  # from which they are grown
 ADDING_MARGIN = 0.5  # of deviance for each row, by which effects that add must win among unlike series
 
 
@@ -51,7 +52,7 @@ class Forecaster:
             closures,
             multiplies and live.is_positive,
             self.context.holidays,
-            self._has_trees,
+            self._has_trees * (FINAL_PAIRS if is_final else TESTED_PAIRS),
             self._trees,
         )
         forecast = Members(live, self.shared, {} if is_final else self._seasons).fit(self.context.seed)
@@ -97,10 +98,16 @@ def with_history(forecast: Forecast, history: Panel) -> Forecast:
     levels = np.zeros(len(history.series))
     levels[history.is_launched] = forecast.history.levels
     values = history.cell_means(history.data.y)
-    return replace(forecast, history=SeriesHistory(history.tasks, history.starts, history.period, values, levels))
+    return replace(
+        forecast, history=SeriesHistory(history.tasks, history.starts, history.period, values, levels)
+    )
 
 
 def _latest(panel: Panel) -> Panel:
     """Of a very large panel, each series' latest cells."""
     share = EFFECT_ROWS / len(panel.cell)
-    return panel if share >= 1 else panel.take(panel.latest(np.maximum(share * np.diff(panel.starts), EFFECT_CELLS)))
+    return (
+        panel
+        if share >= 1
+        else panel.take(panel.latest(np.maximum(share * np.diff(panel.starts), EFFECT_CELLS)))
+    )

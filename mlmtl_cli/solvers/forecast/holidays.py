@@ -10,11 +10,10 @@ from scipy.ndimage import median_filter
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.context import HolidayDates
-from mlmtl_cli.predictors.calendar import YEAR, Calendar, months_and_days
+from mlmtl_cli.predictors.calendar import YEAR, YEARS_AHEAD, Calendar, months_and_days
 from mlmtl_cli.predictors.series import LEAST_FACTOR, Holidays, Scale
 from mlmtl_cli.solvers.forecast.panel import Panel
 
-YEARS_AHEAD = 10
 AROUND = np.array(sorted(range(-7, 8), key=abs))  # days from a holiday
 FROM_EASTER = np.append(AROUND, [-48, -47, -46, 39, 49, 50, 60])  # with Carnival, Ascension and Whitsun
 # Standard errors by which an event must stand out: one of the user's, and one of the many that are tried.

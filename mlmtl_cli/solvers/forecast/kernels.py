@@ -35,6 +35,29 @@ def running_means(starts: Ints, values: Floats, weights: Floats, kept: Floats) -
 
 
 @compiled
+def moving_means(starts: Ints, periods: Ints, values: Floats, weights: Floats, length: int) -> Floats:
+    """(C,) over `length` periods about each cell. An even length has two such windows, which count alike."""
+    means, sums, totals = np.empty(len(values)), np.zeros(len(values) + 1), np.zeros(len(values) + 1)
+    for series in range(len(starts) - 1):
+        first, end = starts[series], starts[series + 1]
+        origin = values[first]  # measuring from here keeps the digits
+        sums[first], totals[first], means[first:end] = 0.0, 0.0, origin
+        for cell in range(first, end):
+            sums[cell + 1] = sums[cell] + weights[cell] * (values[cell] - origin)
+            totals[cell + 1] = totals[cell] + weights[cell]
+        for back in length // 2, (length - 1) // 2:
+            low = high = first
+            for cell in range(first, end):
+                begin = max(min(periods[cell] - back, periods[end - 1] - length + 1), periods[first])
+                while periods[low] < begin:
+                    low += 1
+                while high < end and periods[high] < begin + length:
+                    high += 1
+                means[cell] += (sums[high] - sums[low]) / max(totals[high] - totals[low], 1e-300) / 2
+    return means
+
+
+@compiled
 def filter_trends(
     starts: Ints, periods: Ints, values: Floats, weights: Floats, recency: Floats, grid: Floats, lags: Ints
 ) -> tuple[Floats, Floats, Floats]:

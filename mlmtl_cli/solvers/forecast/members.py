@@ -9,16 +9,25 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import HolidayDates
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.forecast import Forecast, Spreads
-from mlmtl_cli.predictors.series import KNOTS, Closures, FeatureEffects, Holidays, Scale, Season, Smoother, with_effects
+from mlmtl_cli.predictors.series import (
+    KNOTS,
+    Closures,
+    FeatureEffects,
+    Holidays,
+    Scale,
+    Season,
+    Smoother,
+    with_effects,
+)
 from mlmtl_cli.predictors.series_trees import TreeSmoother
 from mlmtl_cli.solvers.forecast.effects import feature_columns
-from mlmtl_cli.solvers.forecast.trees import Pasts, tree_inputs
 from mlmtl_cli.solvers.forecast.holidays import fit_holidays, with_strengths
 from mlmtl_cli.solvers.forecast.naive import equal_blend
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned
 from mlmtl_cli.solvers.forecast.seasons import fit_season, undisturbed, without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
+from mlmtl_cli.solvers.forecast.trees import LONGEST, Pasts, tree_inputs
 
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
@@ -39,7 +48,7 @@ class Shared:
     closures: Closures | None
     multiplies: bool  # the seasons of the main member
     named: HolidayDates
-    has_trees: bool
+    tree_pairs: int  # of an origin and a later cell, from which trees are grown; 0 for no trees
     trees: TreeSmoother | None  # of an earlier fit, which serve again
     sample: Forecast | None = None  # of other series, whose members and holidays these are to have
 
@@ -48,7 +57,7 @@ class Shared:
 class _Decomposed:
     adjusted: Adjusted
     member: Smoother  # still without paths
-    trust: Floats  # (C,) the cells' weights, whatever their season
+    trust: Floats  # (C,) the cells' weights, whatever their season and features
 
     def along(self, paths: Floats, variances: Floats) -> Smoother:
         """On the log scale, the errors' variance and skew turn the mean log into the log mean."""
@@ -60,7 +69,7 @@ class _Decomposed:
 class Members:
     """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
-    def __init__(self, panel: Panel, shared: Shared, learned: Learned | None) -> None:
+    def __init__(self, panel: Panel, shared: Shared, learned: Learned) -> None:
         self.panel, self.shared, self.learned, effects = panel, shared, learned, shared.effects
         self.link = effects.link if effects else None
         scores: dict[str, Floats] = {effects.link: effects.scores(panel.data)} if effects else {}
@@ -68,9 +77,13 @@ class Members:
         self.positive = panel.is_positive and is_positive(self.y)
         if shared.sample:
             self.positive = any(each.scale == "log" for each in shared.sample.members.values())
-        self.weights: Floats = panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
+        self.weights: Floats = (
+            panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
+        )
         for each in scores.values():
-            self.weights = _wary_of_effects(panel, panel.cell_means(self.y), self.weights, panel.cell_means(each))
+            self.weights = _wary_of_effects(
+                panel, panel.cell_means(self.y), self.weights, panel.cell_means(each)
+            )
 
     def fit(self, seed: int) -> Forecast:
         panel, shared = self.panel, self.shared
@@ -87,7 +100,7 @@ class Members:
             simple = self._decomposed("log", short) if short != shared.cycles else log
             members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
         main, leader = ("multiplied smoothing", ratio) if shared.multiplies else ("added smoothing", plain)
-        if shared.has_trees and self._wants(TREES):
+        if shared.tree_pairs and self._wants(TREES):
             members[TREES] = self._trees(members[main], leader.trust, seed)
 
         spreads = Spreads(
@@ -107,13 +120,13 @@ class Members:
         )
 
     def _wants(self, name: str) -> bool:
-        sample = self.shared.sample
-        return sample is None or bool(sample.shares[:, list(sample.members).index(name)].any())
+        return self.shared.sample is None or name in self.shared.sample.members
 
     def _trees(self, main: Smoother, weights: Floats, seed: int) -> Smoother:
-        """They find the seasons for themselves, and so err otherwise than the other members."""
+        """They find all but the longest seasons for themselves, and so err otherwise than the other members."""
         panel, shared, values = self.panel, self.shared, self.panel.cell_means(self.y)
-        main = replace(main, seasons=tuple(each for each in main.seasons if isinstance(each, Holidays)))
+        given = tuple(each for each in main.seasons if isinstance(each, Holidays) or each.cycle > LONGEST)
+        main = replace(main, seasons=given)
         for each in main.seasons:
             part = each.at(panel.calendar, panel.series, panel.period)
             values, weights = without_season(values, weights, part, main.scale)
@@ -122,13 +135,13 @@ class Members:
             return Pasts(panel, values, weights, earlier.inputs).member(earlier.trees, main)
         inputs = tree_inputs(panel, shared.cycles, shared.horizon, feature_columns(panel.data))
         pasts = Pasts(panel, values, weights, inputs)
-        return pasts.member(pasts.grow(seed), main)
+        return pasts.member(pasts.grow(shared.tree_pairs, seed), main)
 
     def _decomposed(self, scale: Scale, cycles: tuple[float, ...]) -> _Decomposed:
         panel, series, offsets, horizon = self.panel, self.panel.series, None, self.shared.horizon
         scale = scale if self.positive else "plain"
         values = panel.cell_means(self.y if scale == "plain" else self.y.clip(0))
-        weights = trust = self.weights
+        weights, trust = self.weights, panel.weights
         size = panel.series_means(values, weights * panel.recency(2 * memory(horizon)))
         size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)
         units = size if scale != "log" and self.positive else np.ones(len(size))

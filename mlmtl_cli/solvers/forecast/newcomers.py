@@ -72,6 +72,7 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
         np.append(old.periods, panel.period),
         np.append(old.values, panel.cell_means(panel.data.y)),
         np.append(old.levels, adjusted.fitted_levels()),
+        old.is_whole,
     )
     members = {name: grown(member, name == forecast.main) for name, member in forecast.members.items()}
     shares = appended(forecast.shares, np.tile([name == forecast.main for name in members], (count, 1)))

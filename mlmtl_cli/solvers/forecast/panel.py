@@ -7,12 +7,15 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, compress, distinct_rows, scramble, sum_by
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
 from mlmtl_cli.solvers.doubts import tamed
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
+from mlmtl_cli.solvers.forecast.kernels import moving_means
 
+STRAY_GAP = 50  # periods
 UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
 SURPRISE = 9.0  # −log of the chance, beyond which so many zeros together are no accident
 
@@ -181,18 +184,7 @@ class Panel:
 
     def moving_mean(self, values: Floats, weights: Floats, length: int) -> Floats:
         """(C,) over `length` periods that are centred on the cell, or as nearly so as the series allows."""
-        lowest, highest = self.first[self.series], (self.last - length + 1)[self.series]
-        centre = self.series_means(values, weights)[self.series]  # or a large series would swamp the sums
-        unit = np.sqrt(self.series_means((values - centre) ** 2, weights))[self.series] + 1e-300
-        sums, totals = (
-            np.append(0.0, each.cumsum()) for each in (weights * (values - centre) / unit, weights)
-        )
-        means = []
-        for back in {length // 2, (length - 1) // 2}:
-            begin = cell_keys(self.series, np.maximum(np.minimum(self.period - back, highest), lowest))
-            low, high = self.keys.searchsorted(begin), self.keys.searchsorted(begin + length)
-            means.append((sums[high] - sums[low]) / np.maximum(totals[high] - totals[low], 1e-300))
-        return centre + unit * np.mean(means, axis=0)
+        return moving_means(self.starts, self.period, values, weights, length)
 
     def pairs(self, lag: int, among: Ints | None = None) -> tuple[Ints, Ints]:
         """Cells of one series that lie `lag` periods apart, the later one `among` those given."""
@@ -217,3 +209,19 @@ class Panel:
     def is_dense(self, phases: int) -> bool:
         """Whether a table of that many phases for each series is not much larger than the panel."""
         return len(self.tasks) * phases <= 20 * len(self.series)
+
+
+def refuse_stray_times(panel: Panel) -> None:
+    """A mistyped year would become the present, from which every backtest and forecast is counted."""
+    periods = np.sort(panel.period)
+    most = len(periods) - 1 - max(len(periods) // 100, 1)
+    gaps = np.diff(periods[most:]) > max(periods[most] - periods[0], STRAY_GAP)
+    if gaps.any() and panel.data.schema and (column := panel.data.schema.time):
+        times = panel.calendar.times(periods[most + gaps.argmax() :][:2])
+        last, stray = (
+            str(np.datetime64(int(each), "D")) if column.kind == "date" else f"{each:.12g}" for each in times
+        )
+        raise InputError(
+            f"{column.name!r} jumps from {last} to {stray}, further than the whole history before it, and "
+            "hardly any rows are that late. Correct the time of those rows, or delete them."
+        )

@@ -16,7 +16,7 @@ DAYS_AND_WEEKS = 4  # times as many of those are remembered as of years
 
 
 def fit_season(
-    panel: Panel, values: Floats, weights: Floats, cycle: float, scale: Scale, learned: Learned | None
+    panel: Panel, values: Floats, weights: Floats, cycle: float, scale: Scale, learned: Learned
 ) -> Season:
     """From the deviations of the cells' values (C,) from their moving mean over one cycle."""
     calendar, length, series = panel.calendar, round(cycle), panel.series

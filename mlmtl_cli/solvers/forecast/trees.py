@@ -18,7 +18,7 @@ from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.smoothing import KEPT, memory
 from mlmtl_cli.solvers.trees import Grower, Growth
 
-PAIRS, FEWEST_PAIRS, ROUNDS = 12_000, 200, 80  # of an origin and a later cell
+FEWEST_PAIRS, ROUNDS = 200, 80
 # Series share their shocks and pairs overlap, so the best split is often a chance one. Random ones do better.
 GROWTH = Growth(15, 0.12, 63, further={"extra_trees": True, "min_data_in_leaf": 50, "lambda_l2": 30.0})
 BASE = 3  # the one of the running means from which the trees start
@@ -26,7 +26,7 @@ LONGEST = 168  # periods of a cycle, up to which each place in it has its own pa
 
 
 class Pasts:
-    """Each cell's past, from values (C,) without the features' effects and the holidays."""
+    """Each cell's past, from values (C,) without the features' effects, the holidays and a long season."""
 
     def __init__(self, panel: Panel, values: Floats, weights: Floats, inputs: TreeInputs) -> None:
         self.panel, self.values, self.weights, self.inputs = panel, values, weights, inputs
@@ -34,7 +34,9 @@ class Pasts:
         changes = np.diff(values, prepend=0) * is_later
         means = self._running(values, *KEPT)
         self.base = means[:, BASE]
-        self.steps = np.sqrt(running_means(panel.starts, changes**2, weights * is_later + 1e-9, np.array([0.98])))[:, 0]
+        self.steps = np.sqrt(
+            running_means(panel.starts, changes**2, weights * is_later + 1e-9, np.array([0.98]))
+        )[:, 0]
         self.unit = np.where(self.steps > 1e-9 * np.abs(self.base), self.steps, np.inf)
         self.departures = (np.delete(means, BASE, axis=1) - self.base[:, None]) / self.unit[:, None]
         self.others = np.column_stack(
@@ -48,16 +50,20 @@ class Pasts:
         at = np.unique(panel.period, return_inverse=True)[1]
         shared = [np.bincount(at, each.clip(-3, 3)) / np.bincount(at) for each in self.departures.T[[1, 4]]]
         self.shared = np.column_stack(shared)[at]
-        self.by_phase = {round(each): self._by_phase(round(each)) for each in inputs.cycles if each <= LONGEST}
+        self.by_phase = {
+            round(each): self._by_phase(round(each)) for each in inputs.cycles if each <= LONGEST
+        }
 
-    def grow(self, seed: int) -> Trees | None:
-        """On pairs of an origin and a later cell, drawn mostly from the recent ones."""
+    def grow(self, pairs: int, seed: int) -> Trees | None:
+        """On so many pairs of an origin and a later cell, drawn mostly from the recent ones."""
         panel, horizon, rng = self.panel, self.inputs.horizon, np.random.default_rng(seed)
         chances = np.exp2(np.maximum((panel.period - panel.end) / (12 * memory(horizon)), -60))
-        later = rng.choice(len(chances), 2 * PAIRS, p=chances / chances.sum())
+        later = rng.choice(len(chances), 2 * pairs, p=chances / chances.sum())
         origins = np.maximum(later - rng.integers(1, horizon + 1, len(later)), 0)
         is_usable = (origins > panel.starts[panel.series[later]] + 1) & np.isfinite(self.unit[origins])
-        later, origins = np.divmod(np.unique((later * len(chances) + origins)[is_usable][:PAIRS]), len(chances))
+        later, origins = np.divmod(
+            np.unique((later * len(chances) + origins)[is_usable][:pairs]), len(chances)
+        )
         if len(later) < FEWEST_PAIRS:
             return None
         series, periods = panel.series[later], panel.period[later]
@@ -72,10 +78,13 @@ class Pasts:
         rows = replace(rows, y=y, weights=weights / weights.mean(), groups=periods - periods.min())
         signs = dict(enumerate(directions_of(panel.data)[self.inputs.flags].tolist()))
         grower = Grower(rows, Squared(), GROWTH, seed, signs=signs if any(signs.values()) else None)
-        return grower.grow(ROUNDS).trees(ROUNDS)
+        trees = grower.grow(ROUNDS).trees(ROUNDS)
+        # A level without pairs is a category that no split names. A model file holds no NaN.
+        categories = tuple(np.nan_to_num(each, nan=len(each)) for each in trees.columns.categories)
+        return replace(trees, columns=replace(trees.columns, categories=categories))
 
     def member(self, trees: Trees | None, like: Smoother) -> TreeSmoother:
-        """With the holidays and the link of `like`, and beyond the horizon its trend."""
+        """With the seasons and the link of `like`, and beyond the horizon its trend."""
         last, count = self.panel.starts[1:] - 1, len(self.panel.tasks)
         reached = along(like.paths, np.arange(count), np.full(count, self.inputs.horizon))
         paths = self.base[last, None] + (like.paths - reached[:, None]) * (self.inputs.horizon < KNOTS)
@@ -102,7 +111,9 @@ class Pasts:
     def _states(self, cells: Ints) -> Floats:
         first = self.panel.starts[self.panel.series[cells], None]
         latest = self.values[np.maximum(cells[:, None] - np.arange(7), first)]
-        robust = np.column_stack([np.median(latest[:, :3], axis=1), np.median(latest, axis=1), latest.min(axis=1)])
+        robust = np.column_stack(
+            [np.median(latest[:, :3], axis=1), np.median(latest, axis=1), latest.min(axis=1)]
+        )
         robust = (robust - self.base[cells, None]) / self.unit[cells, None]
         return _coarse(np.hstack([robust, self.departures[cells], self.others[cells], self.shared[cells]]))
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from mlmtl_cli.solvers.forecast.kernels import filter_trends
+from mlmtl_cli.solvers.forecast.kernels import filter_trends, moving_means
 
 
 def test_the_filter_gives_the_conditional_mean_of_its_state_space_model():
@@ -24,3 +24,10 @@ def test_the_filter_gives_the_conditional_mean_of_its_state_space_model():
     )
 
     np.testing.assert_allclose([level[0, 0], trend[0, 0]], expected, atol=1e-5)
+
+
+def test_a_moving_mean_keeps_within_its_series_and_counts_periods_not_cells():
+    periods, values = np.array([0, 1, 2, 5, 6, 0, 1]), np.array([1.0, 2, 6, 10, 20, 100, 200])
+    weights = np.array([1.0, 1, 2, 1, 1, 3, 1])
+    found = moving_means(np.array([0, 5, 7]), periods, values, weights, 3)
+    np.testing.assert_allclose(found, [15 / 4, 15 / 4, 14 / 3, 15, 15, 125, 125])

@@ -25,7 +25,7 @@ from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
 from mlmtl_cli.tables.reading.several import SeveralFiles
-from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Role, Roles, missing_codes
+from mlmtl_cli.tables.roles import COUNTRY_CODE, ROLES, TABLE_OPTIONS, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.trial_splits import Folds, SplitKind, TimeSplits, subsample
 
@@ -73,6 +73,9 @@ class TableSource(_WithRoles):
     add_up: str | None = None
     range: str | tuple[float | None, float | None] | None = None
     unpivot: str | None = None
+    holidays: Annotated[str, Field(pattern=COUNTRY_CODE)] | SpecPath | None = Field(
+        None, union_mode="left_to_right"
+    )
 
     size_label: ClassVar[str] = "Training rows used"
 

@@ -1,0 +1,141 @@
+"""A table of series that is too long for memory: sorted into blocks on disk, and fitted a block at a time."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mlmtl_cli.core import progress
+from mlmtl_cli.core.arrays import Ints, distinct_rows, scramble, stable_order
+from mlmtl_cli.core.cluster import in_processes
+from mlmtl_cli.core.context import Context
+from mlmtl_cli.core.dataset import Dataset, concatenate
+from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.threads import overlapped
+from mlmtl_cli.methods.forecasting import as_panel
+from mlmtl_cli.model.fitted import Model
+from mlmtl_cli.model.rows import LoadedRows
+from mlmtl_cli.model.series_checks import with_own_dates
+from mlmtl_cli.predictors.distribution import Distribution
+from mlmtl_cli.predictors.forecast import Forecast
+from mlmtl_cli.solvers.forecast.blocks import BlockFit, joined
+from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
+from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
+from mlmtl_cli.tables.encoding.marks import Notes
+from mlmtl_cli.tables.table import Places, Table
+from mlmtl_cli.validation.held_out import nesting
+
+BLOCK_ROWS = 400_000
+SERIES_A_BLOCK = 10  # with fewer, too little is learned of what they share
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """A series' rows are all in one block, or in the sample."""
+
+    sample: LoadedRows
+    files: list[Path]
+    rows: int
+
+    @classmethod
+    def written(cls, chunks: Iterable[Table], encoder: Encoder, n_rows: int, folder: Path) -> "Blocks | None":
+        """None for a table that is no panel of many series."""
+        n_rows, names = n_rows * len(encoder.outputs), encoder.mode_names
+        sizes = np.where(np.array(names) == encoder.roles.time, 1, encoder.shape)
+        count = min(-(-n_rows // BLOCK_ROWS), int(sizes.prod(dtype=float) // SERIES_A_BLOCK))
+        if count < 2:
+            return None
+        # If it can be, a product's series in all shops stay together.
+        modes = [sizes.argmax()] if sizes.max() >= SERIES_A_BLOCK * count else np.flatnonzero(sizes > 1)
+
+        def split(chunk: Table) -> tuple[Encoded, list[Ints], Places]:
+            encoded = encoder.encode(chunk, with_target=True)
+            block = _blocks_of(encoded.data.tasks[:, modes], sizes[modes], count)
+            ends = np.bincount(block, minlength=count).cumsum()
+            return encoded, np.split(stable_order(block, count), ends[:-1]), chunk.place
+
+        files, notes, sample, origins, total = [folder / str(at) for at in range(count)], Notes(), [], [], 0
+        for encoded, (sampled, *others), places in overlapped(
+            split, (piece for each in chunks for piece in each.pieces(BLOCK_ROWS))
+        ):
+            notes.add(encoded.marks)
+            sample.append(encoded.data.take(sampled))
+            origins.append((places, encoded.rows[sampled]))
+            total += len(encoded.data)
+            for path, rows in zip(files[1:], others, strict=True):
+                if len(rows):
+                    _append(path, encoded.data.take(rows))
+        loaded = LoadedRows(concatenate(sample), notes, origins)
+        if not len(loaded.data) or as_panel(loaded.data, Context()) is None:
+            return None
+        return cls(loaded, list(filter(Path.exists, files)), total)
+
+    def completed(self, model: Model, fit: BlockFit, scheduler: str | None) -> Model:
+        """The `model` of the sample, with all the series."""
+        encoder, timing = model.encoder, model.encoder.timing
+        work = partial(_fit_block, fit, replace(encoder, timing=replace(timing, own_dates=())))
+        results = in_processes(work, self._read(encoder, fit), scheduler)
+        forecast = joined([fit.sample, *(each for each, _ in results)])
+        timing = replace(timing, own_dates=sum((each for _, each in results), timing.own_dates))
+        seen, intervals = distinct_rows(forecast.history.tasks)[0], model.intervals
+        if isinstance(intervals, Distribution):
+            cells = np.diff(forecast.history.starts)
+            pairs = zip(forecast.history.tasks.T, encoder.shape, strict=True)
+            counts = tuple(np.bincount(codes, cells, size).astype(np.int64) for codes, size in pairs)
+            inputs, has_rows = (
+                replace(intervals.inputs, level_rows=counts),
+                tuple(each > 0 for each in counts),
+            )
+            intervals = replace(intervals, inputs=inputs, has_rows=has_rows, nested=nesting(seen))
+        return replace(
+            model,
+            encoder=replace(encoder, timing=timing),
+            predictor=replace(
+                forecast, new_levels=fit_new_levels(forecast, encoder.shape, model.record.seed)
+            ),
+            seen=seen,
+            intervals=intervals,
+            record=replace(model.record, rows=self.rows),
+        )
+
+    def _read(self, encoder: Encoder, fit: BlockFit) -> Iterator[Dataset]:
+        periods, unfinished = fit.sample.calendar.periods, encoder.timing.unfinished
+        for at, path in enumerate(self.files):
+            progress.report(f"forecasting block {at + 1:,} of {len(self.files):,}")
+            parts = []
+            with path.open("rb") as file:
+                while file.peek(1):
+                    parts.append(pickle.load(file))
+            data = concatenate(parts)
+            if unfinished is not None and data.time is not None:
+                data = data.take(periods(data.time) < periods(np.array([unfinished])))
+            if len(data):
+                yield data
+
+
+def _fit_block(
+    fit: BlockFit, encoder: Encoder, data: Dataset
+) -> tuple[Forecast, tuple[tuple[float, ...], ...]]:
+    return fit(data), with_own_dates(encoder, data, fit.sample.calendar).timing.own_dates
+
+
+def _blocks_of(tasks: Ints, sizes: Ints, count: int) -> Ints:
+    """Evenly, for any part of the grid that has rows, and without a pattern that the levels' names have."""
+    keys = np.zeros(len(tasks), dtype=np.int64)
+    for codes, size in zip(tasks.T, sizes, strict=True):
+        keys += scramble(np.arange(size)).argsort()[codes]
+    return keys % count
+
+
+def _append(path: Path, rows: Dataset) -> None:
+    try:
+        with path.open("ab") as file:
+            pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
+    except OSError as error:
+        raise InputError(
+            f"{path.parent}: the table's blocks cannot be written ({error.strerror}). Set TMPDIR to a folder "
+            "with more room."
+        ) from error
