@@ -36,6 +36,14 @@ def test_a_slow_seller_that_once_sells_a_few_is_not_doubted():
     assert not fit(frame, intervals=False).model_.record.wild
 
 
+def test_forecasts_for_new_products_add_up_to_what_products_sell():
+    rng, frame = np.random.default_rng(0), grid(np.arange(12), 2, 60)
+    frame["y"] = rng.poisson(rng.lognormal(2, 1.3, 60)[frame.p])
+    past, future = split(frame, 1)
+    guesses = fit(past, intervals=False).predict(future.assign(product=future["product"] + " new"))
+    assert guesses.sum() == pytest.approx(future.y.sum(), rel=0.15)
+
+
 def test_a_launch_is_no_mistake_and_sets_the_level():
     frame = grid(weeks(60), 6, 1)
     frame["y"] = np.random.default_rng(0).poisson(80 * ((frame.s > 0) | (frame.step > 55)))

@@ -123,7 +123,7 @@ class Members:
         return self.shared.sample is None or name in self.shared.sample.members
 
     def _trees(self, main: Smoother, weights: Floats, seed: int) -> Smoother:
-        """They find all but the longest seasons for themselves, and so err otherwise than the other members."""
+        """They find all but the longest seasons for themselves, and so err otherwise than the others."""
         panel, shared, values = self.panel, self.shared, self.panel.cell_means(self.y)
         given = tuple(each for each in main.seasons if isinstance(each, Holidays) or each.cycle > LONGEST)
         main = replace(main, seasons=given)
@@ -153,11 +153,13 @@ class Members:
         for cycle in self._stages(cycles):
             if cycle is None:
                 seasons.append(self._holidays(values, weights, scale))
-            else:
-                if cycle == max(self.shared.cycles):
-                    calm = undisturbed(panel, values, weights, cycle)
-                    weights, trust = weights * calm, trust * calm
+            elif cycle < max(self.shared.cycles):
                 seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
+            else:
+                calm, has_fallen = undisturbed(panel, values, weights, cycle)
+                seasons.append(fit_season(panel, values, weights * calm, cycle, scale, self.learned))
+                # Peaks at any time of the cycle are no season, but they are part of the mean.
+                weights, trust = weights * calm**has_fallen, trust * calm**has_fallen
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
         member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets)

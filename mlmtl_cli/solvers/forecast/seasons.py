@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from mlmtl_cli.core.arrays import Floats, sum_by
+from mlmtl_cli.core.arrays import Floats, Mask, sum_by
 from mlmtl_cli.predictors.series import LEAST_FACTOR, Scale, Season
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned, shrunk_profiles
@@ -60,11 +60,11 @@ def fit_season(
     return Season(cycle, table)
 
 
-def undisturbed(panel: Panel, values: Floats, weights: Floats, cycle: float) -> Floats:
-    """(C,) about 1, but far less where the whole panel left its level and its season for a while."""
+def undisturbed(panel: Panel, values: Floats, weights: Floats, cycle: float) -> tuple[Floats, Mask]:
+    """(C,) about 1, but far less where the whole panel left its level and its season; and if it fell."""
     periods, at = np.unique(panel.period, return_inverse=True)
     if panel.length < FEWEST_TURNS * round(cycle):
-        return np.ones(len(at))
+        return np.ones(len(at)), np.zeros(len(at), dtype=bool)
     left = values - panel.series_means(values, weights)[panel.series]
     left /= np.sqrt(panel.variances(left**2, weights))[panel.series]
     index = np.bincount(at, weights * left) / np.bincount(at, weights)
@@ -76,7 +76,7 @@ def undisturbed(panel: Panel, values: Floats, weights: Floats, cycle: float) -> 
         season = (ranked[first + counts // 2] + ranked[first + (counts - 1) // 2]) / 2
     sizes = np.abs(left - season) * (counts >= FEWEST_TURNS)
     ratios = sizes / (DISRUPTED * np.quantile(sizes, 0.8) + 1e-6)
-    return np.maximum(1 / (1 + ratios**6), 1e-4)[at]
+    return np.maximum(1 / (1 + ratios**6), 1e-4)[at], (left < season)[at]
 
 
 def without_season(values: Floats, weights: Floats, part: Floats, scale: Scale) -> tuple[Floats, Floats]:
