@@ -26,7 +26,8 @@ def fit_holidays(
 ) -> Holidays:
     """Each event has one effect for the panel, and each series feels all events more or less strongly."""
     slots = panel.calendar.days_or_periods(panel.period)
-    events, occasions, bars = _events(panel.calendar, int(slots.min()), named, searches)
+    year = int(panel.calendar.times(np.array([panel.end]))[0] // YEAR)
+    events, occasions, bars = _events(panel.calendar, int(slots.min()), year + YEARS_AHEAD, named, searches)
     place, span = slots - slots.min(), int(np.ptp(slots)) + 1
     places, is_event = occasions.clip(-1, span), np.zeros(len(place), dtype=bool)
     for _ in range(2):  # the second time, the level is known without the events
@@ -97,16 +98,16 @@ def _chosen(shared: Floats, events: Ints, places: Ints, bars: Floats) -> Floats:
 
 
 @lru_cache(maxsize=4)
-def _events(calendar: Calendar, first: int, named: HolidayDates, searches: bool) -> tuple[Ints, Ints, Floats]:
+def _events(calendar: Calendar, first: int, last_year: int, named: HolidayDates, searches: bool) -> tuple[Ints, Ints, Floats]:
     """The event and the day or period, from the `first`, of each occasion; and the bar for each event.
 
-    The history often fits several rules alike, and then the earlier one wins.
+    Years count from 1970. The history often fits several rules alike, and then the earlier one wins.
     """
     rules = [np.array(dates) + shift for shift in AROUND for dates in named]
     count = len(rules)
     if searches:
         start = first if calendar.is_daily else calendar.times(np.array([first]))[0]
-        days = np.arange(int(start) - 70, int(calendar.times(np.array([0]))[0] + YEARS_AHEAD * YEAR))
+        days = np.arange(int(start) - 70, int((last_year + 1) * YEAR))
         (months, day), weekday = months_and_days(1.0 * days), days % 7  # 0 is a Thursday
         years = range(1970 + months[0] // 12, min(1971 + months[-1] // 12, 10_000))
         easters = np.array([(easter(year) - date(1970, 1, 1)).days for year in years])

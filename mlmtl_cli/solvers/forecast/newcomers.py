@@ -13,6 +13,7 @@ from mlmtl_cli.predictors.forecast import Forecast, NewLevels, SeriesHistory, Sp
 from mlmtl_cli.predictors.series import Smoother, series_tasks, with_effects
 from mlmtl_cli.solvers.additive.fit import REFIT_ROUNDS, ROUGH, Fitting, prepared_rows, refit_additive
 from mlmtl_cli.solvers.forecast.effects import usual_features
+from mlmtl_cli.solvers.forecast.forecaster import prepared
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.seasons import without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted
@@ -37,7 +38,7 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
     data = data.take(find_rows(forecast.history.tasks, series_tasks(data)) < 0)
     if not len(data):
         raise InputError("the rows only add periods to known series. Fit again on all the rows.")
-    panel, old = Panel.of(data, forecast.calendar).tamed(), forecast.history
+    panel, old = prepared(Panel.of(data, forecast.calendar), forecast.closures)[1], forecast.history
     borrowed, count = forecast.borrowed(panel.tasks), len(panel.tasks)
     scores = {link: each.scores(panel.data) for link, each in forecast.effects.items()}
     values, weights = panel.cell_means(with_effects(panel.data.y, borrowed.link, scores, -1)), panel.weights
