@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows, scramble, stable_order
@@ -28,7 +29,7 @@ from mlmtl_cli.tables.encoding.marks import Notes
 from mlmtl_cli.tables.table import Places, Table
 from mlmtl_cli.validation.held_out import nesting
 
-BLOCK_ROWS = 400_000
+BLOCK_ROWS, SAMPLED_BLOCKS = 200_000, 2
 SERIES_A_BLOCK = 10  # with fewer, too little is learned of what they share
 
 
@@ -46,7 +47,7 @@ class Blocks:
         n_rows, names = n_rows * len(encoder.outputs), encoder.mode_names
         sizes = np.where(np.array(names) == encoder.roles.time, 1, encoder.shape)
         count = min(-(-n_rows // BLOCK_ROWS), int(sizes.prod(dtype=float) // SERIES_A_BLOCK))
-        if count < 2:
+        if count <= SAMPLED_BLOCKS:
             return None
         # If it can be, a product's series in all shops stay together.
         modes = [sizes.argmax()] if sizes.max() >= SERIES_A_BLOCK * count else np.flatnonzero(sizes > 1)
@@ -54,6 +55,7 @@ class Blocks:
         def split(chunk: Table) -> tuple[Encoded, list[Ints], Places]:
             encoded = encoder.encode(chunk, with_target=True)
             block = _blocks_of(encoded.data.tasks[:, modes], sizes[modes], count)
+            block[block < SAMPLED_BLOCKS] = 0
             ends = np.bincount(block, minlength=count).cumsum()
             return encoded, np.split(stable_order(block, count), ends[:-1]), chunk.place
 
@@ -77,6 +79,7 @@ class Blocks:
         """The `model` of the sample, with all the series."""
         encoder, timing = model.encoder, model.encoder.timing
         work = partial(_fit_block, fit, replace(encoder, timing=replace(timing, own_dates=())))
+        pa.default_memory_pool().release_unused()  # the workers need it
         results = in_processes(work, self._read(encoder, fit), scheduler)
         forecast = joined([fit.sample, *(each for each, _ in results)])
         timing = replace(timing, own_dates=sum((each for _, each in results), timing.own_dates))

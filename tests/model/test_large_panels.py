@@ -25,7 +25,7 @@ def shops():
     past, future = split(frame.assign(y=rng.poisson(frame.truth)), 7)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fitting, "WHOLE_ROWS", 1000)
-        patch.setattr(large_panels, "BLOCK_ROWS", 1500)
+        patch.setattr(large_panels, "BLOCK_ROWS", 1100)
         yield past, future, fit(past, "promoted", n_jobs=1)
 
 

@@ -98,7 +98,9 @@ def _chosen(shared: Floats, events: Ints, places: Ints, bars: Floats) -> Floats:
 
 
 @lru_cache(maxsize=4)
-def _events(calendar: Calendar, first: int, last_year: int, named: HolidayDates, searches: bool) -> tuple[Ints, Ints, Floats]:
+def _events(
+    calendar: Calendar, first: int, last_year: int, named: HolidayDates, searches: bool
+) -> tuple[Ints, Ints, Floats]:
     """The event and the day or period, from the `first`, of each occasion; and the bar for each event.
 
     Years count from 1970. The history often fits several rules alike, and then the earlier one wins.
