@@ -27,6 +27,9 @@ from mlmtl_cli.cli.options import (
 @method_options
 @seed_option
 @jobs_option
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Fit a very large forecast on this dask scheduler's workers."
+)
 @click.option("-o", "--output", type=OUTPUT_FILE, metavar="MODEL", required=True, help="The file to write.")
 def command(
     tables: tuple[Path, ...],
@@ -39,6 +42,7 @@ def command(
     params: dict[str, Any],
     seed: int,
     jobs: int | None,
+    scheduler: str | None,
     output: Path,
 ) -> None:
     """Fit a model to TABLE, a file or - for standard input, or to several with the same columns.
@@ -74,6 +78,7 @@ def command(
         not no_preprocess,
         seed,
         jobs=jobs,
+        scheduler=scheduler,
         attributes=read_attributes(attributes, reading),
     )
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))

@@ -3,8 +3,10 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ from mlmtl_cli.model.cautions import find_ranges
 from mlmtl_cli.model.describing import with_files, with_joined
 from mlmtl_cli.model.explain.importance import measure_importance
 from mlmtl_cli.model.fitted import Model, Record
+from mlmtl_cli.model.holidays import named_holidays
 from mlmtl_cli.model.overview import overview_of
 from mlmtl_cli.model.period_totals import by_period, later_by_period
 from mlmtl_cli.model.rows import LoadedRows, load_chunks, load_table
@@ -44,6 +47,7 @@ from mlmtl_cli.validation.splits import Plan, cross_validation
 # Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
 
+WHOLE_ROWS = 2_000_000  # up to which a panel is fitted at once, and its model keeps the whole history
 NAMED_WILD = 5
 DEFERRED_CELLS = 5_000_000
 
@@ -57,6 +61,7 @@ class _Prepared:
     notes: Notes
     rows: LoadedRows | None  # None for a stream
     encoder: Encoder
+    blocks: Any = None  # the other series of a large panel, of which the rows are a sample
 
     @property
     def sample(self) -> Dataset | None:
@@ -78,7 +83,7 @@ def fit_model(
     chunks, timing = by_period(chunks, roles)
     counted, in_full = Counted(chunks), not settings.only_predicts
     loss = None if settings.loss == "auto" else settings.loss
-    with using_cores(settings.jobs), progress.shown() if in_full else nullcontext():
+    with using_cores(settings.jobs), progress.shown() if in_full else nullcontext(), ExitStack() as files:
         progress.report("reading the table")
         encoder = fit_encoder(
             counted if isinstance(chunks, list) else read_ahead(counted),
@@ -102,8 +107,9 @@ def fit_model(
         )
         if asked := [encoder.encode(table, with_target=False).data for table in unlabelled]:
             context = replace(context, unlabelled=concatenate(asked))
-        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed)
+        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed, files)
         encoder, plan = with_leak_warnings(prepared.encoder, prepared.data), prepared.plan
+        context = replace(context, holidays=named_holidays(encoder, prepared.data))
         if on_read is not None:
             with progress.hidden():
                 on_read(encoder, prepared.notes)
@@ -134,10 +140,14 @@ def fit_model(
                 read = counted.files, plan.final, prepared.rows or prepared.data, counted.rows
                 model = replace(model, overview=overview_of(encoder, model.predictor, *read))
             progress.report("measuring the errors")
-            return _assessed(model, method, trained, prepared, context, settings.intervals)
+            model = _assessed(model, method, trained, prepared, context, settings.intervals)
+        if prepared.blocks is None:
+            return model
+        assert trained.for_blocks is not None
+        return prepared.blocks.completed(model, trained.for_blocks(), settings.scheduler)
 
 
-def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _Prepared:
+def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int, files: ExitStack) -> _Prepared:
     """The table as rows, or as statistics if it is long and they will do."""
     chunks = counted.source
     streams = method.takes_stats(encoder.likelihood) and not encoder.roles.views
@@ -156,7 +166,13 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _
             return load_table(next(iter(chunks)), encoder)
         return load_chunks(chunks, encoder, counted.rows)
 
-    rows = loaded(encoder)
+    blocks = None
+    if method.name == "auto" and encoder.time and not encoder.classes and counted.rows > WHOLE_ROWS:
+        from mlmtl_cli.model.large_panels import Blocks  # loads the solvers
+
+        folder = Path(files.enter_context(TemporaryDirectory(prefix="mlmtl-")))
+        blocks = Blocks.written(chunks, encoder, counted.rows, folder)
+    rows = blocks.sample if blocks else loaded(encoder)
     if (
         method.takes_attributes
         and not encoder.time
@@ -167,7 +183,9 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int) -> _
     if method.forecasts:
         rows, encoder = checked_series(rows, encoder, min(counted.files))
     is_reduced = method.takes_stats(encoder.likelihood) and rows.data.groups is None
-    return _Prepared(cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows, encoder)
+    return _Prepared(
+        cross_validation(rows.data, seed, is_reduced), rows.data, rows.notes, rows, encoder, blocks
+    )
 
 
 def _limits(trained: Trained, data: Dataset, context: Context) -> Limits:

@@ -2,7 +2,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.stored import Stored
 
@@ -39,13 +39,17 @@ class Predictor(Stored):
         return tasks
 
     def error_clues(self, data: Dataset, means: Floats) -> Floats:
-        """(n, k) what it knows of the size of its own errors, if anything: first a guess at it, then the
-        prediction's size over that guess, and then columns that may correct the guess."""
+        """(n, k) what it knows of the size of its own errors, if anything: first a guess at it, which is
+        0 for a certain row, then the prediction's size over that guess, and then columns to correct it."""
         return np.empty((len(data), 0))
 
     def horizons(self, data: Dataset) -> Ints:
         """(n,) how many periods each row lies after the training rows; 0 where that means nothing."""
         return np.zeros(len(data), dtype=np.int64)
+
+    def forgotten(self, data: Dataset) -> Mask:
+        """(n,) the rows that lie before the history that it keeps."""
+        return np.zeros(len(data), dtype=bool)
 
     def level_factors(self) -> list[Floats] | None:
         """For each task mode, (levels, k) coordinates in which alike levels lie close."""

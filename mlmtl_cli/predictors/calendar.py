@@ -11,6 +11,7 @@ from mlmtl_cli.core.stored import Stored
 
 YEAR = 365.25  # days
 WEEKS = 52
+YEARS_AHEAD = 10  # for which a model knows the holidays
 FARTHEST = 2**30  # periods; a series' number and a period then share one integer
 LAST_DAY = 30  # counted from 0: every month's last, however long it is
 _BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
@@ -89,11 +90,22 @@ class Calendar(Stored):
         """Each period's place in a cycle of that many periods, from 0 to below `phase_count`."""
         if not self.is_year(cycle):
             return periods % round(cycle)
+        if len(periods) and 2 * np.ptp(periods) + 2 < len(periods):  # dates are slow, so each is found once
+            return self.phases(np.arange(periods.min(), periods.max() + 1), cycle)[periods - periods.min()]
         months, days = months_and_days(self.times(periods) + 1e-6)
         return (_BEFORE_MONTH[months % 12] + days) * self.phase_count(cycle) // 366
 
     def phase_count(self, cycle: float) -> int:
         return 366 if self.is_year(cycle) and self.step <= 1 else round(cycle)
+
+    @property
+    def is_daily(self) -> bool:
+        """Whether a period is a day or less."""
+        return self.unit == "day" and self.step <= 1
+
+    def days_or_periods(self, periods: Ints) -> Ints:
+        """What a holiday falls on: each period's day, or the period itself if it is longer."""
+        return np.floor(self.times(periods) + 1e-6).astype(np.int64) if self.is_daily else periods
 
     def is_year(self, cycle: float) -> bool:
         return self.unit == "day" and math.isclose(cycle * self.step, YEAR)

@@ -5,14 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.predictors.base import LinearPredictor
 from mlmtl_cli.predictors.calendar import Calendar
-from mlmtl_cli.predictors.series import FeatureEffects, Placed, Smoother, along, cell_keys, series_tasks
+from mlmtl_cli.predictors.series import (
+    Closures,
+    FeatureEffects,
+    Placed,
+    Smoother,
+    along,
+    cell_keys,
+    series_tasks,
+)
 
 SLIGHT = 0.02  # of a variance; differences below it mean nothing
 
@@ -28,6 +36,7 @@ class SeriesHistory(Stored):
     periods: Ints
     values: Floats  # the period's mean target
     levels: Floats  # of the Forecast's `main` member
+    is_whole: bool = True  # or else only each series' latest periods are kept
 
     @property
     def last(self) -> Ints:
@@ -70,14 +79,18 @@ class Spreads(Stored):
     weights: Floats  # (S,) the mean weight of its rows
 
     def clues(self, series: Ints, horizons: Ints, values: Floats) -> Floats:
-        """As `Predictor.error_clues`. The guess is a mean of three, each right for some kind of noise."""
+        """As `Predictor.error_clues`. The guess is a geometric mean of three, for kinds of noise."""
         horizons, sizes = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
         relative = along(self.relative, series, horizons) * (sizes + self.offsets[series]) ** 2
         variances = np.array([along(self.plain, series, horizons), relative, self.steps[series]])
         # A series that has never moved may yet do so, as the quietest others have.
         quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
-        guess = np.sqrt(np.where(self.steps[series] > 0, variances.mean(axis=0), quiet))
-        known = [*(variances / guess**2 + SLIGHT), horizons, self.weights[series], self.counts[series]]
+        least = SLIGHT * variances[:2].mean(axis=0) + SLIGHT**2 * variances[2]
+        variances = np.where(variances[2] > 0, variances + least, quiet)
+        guess = np.exp(np.log(variances).mean(axis=0) / 2)
+        # Against the others', or it would only tell the backtests apart.
+        counts = self.counts[series] / self.counts.max()
+        known = [*(variances[:2] / guess**2), horizons, self.weights[series], counts]
         return np.column_stack([guess, sizes / guess, np.log(known).T, np.log((sizes / guess) ** 2 + SLIGHT)])
 
 
@@ -110,9 +123,12 @@ class Forecast(LinearPredictor):
     horizon: int = 0  # that the backtests looked ahead
     errors: dict[str, float] = field(default_factory=dict)  # each member's in the backtests, over the blend's
     spreads: Spreads | None = None
+    closures: Closures | None = None
 
     def predict(self, data: Dataset) -> Floats:
-        return get_likelihood(self.loss).link(self.values(data) - self.shifts_for(data.tasks))
+        values, shifts = self.values(data), self.shifts_for(data.tasks)
+        # Rounding must leave a zero just below it, where a limit restores it, and not above.
+        return get_likelihood(self.loss).link(values - shifts - 1e-14 * np.abs(shifts) * (values == 0))
 
     def shifts_for(self, tasks: Ints) -> Floats:
         return self.shifts[tasks[:, -1] % len(self.shifts)]
@@ -167,7 +183,11 @@ class Forecast(LinearPredictor):
         clues[series < 0, 0] = (
             guess[series < 0] + np.sqrt(self.spreads.steps[: self.first_series].min()) + 1e-12
         )
+        clues[:, 0] *= self._is_open(data)
         return clues
+
+    def _is_open(self, data: Dataset) -> Mask:
+        return np.ones(len(data), dtype=bool) if self.closures is None else ~self.closures.hold(data.x)
 
     def place(self, data: Dataset) -> Placed:
         """A series without history is numbered -1, and its horizon counts from the panel's last period."""
@@ -175,11 +195,11 @@ class Forecast(LinearPredictor):
         series, periods = find_rows(self.history.tasks, series_tasks(data)), self.calendar.periods(data.time)
         last = np.append(self.history.last, self.history.last[: self.first_series].max())
         scores = {link: each.scores(data) for link, each in self.effects.items()}
-        return Placed(series, periods, periods - last[series], scores)
+        return Placed(series, periods, periods - last[series], scores, self._is_open(data), data.x)
 
     def by_member(self, rows: Placed, target: Ints) -> Floats:
         """(members, n), for rows after their series' history."""
-        return np.array([each.means(self.calendar, rows) for each in self.members.values()])
+        return np.array([each.means(self.calendar, rows) for each in self.members.values()]) * rows.is_open
 
     def values(self, data: Dataset) -> Floats:
         rows = self.place(data)
@@ -196,7 +216,23 @@ class Forecast(LinearPredictor):
             values[is_new] = self.borrowed(tasks).means(
                 self.calendar, replace(rows.take(is_new), series=series)
             )
-        return values
+        return values * rows.is_open
+
+    def blended(self, shares: Floats) -> "Forecast":
+        """A series that has yet to see a whole season leans on the member that lends it one."""
+        lengths = self.history.last - self.history.periods[self.history.starts[:-1]] + 1
+        own = np.minimum(lengths / min(self.season, lengths.max()), 1)[:, None]
+        return replace(self, shares=own * shares + (1 - own) * [name == self.main for name in self.members])
+
+    def forgotten(self, data: Dataset) -> Mask:
+        history = self.history
+        if history.is_whole:
+            return super().forgotten(data)
+        assert data.time is not None
+        series = find_rows(history.tasks, series_tasks(data))
+        return (series >= 0) & (
+            self.calendar.periods(data.time) < history.periods[history.starts[:-1]][series]
+        )
 
     def borrowed(self, tasks: Ints, levels: Floats | None = None) -> Smoother:
         """The main member for other series, by default at the levels that their tasks suggest."""

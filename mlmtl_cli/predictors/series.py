@@ -21,7 +21,7 @@ Scale = Literal["plain", "ratio", "log"]
 LinkName = Literal["identity", "log"]
 
 
-def cell_keys(series: Ints, periods: Ints) -> Ints:
+def cell_keys(series: Ints, periods: Ints | np.integer) -> Ints:
     """Integers that rise by series and then by period."""
     return (series * 4 + 2) * FARTHEST + periods
 
@@ -97,6 +97,20 @@ def with_effects(values: Floats, link: LinkName | None, scores: dict[str, Floats
 
 
 @dataclass(frozen=True, eq=False)
+class Closures(Stored):
+    """The target is zero in a row where any of these columns of x, times its sign, reaches its edge."""
+
+    kind = "closures"
+
+    columns: Ints
+    signs: Ints
+    edges: Floats
+
+    def hold(self, x: Floats) -> Mask:
+        return np.count_nonzero(x[:, self.columns] * self.signs >= self.edges, axis=1) > 0
+
+
+@dataclass(frozen=True, eq=False)
 class Placed:
     """Rows to predict."""
 
@@ -104,10 +118,14 @@ class Placed:
     period: Ints
     horizon: Ints  # periods after the series' last; 0 or less within its history
     scores: dict[str, Floats]  # of the features, by link
+    is_open: Mask
+    x: Floats
 
     def take(self, rows: Mask) -> "Placed":
         scores = {link: each[rows] for link, each in self.scores.items()}
-        return Placed(self.series[rows], self.period[rows], self.horizon[rows], scores)
+        return Placed(
+            self.series[rows], self.period[rows], self.horizon[rows], scores, self.is_open[rows], self.x[rows]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,10 +133,33 @@ class Season(Stored):
     kind = "season"
 
     cycle: float  # periods
-    table: Floats  # (S, phases), or one row for all series
+    table: Floats  # (S, phases), or one row for all series; with `profiles`, (S, k) how much of each it has
+    profiles: Floats | None = None  # (k, phases)
+    least: float | None = None  # of their mix
 
     def at(self, calendar: Calendar, series: Ints, periods: Ints) -> Floats:
-        return self.table[series % len(self.table), calendar.phases(periods, self.cycle)]
+        series, phases = series % len(self.table), calendar.phases(periods, self.cycle)
+        if self.profiles is None:
+            return self.table[series, phases]
+        return np.einsum("nk,nk->n", self.table[series], self.profiles.T[phases]).clip(self.least or -np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Holidays(Stored):
+    """A season that is 0 on all but some days."""
+
+    kind = "holidays"
+
+    occasions: Ints  # rising, as `Calendar.days_or_periods` numbers them
+    effects: Floats
+    table: Floats  # (S, 1) how strongly each series feels them
+    least: float | None = None
+
+    def at(self, calendar: Calendar, series: Ints, periods: Ints) -> Floats:
+        asked = calendar.days_or_periods(periods)
+        place = self.occasions.searchsorted(asked)
+        effects = np.append(self.effects, 0.0)[place] * (np.append(self.occasions, 0)[place] == asked)
+        return np.maximum(effects * self.table[series % len(self.table), 0], self.least or -np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +168,7 @@ class Smoother(Stored):
 
     scale: Scale
     paths: Floats  # (S, KNOTS) the level after each series' last period
-    seasons: tuple[Season, ...] = ()
+    seasons: tuple[Season | Holidays, ...] = ()
     link: LinkName | None = None  # of the features' effects, if it uses them
     offsets: Floats | None = None  # (S,) added before taking logs
 
@@ -143,7 +184,8 @@ class Smoother(Stored):
                 along(self.paths, rows.series, rows.horizon) - self.paths[rows.series, 0] - 1, 0
             )
             means = np.exp(means - excess) * (1 + excess) - self.offsets[rows.series]
-        return with_effects(means, self.link, rows.scores)
+        # Below zero, an effect that multiplies would go the wrong way.
+        return with_effects(means.clip(0) if self.link == "log" else means, self.link, rows.scores)
 
     def borrowed(self, known: Ints, tasks: Ints, levels: Floats) -> "Smoother":
         """For `tasks` at those `levels`, with the trend and seasons of the known tasks of their levels."""
@@ -154,7 +196,7 @@ class Smoother(Stored):
             least = LEAST_FACTOR - 1
         steps = of_relatives(steps, known, tasks) * (levels[:, None] if self.scale == "ratio" else 1.0)
         seasons = tuple(
-            replace(each, table=of_relatives(each.table, known, tasks).clip(least))
+            replace(each, table=of_relatives(each.table, known, tasks).clip(-np.inf if each.least else least))
             if len(each.table) > 1
             else each
             for each in self.seasons

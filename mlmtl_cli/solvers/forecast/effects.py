@@ -11,8 +11,9 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, compress, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Squared
-from mlmtl_cli.predictors.additive import Additive
-from mlmtl_cli.predictors.basis import Basis
+from mlmtl_cli.predictors.additive import Additive, Term
+from mlmtl_cli.predictors.basis import Basis, Curve
+from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.predictors.series import FeatureEffects, LinkName, with_logs
 from mlmtl_cli.solvers.additive.basis import choose_basis
 from mlmtl_cli.solvers.additive.explaining import explaining_models
@@ -21,9 +22,12 @@ from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.forecast.kernels import earlier_means
 from mlmtl_cli.solvers.forecast.panel import Panel
 
-ROUNDS = 12
+ROUNDS, KNOTS = 12, 41
 OWN_SEASON = 4  # cycles, from which each series' own season is taken out
 STEADY = 0.3  # a feature drifts if its correlation with time is larger
+CLUSTERS = 10  # series for each line, from which their disagreement gives its standard error
+SHOWN = 0.1  # of a bend's variance over a feature's range, which its rows must show
+FAR_OUT = 1e3  # standard deviations of a feature
 CROWDED = 3  # rows a cell, from which features may also be read as categories
 
 
@@ -33,6 +37,18 @@ def feature_columns(data: Dataset) -> Ints:
     if data.schema and data.schema.time:
         varies[list(data.schema.time.columns)] = False
     return np.flatnonzero(varies)
+
+
+def directions_of(data: Dataset) -> Ints:
+    """(d,) +1 or −1 for each column of x with which the user said that the target rises or falls."""
+    given, directions = (
+        data.schema.directions if data.schema else {},
+        np.zeros(data.n_features, dtype=np.int64),
+    )
+    for feature in data.schema.features if data.schema else ():
+        if feature.kind in ("number", "date"):
+            directions[feature.columns[0]] = given.get(feature.name, 0)
+    return directions
 
 
 def has_features(data: Dataset) -> bool:
@@ -97,8 +113,11 @@ class EffectsFit:
         else:
             fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
             (fitting.search_terms if has_features(self.rows) else fitting.run)(ROUNDS)
-            additive = fitting.model(ROUGH)
-        return FeatureEffects(self.link, self._in_units(additive), *self.logs)
+            additive = _with_shared_curves_only(fitting).model(ROUGH)
+        # Such a feature has only lines, so three points hold its whole response.
+        signs, grid = directions_of(self.rows), np.array([-FAR_OUT, 0.0, FAR_OUT])
+        directions = tuple(Direction(int(at), int(signs[at]), grid, 0.0) for at in np.flatnonzero(signs))
+        return FeatureEffects(self.link, self._in_units(replace(additive, directions=directions)), *self.logs)
 
     def _in_units(self, model: Additive) -> Additive:
         unit, covariance = self.unit, model.covariance
@@ -117,18 +136,9 @@ class EffectsFit:
         panel, schema = self.panel, self.rows.schema
         if schema is None or len(schema.targets) == 1:
             rows = replace(self.rows, weights=self.precision / self.precision.mean())
-            return tuple(
-                map(
-                    self._in_units,
-                    explaining_models(
-                        replace(effects.additive, noise=effects.additive.noise / self.unit**2),
-                        rows,
-                        Squared(),
-                        seed,
-                        self.within,
-                    ),
-                )
-            )
+            scaled = replace(effects.additive, noise=effects.additive.noise / self.unit**2)
+            fitted = explaining_models(scaled, rows, Squared(), seed, self.within)
+            return tuple(self._in_units(self._clustered(each, rows)) for each in fitted)
         models: tuple[Additive, ...] = ()
         for target in range(len(schema.targets)):
             own = panel.take(panel.tasks[panel.series, -1] == target)
@@ -137,6 +147,26 @@ class EffectsFit:
             models += fit.explaining(fit.fit(seed), seed)
         return models
 
+    def _clustered(self, model: Additive, rows: Dataset) -> Additive:
+        """With the shared lines' errors from how the series disagree, for the levels that the panel has."""
+        shared, series, count = model.terms[0], self.within.series, len(self.panel.tasks)
+        lines = np.flatnonzero((shared.columns > 0) & (shared.columns <= len(model.basis.lines)))
+        x = self.within.changes(model.basis.columns(rows.x, shared.columns[lines]))
+        lines, x = lines[moves := x.std(axis=0) > 1e-6], x[:, moves]
+        if count < CLUSTERS * len(lines) or not len(lines):
+            return model
+        assert model.covariance is not None and shared.errors is not None
+        y = rows.y - _means(rows.y[:, None], series, rows.row_weights)[series, 0]
+        weighted = x * rows.row_weights[:, None]
+        bread = np.linalg.pinv(weighted.T @ x, rtol=1e-9)
+        pulls = sum_by(series, weighted * (y - x @ bread @ (y @ weighted))[:, None], count) @ bread
+        ratios = np.ones(len(shared.columns))
+        ratios[lines] = np.sqrt(
+            (pulls**2).sum(axis=0) * count / (count - 1) / np.diag(model.covariance)[lines]
+        )
+        terms = replace(shared, errors=shared.errors * ratios), *model.terms[1:]
+        return replace(model, terms=terms, covariance=model.covariance * np.outer(ratios, ratios))
+
     def _basis(self) -> Basis:
         """A feature that drifts will soon leave the range in which a curve is known, so it gets a line."""
         panel, basis = self.panel, choose_basis(self.rows, curved=True)
@@ -144,12 +174,50 @@ class EffectsFit:
         both -= _means(both, self.within.series, self.rows.row_weights)[self.within.series]
         sizes = np.linalg.norm(both, axis=0) + 1e-300
         drifts = np.abs(both[:, 0] @ both[:, 1:]) / sizes[0] / sizes[1:] > STEADY
-        curves = tuple(each for each in basis.curves if not drifts[each.signal.columns].any())
-        factors = tuple(each for each in basis.factors if not drifts[each.signal.columns].any())
+        is_line = drifts | (directions_of(self.rows) != 0)
+        curves = tuple(
+            each if each.signal.period else _smooth(each, self.rows)
+            for each in basis.curves
+            if not is_line[each.signal.columns].any()
+        )
+        curves = tuple(each for each in curves if each.table.size)
+        factors = tuple(
+            each for each in basis.factors if len(each.signal.columns) > 1 or len(each.values) == 2
+        )
+        factors = tuple(each for each in factors if not is_line[each.signal.columns].any())
         # A category's code cannot be filtered, which matters little where a cell has many rows.
         return replace(
             basis, curves=curves, factors=factors * (len(panel.cell) >= CROWDED * len(panel.series))
         )
+
+
+def _smooth(curve: Curve, rows: Dataset) -> Curve:
+    """With a square and a cube in the feature's own units, so that a few rows cannot raise a spike."""
+    values = curve.signal.values(rows.x)
+    knots = np.linspace(values.min(), values.max(), KNOTS)
+    at_rows, at_knots = (
+        np.polynomial.legendre.legvander((each - knots.mean()) / np.ptp(knots) * 2, 3)
+        for each in (values, knots)
+    )
+    line = np.linalg.lstsq(at_rows[:, :2], at_rows[:, 2:])[0]
+    at_rows, at_knots = (each[:, 2:] - each[:, :2] @ line for each in (at_rows, at_knots))
+    # Where the rows leave most of the range empty, they cannot vouch for a bend there.
+    shown = np.linalg.svd(at_rows / at_knots.std(axis=0), compute_uv=False) ** 2 / len(values)
+    kept = [at_rows[:, 0].var() > SHOWN * at_knots[:, 0].var(), shown[-1] > SHOWN]
+    table = (at_knots / [2, 6])[:, kept]
+    return Curve(curve.signal, knots, table.astype(np.float32))
+
+
+def _with_shared_curves_only(fitting: Fitting) -> Fitting:
+    """A level has few periods at any one value of a feature, and its series share those periods' shocks."""
+    (shared, *others), lines = fitting.model(1.0).terms, len(fitting.rows.basis.lines)
+    if any(term.columns[-1] > lines for term in others):
+        others = [
+            Term(t.index, t.columns[t.columns <= lines], t.variances[t.columns <= lines]) for t in others
+        ]
+        fitting.use([shared, *(term for term in others if len(term.columns))])
+        fitting.run(ROUNDS)
+    return fitting
 
 
 def _feature_logs(panel: Panel, used: Ints, link: LinkName) -> tuple[Ints, Floats]:
@@ -205,6 +273,9 @@ class _Filter:
             is_long = (panel.last - panel.first)[self.series] >= OWN_SEASON * season
             codes = (self.series + 1) * is_long * season + panel.period[panel.cell] % season
             self.phases = compress(codes, (len(panel.tasks) + 1) * season)[1]
+            time, weights = 1.0 * panel.period[panel.cell, None], panel.data.row_weights
+            time -= _means(time, self.series, weights)[self.series]
+            self.time = time / np.sqrt(_means(time**2, self.series, weights) + 1e-9)[self.series]
 
     def __call__(self, columns: Floats) -> Floats:
         first = self.panel.cell.searchsorted(self.panel.starts[:-1])
@@ -217,9 +288,11 @@ class _Filter:
     def changes(self, columns: Floats) -> Floats:
         panel = self.panel
         columns = columns - _means(columns, self.series, panel.data.row_weights)[self.series]
-        if (
-            self.phases is not None
-        ):  # before the filter too, or a strong season would throw its first periods off
+        if self.phases is not None:
+            # Before the filter too, or a strong season would throw its first periods off. A trend would pass
+            # for a season that rises through the year.
+            slopes = _means(columns * self.time, self.series, panel.data.row_weights)
+            columns -= slopes[self.series] * self.time
             columns -= _means(columns, self.phases, panel.data.row_weights)[self.phases]
         means = _means(columns, panel.cell, panel.data.row_weights)
         left = columns - earlier_means(panel.starts, means, 1 - self.rate)[panel.cell]

@@ -7,70 +7,107 @@ import numpy as np
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.predictors.explanation import Explanation
-from mlmtl_cli.predictors.forecast import Forecast
-from mlmtl_cli.predictors.series import FeatureEffects, LinkName
+from mlmtl_cli.predictors.forecast import Forecast, SeriesHistory
+from mlmtl_cli.predictors.series import Closures, FeatureEffects, LinkName
+from mlmtl_cli.predictors.series_trees import TreeSmoother
+from mlmtl_cli.solvers.forecast.closures import find_closures, open_cells
 from mlmtl_cli.solvers.forecast.cycles import cycles_of, season_of
 from mlmtl_cli.solvers.forecast.effects import EffectsFit, has_features
-from mlmtl_cli.solvers.forecast.members import Members
+from mlmtl_cli.solvers.forecast.members import TREES, Members, Shared
 from mlmtl_cli.solvers.forecast.panel import Panel, target_shifts
 from mlmtl_cli.solvers.forecast.profiles import Learned
 
-GROWTH = 1.15  # of the history, after which a backtest fits the features' effects again
-EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for them, and the fewest cells of each series
+GROWTH = 1.15  # of the history, after which a backtest fits the features' effects and the trees again
+EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for the effects, and the fewest cells of each series
+TREE_CELLS = 3000  # a smaller panel has too little to teach trees
+TESTED_PAIRS, FINAL_PAIRS = 8000, 30_000  # from which they are grown
+ADDING_MARGIN = 0.5  # of deviance for each row, by which effects that add must win among unlike series
 
 
 class Forecaster:
-    def __init__(self, horizon: int, context: Context) -> None:
-        self.horizon, self.context = horizon, context
-        self._effects: dict[str, FeatureEffects] = {}
+    def __init__(self, panel: Panel, horizon: int, context: Context) -> None:
+        self.horizon, self.context, self._has_trees = horizon, context, len(panel.series) >= TREE_CELLS
+        self._effects: FeatureEffects | None = None
+        self._trees: TreeSmoother | None = None
         self._rows = 0  # of the history that gave them
         self._seasons: Learned = {}
         self._leader: EffectsFit | None = None  # under the link that suits the target
+        self.shared: Shared  # of the last fit
 
     def fit(self, history: Panel, is_final: bool = False) -> Forecast:
         """The members, with equal shares."""
-        history = history.tamed()
-        cycles, uses_features = cycles_of(history), has_features(history.data)
-        links: list[LinkName] = ["identity", "log"] if history.is_positive else ["identity"]
-        if is_final or (uses_features and len(history.cell) > GROWTH * self._rows):
-            earlier, half_life = {} if is_final else self._effects, max(4 * self.horizon, 24)
-            recent, season, self._rows = _latest(history), season_of(cycles), len(history.cell)
-            fits = [EffectsFit(recent, link, season, half_life, earlier.get(link)) for link in links]
-            self._leader = self._suited(fits)
-            fits = fits if uses_features else [self._leader]
-            self._effects = {each.link: each.fit(self.context.seed) for each in fits}
-        effects: dict[str, FeatureEffects] = {
-            link: each for link, each in self._effects.items() if uses_features and link in links
-        }
-        multiplies = "log" in links and (self._leader is None or self._leader.link == "log")
-        forecast = Members(history, self.horizon, effects, {} if is_final else self._seasons).fit(
-            cycles, multiplies
+        closures = find_closures(history)
+        history, live = prepared(history, closures)
+        cycles, uses_features = cycles_of(live), has_features(live.data)
+        if is_final or len(live.cell) > GROWTH * self._rows:
+            self._rows, self._trees = len(live.cell), None
+            if is_final or uses_features:
+                self._fit_effects(live, season_of(cycles), None if is_final else self._effects)
+        multiplies = self._leader is None or self._leader.link == "log" or live.has_unlike_sizes
+        self.shared = Shared(
+            self.horizon,
+            season_of(cycles),
+            tuple(each for each in cycles if each < live.length),
+            self._effects if uses_features else None,
+            closures,
+            multiplies and live.is_positive,
+            self.context.holidays,
+            self._has_trees * (FINAL_PAIRS if is_final else TESTED_PAIRS),
+            self._trees,
         )
-        explained = self._effects[self._leader.link] if is_final and self._leader else None
-        return replace(forecast, explained=explained, horizon=self.horizon)
+        forecast = Members(live, self.shared, {} if is_final else self._seasons).fit(self.context.seed)
+        self._trees = trees if isinstance(trees := forecast.members.get(TREES), TreeSmoother) else None
+        return replace(with_history(forecast, history), explained=self._effects if is_final else None)
+
+    def _fit_effects(self, history: Panel, season: int, earlier: FeatureEffects | None) -> None:
+        links: list[LinkName] = ["identity", "log"] if history.is_positive else ["identity"]
+        recent, half_life = _latest(history), max(4 * self.horizon, 24)
+        known = {earlier.link: earlier} if earlier else {}
+        fits = [EffectsFit(recent, link, season, half_life, known.get(link)) for link in links]
+        self._leader = self._suited(fits)
+        self._effects = self._leader.fit(self.context.seed)
 
     def _suited(self, fits: list[EffectsFit]) -> EffectsFit:
-        """The user's loss fixes the link. Otherwise effects multiply only if that is clearly likelier."""
+        """The user's loss fixes the link. Otherwise the likelier one is taken, but series of unlike sizes
+        can hardly share effects that add."""
         if not self.context.open_likelihood:
             return fits[-1] if self.context.likelihood.link_name == "log" else fits[0]
-        return min(fits, key=lambda each: each.deviance * len(each.rows) + 4 * (each.link == "log"))
+        handicap = -ADDING_MARGIN if fits[0].panel.has_unlike_sizes else 4 / len(fits[0].rows)
+        return min(fits, key=lambda each: each.deviance + handicap * (each.link == "log"))
 
     def explanation(self) -> Explanation:
         """Of the last fit."""
         leader, likelihood = self._leader, self.context.likelihood
-        assert leader is not None
-        models = leader.explaining(self._effects[leader.link], self.context.seed)
-        loss = "gamma" if leader.link == "log" and likelihood.link_name != "log" else likelihood.name
+        assert leader is not None and self._effects is not None
+        models, loss = leader.explaining(self._effects, self.context.seed), likelihood.name
+        if leader.link == "log" and likelihood.link_name != "log":
+            values = leader.panel.rows.actual
+            loss = "poisson" if not (values % 1).any() else "gamma" if values.min() > 0 else "tweedie"
         shifts = target_shifts(leader.rows)
         return Explanation(models, Link(loss, len(leader.rows.shape) - 1, -shifts, np.ones(len(shifts))))
 
 
+def prepared(panel: Panel, closures: Closures | None) -> tuple[Panel, Panel]:
+    """The open cells with their doubtful targets moved, and those of them that came after a launch."""
+    history = open_cells(panel, closures).tamed()
+    return history, history if history.is_launched.all() else history.take(history.is_launched)
+
+
+def with_history(forecast: Forecast, history: Panel) -> Forecast:
+    """With the cells before the launches, at a level of 0."""
+    levels = np.zeros(len(history.series))
+    levels[history.is_launched] = forecast.history.levels
+    values = history.cell_means(history.data.y)
+    return replace(
+        forecast, history=SeriesHistory(history.tasks, history.starts, history.period, values, levels)
+    )
+
+
 def _latest(panel: Panel) -> Panel:
     """Of a very large panel, each series' latest cells."""
-    share, counts = EFFECT_ROWS / len(panel.cell), np.diff(panel.starts)
-    from_end = panel.starts[1:][panel.series] - np.arange(len(panel.series))
+    share = EFFECT_ROWS / len(panel.cell)
     return (
         panel
         if share >= 1
-        else panel.take(from_end <= np.maximum(share * counts, EFFECT_CELLS)[panel.series])
+        else panel.take(panel.latest(np.maximum(share * np.diff(panel.starts), EFFECT_CELLS)))
     )

@@ -1,117 +1,205 @@
 """The unlike forecasts that are blended, each from one history and nothing later."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
+from scipy.optimize import nnls
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.context import HolidayDates
+from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.forecast import Forecast, Spreads
-from mlmtl_cli.predictors.series import KNOTS, FeatureEffects, LinkName, Scale, Season, Smoother, with_effects
-from mlmtl_cli.solvers.forecast.cycles import season_of
-from mlmtl_cli.solvers.forecast.naive import SEASONAL, equal_blend, repeating
+from mlmtl_cli.predictors.series import (
+    KNOTS,
+    Closures,
+    FeatureEffects,
+    Holidays,
+    Scale,
+    Season,
+    Smoother,
+    with_effects,
+)
+from mlmtl_cli.predictors.series_trees import TreeSmoother
+from mlmtl_cli.solvers.forecast.effects import feature_columns
+from mlmtl_cli.solvers.forecast.holidays import fit_holidays, with_strengths
+from mlmtl_cli.solvers.forecast.naive import equal_blend
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned
-from mlmtl_cli.solvers.forecast.seasons import fit_holidays, fit_season, without_season
+from mlmtl_cli.solvers.forecast.seasons import fit_season, undisturbed, without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
+from mlmtl_cli.solvers.forecast.trees import LONGEST, Pasts, tree_inputs
 
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
+TREES = "trees"
 SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
 OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
-UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """What is settled for all series before their members are fitted."""
+
+    horizon: int
+    season: int
+    cycles: tuple[float, ...]
+    effects: FeatureEffects | None
+    closures: Closures | None
+    multiplies: bool  # the seasons of the main member
+    named: HolidayDates
+    tree_pairs: int  # of an origin and a later cell, from which trees are grown; 0 for no trees
+    trees: TreeSmoother | None  # of an earlier fit, which serve again
+    sample: Forecast | None = None  # of other series, whose members and holidays these are to have
 
 
 @dataclass(frozen=True, eq=False)
 class _Decomposed:
     adjusted: Adjusted
     member: Smoother  # still without paths
+    trust: Floats  # (C,) the cells' weights, whatever their season and features
 
     def along(self, paths: Floats, variances: Floats) -> Smoother:
-        """On the log scale, half the variance turns the mean log into the log mean."""
-        return replace(
-            self.member, paths=paths + (self.member.scale == "log") * np.minimum(variances[:, :1], 1) / 2
-        )
+        """On the log scale, the errors' variance and skew turn the mean log into the log mean."""
+        if self.member.scale == "log":
+            paths = paths + (np.minimum(variances[:, 0], 1) * self.adjusted.smearing)[:, None]
+        return replace(self.member, paths=paths)
 
 
 class Members:
-    """Where a target is often negative, every member is on the plain scale."""
+    """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
-    def __init__(
-        self, panel: Panel, horizon: int, effects: dict[str, FeatureEffects], learned: Learned
-    ) -> None:
-        self.panel, self.horizon, self.effects, self.learned = panel, horizon, effects, learned
-        self.positive = panel.is_positive
-        self.scores = {link: each.scores(panel.data) for link, each in effects.items()}
+    def __init__(self, panel: Panel, shared: Shared, learned: Learned) -> None:
+        self.panel, self.shared, self.learned, effects = panel, shared, learned, shared.effects
+        self.link = effects.link if effects else None
+        scores: dict[str, Floats] = {effects.link: effects.scores(panel.data)} if effects else {}
+        self.y = with_effects(panel.data.y, self.link, scores, -1)
+        self.positive = panel.is_positive and is_positive(self.y)
+        if shared.sample:
+            self.positive = any(each.scale == "log" for each in shared.sample.members.values())
+        self.weights: Floats = (
+            panel.weights / panel.series_means(panel.weights, np.ones(len(panel.series)))[panel.series]
+        )
+        for each in scores.values():
+            self.weights = _wary_of_effects(
+                panel, panel.cell_means(self.y), self.weights, panel.cell_means(each)
+            )
 
-    def fit(self, cycles: tuple[float, ...], multiplies: bool) -> Forecast:
-        panel, season = self.panel, season_of(cycles)
-        cycles = tuple(each for each in cycles if each < panel.length)
-        short = tuple(each for each in cycles if each <= LONG)
-        plain, ratio, log = (self._decomposed(scale, cycles) for scale in SCALES)
+    def fit(self, seed: int) -> Forecast:
+        panel, shared = self.panel, self.shared
+        short = tuple(each for each in shared.cycles if each <= LONG)
+        plain, ratio, log = (self._decomposed(scale, shared.cycles) for scale in SCALES)
         members, variances = {}, {}
         for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
             paths, variances[name] = each.adjusted.smoothed(*drifts)
             members[f"{name} smoothing"] = each.along(paths, variances[name])
-            paths = each.adjusted.regressed(paths, any(drifts))
-            members[f"{name} regression"] = each.along(paths, variances[name])
-        simple = self._decomposed("log", short) if short != cycles else log
-        members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
-        members[SEASONAL] = repeating(panel, season)
+            if self._wants(f"{name} regression"):
+                paths = each.adjusted.regressed(paths, any(drifts))
+                members[f"{name} regression"] = each.along(paths, variances[name])
+        if self._wants("level"):
+            simple = self._decomposed("log", short) if short != shared.cycles else log
+            members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
+        main, leader = ("multiplied smoothing", ratio) if shared.multiplies else ("added smoothing", plain)
+        if shared.tree_pairs and self._wants(TREES):
+            members[TREES] = self._trees(members[main], leader.trust, seed)
 
-        multiplies = multiplies or (self.positive and np.log(ratio.adjusted.units).std() > UNLIKE)
-        main, leader = ("multiplied smoothing", ratio) if multiplies else ("added smoothing", plain)
-        forecast = equal_blend(panel, season, members, main, leader.adjusted.fitted_levels())
         spreads = Spreads(
             plain=variances["added"] + self._within_cells(plain)[:, None],
             relative=variances["log"] * self.positive,
             offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
-            steps=_steps(panel, season),
+            steps=_steps(panel, shared.season),
             counts=np.diff(panel.starts),
             weights=panel.usual_weights,
         )
-        return replace(forecast, effects=self.effects, spreads=spreads)
+        return replace(
+            equal_blend(panel, shared.season, members, main, leader.adjusted.fitted_levels()),
+            effects={shared.effects.link: shared.effects} if shared.effects else {},
+            spreads=spreads,
+            horizon=shared.horizon,
+            closures=shared.closures,
+        )
+
+    def _wants(self, name: str) -> bool:
+        return self.shared.sample is None or name in self.shared.sample.members
+
+    def _trees(self, main: Smoother, weights: Floats, seed: int) -> Smoother:
+        """They find all but the longest seasons for themselves, and so err otherwise than the others."""
+        panel, shared, values = self.panel, self.shared, self.panel.cell_means(self.y)
+        given = tuple(each for each in main.seasons if isinstance(each, Holidays) or each.cycle > LONGEST)
+        main = replace(main, seasons=given)
+        for each in main.seasons:
+            part = each.at(panel.calendar, panel.series, panel.period)
+            values, weights = without_season(values, weights, part, main.scale)
+        earlier = shared.trees
+        if earlier and earlier.inputs and (shared.sample or earlier.inputs.cycles == shared.cycles):
+            return Pasts(panel, values, weights, earlier.inputs).member(earlier.trees, main)
+        inputs = tree_inputs(panel, shared.cycles, shared.horizon, feature_columns(panel.data))
+        pasts = Pasts(panel, values, weights, inputs)
+        return pasts.member(pasts.grow(shared.tree_pairs, seed), main)
 
     def _decomposed(self, scale: Scale, cycles: tuple[float, ...]) -> _Decomposed:
-        panel, series, offsets = self.panel, self.panel.series, None
+        panel, series, offsets, horizon = self.panel, self.panel.series, None, self.shared.horizon
         scale = scale if self.positive else "plain"
-        wanted: LinkName = "identity" if scale == "plain" else "log"
-        link = wanted if wanted in self.effects else None
-        y = panel.data.y if scale == "plain" else panel.data.y.clip(0)
-        values = panel.cell_means(with_effects(y, link, self.scores, -1))
-        weights: Floats = panel.weights / panel.series_means(panel.weights, np.ones(len(series)))[series]
-        recent = weights * panel.recency(2 * memory(self.horizon))
-        size = panel.series_means(panel.cell_means(panel.data.y) if scale == "plain" else values, recent)
+        values = panel.cell_means(self.y if scale == "plain" else self.y.clip(0))
+        weights, trust = self.weights, panel.weights
+        size = panel.series_means(values, weights * panel.recency(2 * memory(horizon)))
         size = np.maximum(size, 1e-3 * size[size > 0].min() if (size > 0).any() else 1e-12)
         units = size if scale != "log" and self.positive else np.ones(len(size))
         if scale == "log":
             zeros = panel.series_means(1.0 * (values <= 0), weights)
             offsets = np.maximum(panel.series_means(values, weights), size) * (OFFSET + 2 * zeros)
             values = np.log(values + offsets[series])
-        seasons = []
-        for cycle, fit in self._stages(cycles):
-            seasons.append(fit(panel, values, weights, cycle, scale))
+        seasons: list[Season | Holidays] = []
+        for cycle in self._stages(cycles):
+            if cycle is None:
+                seasons.append(self._holidays(values, weights, scale))
+            elif cycle < max(self.shared.cycles):
+                seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
+            else:
+                calm, has_fallen = undisturbed(panel, values, weights, cycle)
+                seasons.append(fit_season(panel, values, weights * calm, cycle, scale, self.learned))
+                # Peaks at any time of the cycle are no season, but they are part of the mean.
+                weights, trust = weights * calm**has_fallen, trust * calm**has_fallen
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
-        member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), link, offsets)
-        return _Decomposed(Adjusted(panel, values, weights, units, self.horizon), member)
+        member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets)
+        return _Decomposed(Adjusted(panel, values, weights, units, horizon), member, trust)
 
-    def _stages(self, cycles: tuple[float, ...]) -> Iterator[tuple[float, Callable[..., Season]]]:
-        """Some holidays keep their date, and others their weekday, which returns after 364 days."""
-        calendar, fit = self.panel.calendar, partial(fit_season, learned=self.learned)
-        for cycle in cycles:
-            if calendar.is_year(cycle) and calendar.step <= 1:
-                yield from ((cycle, fit_holidays), (364 / calendar.step, fit))
-            else:
-                yield cycle, fit
+    @property
+    def _searches(self) -> bool:
+        """Whether there are years of days, in which holidays can be found that nobody named."""
+        return self.panel.calendar.is_daily and any(map(self.panel.calendar.is_year, self.shared.cycles))
+
+    def _stages(self, cycles: tuple[float, ...]) -> list[float | None]:
+        """None stands for the holidays. They come before a year of days or weeks, which would blur them."""
+        years = [each for each in cycles if self.panel.calendar.is_year(each)]
+        holidays = [None] * bool(self.shared.named or self._searches)
+        return [*(each for each in cycles if each not in years), *holidays, *years]
+
+    def _holidays(self, values: Floats, weights: Floats, scale: Scale) -> Holidays:
+        if (sample := self.shared.sample) is None:
+            return fit_holidays(self.panel, values, weights, scale, self.shared.named, self._searches)
+        seasons = next(each.seasons for each in sample.members.values() if each.scale == scale)
+        known = next(each for each in seasons if isinstance(each, Holidays))
+        return with_strengths(known, self.panel, values, weights, scale)
 
     def _within_cells(self, plain: _Decomposed) -> Floats:
         """(S,) how single rows, which are what is forecast, vary about the mean of their cell."""
-        panel, y = self.panel, with_effects(self.panel.data.y, plain.member.link, self.scores, -1)
+        panel, y = self.panel, self.y
         squares = panel.cell_means((y - panel.cell_means(y)[panel.cell]) ** 2)
         return panel.series_means(squares, panel.weights * plain.adjusted.recency)
+
+
+def _wary_of_effects(panel: Panel, values: Floats, weights: Floats, scores: Floats) -> Floats:
+    """(C,) lower where the features did much, as far as such cells err more: no two promotions are alike."""
+    moved = (scores - panel.series_means(scores, weights)[panel.series]) ** 2
+    moved, trust = moved / (moved.mean() + 1e-300), weights
+    for _ in range(2):
+        squares = (values - panel.moving_mean(values, trust, 9)) ** 2
+        squares /= panel.variances(squares, trust)[panel.series]
+        base, growth = nnls(np.column_stack([trust, trust * moved]), trust * squares)[0]
+        trust = weights / (1 + growth / max(base, 0.01 * growth, 1e-300) * moved)
+    return trust / panel.series_means(trust, np.ones(len(trust)))[panel.series]
 
 
 def _steps(panel: Panel, season: int) -> Floats:

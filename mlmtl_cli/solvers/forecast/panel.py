@@ -5,13 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, scramble, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, compress, distinct_rows, scramble, sum_by
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
 from mlmtl_cli.solvers.doubts import tamed
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
+from mlmtl_cli.solvers.forecast.kernels import moving_means
+
+STRAY_GAP = 50  # periods
+UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
+SURPRISE = 9.0  # −log of the chance, beyond which so many zeros together are no accident
 
 
 def calendar_of(data: Dataset) -> Calendar:
@@ -87,6 +93,11 @@ class Panel:
         return all(is_positive(self.data.y[self.data.target == each]) for each in np.unique(self.data.target))
 
     @cached_property
+    def has_unlike_sizes(self) -> bool:
+        sizes = self.series_means(np.abs(self.cell_means(self.data.y)), self.weights)
+        return bool(sizes.any() and np.log(sizes.clip(1e-3 * sizes[sizes > 0].min())).std() > UNLIKE)
+
+    @cached_property
     def expected(self) -> Floats:
         """(n,) the median of five neighbouring rows."""
         y, series = self.data.y, self.series[self.cell]
@@ -96,14 +107,25 @@ class Panel:
         places = np.where((places < first) | (places > last), places[::-1], places)
         return np.sort(y[places.clip(first, last)], axis=0)[2]
 
+    @cached_property
+    def is_launched(self) -> Mask:
+        """(C,) all but a series' first zeros, if its other values would hardly all come later by chance."""
+        earlier = np.append(0, np.cumsum(self.cell_means(np.abs(self.data.y)) > 0))
+        has_begun = earlier[1:] > earlier[self.starts[:-1]][self.series]
+        share = np.bincount(self.series, has_begun) / np.diff(self.starts)
+        surprise = -np.diff(earlier[self.starts]) * np.log(share + 1e-300)
+        return has_begun | (surprise < SURPRISE)[self.series]
+
     def tamed(self) -> "Panel":
         """With its doubtful targets moved. One that the series also had about a year apart is a holiday."""
-        series, year = self.series[self.cell], round(max(self.calendar.cycles, default=0))
+        series = compress(2 * self.series + self.is_launched, 2 * len(self.tasks))[1][self.cell]
+        year = round(max(self.calendar.cycles, default=0))
         steps = np.abs(np.diff(self.expected, prepend=0)) * (np.diff(series, prepend=-1) == 0)
-        # In a steady climb every row is the median of its neighbours.
-        data = tamed(
-            self.data, self.expected, 1.0, series, (np.bincount(series, steps) / np.bincount(series))[series]
-        )
+        # In a steady climb every row is the median of its neighbours, and a rare sale is at least one unit.
+        least, errors = np.full(series[-1] + 1, np.inf), np.abs(self.data.y - self.expected)
+        np.minimum.at(least, series[errors > 0], errors[errors > 0])
+        least = np.maximum(np.bincount(series, steps) / np.bincount(series), np.nan_to_num(least, posinf=0))
+        data = tamed(self.data, self.expected, 1.0, series, least[series])
         if data.doubted is None:
             return self
         jumps, others = self.cell_means(np.abs(self.data.y - self.expected)), np.zeros(len(self.series))
@@ -155,20 +177,14 @@ class Panel:
         """(C,) 1 for a series' last cell, and half as much every `half_life` periods before it."""
         return np.exp2(np.maximum((self.period - self.last[self.series]) / half_life, -60))
 
+    def latest(self, counts: Floats | int) -> Mask:
+        """(C,) the last so many cells of each series."""
+        from_end = self.starts[1:][self.series] - np.arange(len(self.series))
+        return from_end <= np.broadcast_to(counts, len(self.tasks))[self.series]
+
     def moving_mean(self, values: Floats, weights: Floats, length: int) -> Floats:
         """(C,) over `length` periods that are centred on the cell, or as nearly so as the series allows."""
-        lowest, highest = self.first[self.series], (self.last - length + 1)[self.series]
-        centre = self.series_means(values, weights)[self.series]  # or a large series would swamp the sums
-        unit = np.sqrt(self.series_means((values - centre) ** 2, weights))[self.series] + 1e-300
-        sums, totals = (
-            np.append(0.0, each.cumsum()) for each in (weights * (values - centre) / unit, weights)
-        )
-        means = []
-        for back in {length // 2, (length - 1) // 2}:
-            begin = cell_keys(self.series, np.maximum(np.minimum(self.period - back, highest), lowest))
-            low, high = self.keys.searchsorted(begin), self.keys.searchsorted(begin + length)
-            means.append((sums[high] - sums[low]) / np.maximum(totals[high] - totals[low], 1e-300))
-        return centre + unit * np.mean(means, axis=0)
+        return moving_means(self.starts, self.period, values, weights, length)
 
     def pairs(self, lag: int, among: Ints | None = None) -> tuple[Ints, Ints]:
         """Cells of one series that lie `lag` periods apart, the later one `among` those given."""
@@ -193,3 +209,19 @@ class Panel:
     def is_dense(self, phases: int) -> bool:
         """Whether a table of that many phases for each series is not much larger than the panel."""
         return len(self.tasks) * phases <= 20 * len(self.series)
+
+
+def refuse_stray_times(panel: Panel) -> None:
+    """A mistyped year would become the present, from which every backtest and forecast is counted."""
+    periods = np.sort(panel.period)
+    most = len(periods) - 1 - max(len(periods) // 100, 1)
+    gaps = np.diff(periods[most:]) > max(periods[most] - periods[0], STRAY_GAP)
+    if gaps.any() and panel.data.schema and (column := panel.data.schema.time):
+        times = panel.calendar.times(periods[most + gaps.argmax() :][:2])
+        last, stray = (
+            str(np.datetime64(int(each), "D")) if column.kind == "date" else f"{each:.12g}" for each in times
+        )
+        raise InputError(
+            f"{column.name!r} jumps from {last} to {stray}, further than the whole history before it, and "
+            "hardly any rows are that late. Correct the time of those rows, or delete them."
+        )

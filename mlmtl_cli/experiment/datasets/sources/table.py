@@ -25,7 +25,7 @@ from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.learning import fit_encoder, with_leak_warnings
 from mlmtl_cli.tables.reading.reader import read_table
 from mlmtl_cli.tables.reading.several import SeveralFiles
-from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Role, Roles, missing_codes
+from mlmtl_cli.tables.roles import COUNTRY_CODE, ROLES, TABLE_OPTIONS, Role, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.validation.trial_splits import Folds, SplitKind, TimeSplits, subsample
 
@@ -74,6 +74,9 @@ class TableSource(_WithRoles):
     range: str | tuple[float | None, float | None] | None = None
     unpivot: str | None = None
     attributes: Annotated[tuple[SpecPath, ...], BeforeValidator(_listed)] = ()
+    holidays: Annotated[str, Field(pattern=COUNTRY_CODE)] | SpecPath | None = Field(
+        None, union_mode="left_to_right"
+    )
 
     size_label: ClassVar[str] = "Training rows used"
 
