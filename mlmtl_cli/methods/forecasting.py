@@ -62,7 +62,7 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
         return in_units(forecast.blended(tests.shares), data, context.likelihood.name)
 
     forecast, (usual, traits) = completed(forecaster.fit(panel, is_final=True)), usual_features(panel)
-    forecast = replace(forecast, new_levels=fit_new_levels(forecast, data.shape, context.seed))
+    forecast = replace(forecast, new_levels=fit_new_levels(forecast, data, context.seed))
     past = [replace(completed(test.forecast), new_levels=forecast.new_levels) for test in tests.each]
     held = HeldOut.join([_held_out(*pair) for pair in zip(tests.each, past, strict=True)])
     blended = context.likelihood.mean(held.scores[:, 0]) + forecast.shifts_for(held.tasks)
@@ -72,7 +72,7 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
 
     # Where a predictor is needed, the test that ends with the history stands for all.
     at = int(np.argmin([abs(test.origin + tests.horizon - panel.end) for test in tests.each]))
-    latest = replace(past[at], new_levels=fit_new_levels(past[at], data.shape, context.seed))
+    latest = replace(past[at], new_levels=fit_new_levels(past[at], data, context.seed))
     rows = tests.each[at].later.rows.take(tests.each[at].is_near)
     limits = find_limits(actual.rows, actual.expected - forecast.shifts_for(actual.data.tasks))
     multiplies = forecast.explained is not None and forecast.explained.link == "log"
@@ -81,7 +81,7 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
         Fit(forecast, Stop.EXACT, explain=forecaster.explanation),
         {},
         float(np.average(errors, weights=near.rows.weights)),
-        predictions=HeldOut.join([held, _as_new_series(latest, rows, context.seed)]),
+        predictions=HeldOut.join([held, _as_new_series(latest, rows, data, context.seed)]),
         doubted=None if actual.data.doubted is None else actual.data.doubted[np.argsort(panel.positions)],
         limits=tuple(each.with_log_link() if multiplies else each for each in limits),
         folds=((latest, rows),),
@@ -100,14 +100,14 @@ def _held_out(test: Backtest, forecast: Forecast) -> HeldOut:
     return replace(held, clues=clues, is_stated=test.is_near, horizons=horizons)
 
 
-def _as_new_series(forecast: Forecast, rows: Dataset, seed: int) -> HeldOut:
+def _as_new_series(forecast: Forecast, rows: Dataset, whole: Dataset, seed: int) -> HeldOut:
     """How `rows` fare if their series, or one of its levels, has no history."""
     tasks, likelihood = forecast.history.tasks, get_likelihood(forecast.loss)
     series = Dataset(np.empty((len(tasks), 0)), np.zeros(len(tasks)), tasks, rows.shape)
 
     def without_others(kept: Sample) -> Scorer:
         among = find_rows(kept.observed, tasks) >= 0
-        levels = fit_new_levels(forecast, rows.shape, seed, among)
+        levels = fit_new_levels(forecast, whole, seed, among)
         history = replace(forecast.history, tasks=np.where(among[:, None], tasks, np.array(rows.shape)))
         return replace(forecast, history=history, new_levels=levels).predict
 

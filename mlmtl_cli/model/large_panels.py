@@ -97,7 +97,7 @@ class Blocks:
             model,
             encoder=replace(encoder, timing=timing),
             predictor=replace(
-                forecast, new_levels=fit_new_levels(forecast, encoder.shape, model.record.seed)
+                forecast, new_levels=fit_new_levels(forecast, self.sample.data, model.record.seed)
             ),
             seen=seen,
             intervals=intervals,

@@ -51,6 +51,14 @@ class SeriesHistory(Stored):
         return self.levels[after] + back * (self.levels[before] - self.levels[after])
 
 
+def as_series(tasks: Ints, rows: Dataset) -> Dataset:
+    """Tasks without features, whose levels have the attributes that they have in `rows`, one for each."""
+    bare = Dataset(np.empty((len(tasks), 0)), np.zeros(len(tasks)), tasks, rows.shape)
+    if rows.described is None or rows.schema is None:
+        return bare
+    return replace(bare, schema=replace(rows.schema, features=(), time=None), described=rows.described)
+
+
 @dataclass(frozen=True, eq=False)
 class NewLevels(Stored):
     """Where a series without history stands: an additive model of the levels of those with one."""
@@ -60,8 +68,12 @@ class NewLevels(Stored):
     additive: Additive
     logged: bool
 
-    def means(self, tasks: Ints) -> Floats:
-        levels = self.additive.task_weights(tasks)[:, 0]
+    def means(self, tasks: Ints, rows: Dataset | None = None) -> Floats:
+        """`rows`, one for each task, bring the attributes of their levels."""
+        if rows is None or rows.described is None:
+            levels = self.additive.task_weights(tasks)[:, 0]
+        else:
+            levels = self.additive.predict(as_series(tasks, rows))
         return np.exp(levels) if self.logged else levels
 
 
@@ -212,8 +224,12 @@ class Forecast(LinearPredictor):
             levels = self.history.levels_at(within.series, within.period)
             values[~is_ahead & ~is_new] = main.means(self.calendar, within, levels)
         if is_new.any():
-            tasks, series = distinct_rows(series_tasks(data)[is_new])
-            values[is_new] = self.borrowed(tasks).means(
+            new = data.take(is_new)
+            tasks = series_tasks(new)  # new levels share a code, but not their attributes
+            series = distinct_rows(tasks if new.described is None else np.hstack([tasks, new.described]))[1]
+            first = np.unique(series, return_index=True)[1]
+            expected = self.new_levels.means(tasks[first], new.take(first)) if self.new_levels else None
+            values[is_new] = self.borrowed(tasks[first], expected).means(
                 self.calendar, replace(rows.take(is_new), series=series)
             )
         return values * rows.is_open

@@ -31,7 +31,7 @@ class TreeColumns(Stored):
     kind = "tree_columns"
 
     id_views: tuple[str, ...]
-    categories: tuple[Floats, ...]  # for each label column: code → category or NaN; empty if it is not one
+    categories: tuple[Floats, ...]  # for each label column: code → category; empty if it is not one
     means: tuple[Floats, ...]  # likewise code → shrunk mean of the centred target
     view_columns: dict[str, Ints]  # of the other views
     signals: tuple[Signal, ...] = ()

@@ -36,7 +36,8 @@ def choose_columns(
             continue
         present = np.bincount(codes[codes >= 0], minlength=1) > 0
         fits = 0 < present.sum() <= MOST_CATEGORIES
-        categories.append(np.where(present, np.cumsum(present) - 1.0, np.nan) if fits else np.empty(0))
+        # A level without rows is a category that no split names.
+        categories.append(np.where(present, np.cumsum(present) - 1.0, present.sum()) if fits else np.empty(0))
         if fits and len(data) >= THIN_LEVEL * present.sum():
             means.append(np.empty(0))
             continue

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlmtl_cli import InputError, MultilinearRegressor
+from mlmtl_cli import InputError, MultilinearRegressor, load
 
 TASKS = ["line", "site"]
 
@@ -133,3 +133,13 @@ def test_compare_gives_auto_the_attributes(trial, mlmtl):
     assert not mlmtl("compare", "rows.csv", "--attributes", "lines.csv", *options.split()).exit_code
     found = pd.read_csv(next(Path("out").glob("predictions.*")))
     assert error(found.auto, found.actual) < 0.7
+
+
+def test_a_new_series_starts_where_those_like_it_stand(tmp_path):
+    rng = np.random.default_rng(0)
+    items = pd.DataFrame({"item": [f"I{at}" for at in range(50)], "size": rng.uniform(-2, 2, 50)})
+    X = items[:40].merge(pd.DataFrame({"week": range(30)}), how="cross")
+    y = (50 + 10 * X.pop("size") + rng.normal(size=len(X))).to_numpy()
+    MultilinearRegressor(tasks=["item"], time="week", attributes=items).fit(X, y).save(tmp_path / "m")
+    found = load(tmp_path / "m").predict(items[40:][["item"]].assign(week=30))
+    assert error(found, 50 + 10 * items["size"][40:]) < 0.2

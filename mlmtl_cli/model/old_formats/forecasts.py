@@ -27,7 +27,7 @@ class ClippedForecast(Forecast):
 class LogNormalLevels(NewLevels):
     kind = "new_levels"
 
-    def means(self, tasks: Ints) -> Floats:
+    def means(self, tasks: Ints, rows: Dataset | None = None) -> Floats:
         levels = self.additive.task_weights(tasks)[:, 0]
         return np.exp(levels + self._skew(tasks)) if self.logged else levels
 

@@ -164,7 +164,8 @@ class EffectsFit:
         ratios[lines] = np.sqrt(
             (pulls**2).sum(axis=0) * count / (count - 1) / np.diag(model.covariance)[lines]
         )
-        terms = replace(shared, errors=shared.errors * ratios), *model.terms[1:]
+        doubts = None if shared.doubts is None else shared.doubts * ratios
+        terms = replace(shared, errors=shared.errors * ratios, doubts=doubts), *model.terms[1:]
         return replace(model, terms=terms, covariance=model.covariance * np.outer(ratios, ratios))
 
     def _basis(self) -> Basis:

@@ -9,9 +9,12 @@ from mlmtl_cli.core.arrays import Mask, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Squared, Tweedie
-from mlmtl_cli.predictors.forecast import Forecast, NewLevels, SeriesHistory, Spreads
+from mlmtl_cli.predictors.forecast import Forecast, NewLevels, SeriesHistory, Spreads, as_series
 from mlmtl_cli.predictors.series import Smoother, series_tasks, with_effects
-from mlmtl_cli.solvers.additive.fit import REFIT_ROUNDS, ROUGH, Fitting, prepared_rows, refit_additive
+from mlmtl_cli.solvers.additive.basis import choose_basis
+from mlmtl_cli.solvers.additive.blocks import with_blocks
+from mlmtl_cli.solvers.additive.fit import REFIT_ROUNDS, ROUGH, Fitting, refit_additive
+from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.forecaster import prepared
 from mlmtl_cli.solvers.forecast.panel import Panel
@@ -19,17 +22,21 @@ from mlmtl_cli.solvers.forecast.seasons import without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted
 
 
-def fit_new_levels(
-    forecast: Forecast, shape: tuple[int, ...], seed: int, among: Mask | None = None
-) -> NewLevels:
-    """From all series, or again from some of them."""
+def fit_new_levels(forecast: Forecast, rows: Dataset, seed: int, among: Mask | None = None) -> NewLevels:
+    """From all series, or again from some of them. `rows` tell the attributes of the series' levels."""
     main, tasks = forecast.members[forecast.main], forecast.history.tasks
     levels, logged = main.paths[:, 0], main.scale == "ratio"
-    data = Dataset(np.empty((len(tasks), 0)), levels.clip(0) if logged else levels, tasks, shape)
+    data = replace(as_series(tasks, rows), y=levels.clip(0) if logged else levels)
+    if data.schema is not None and rows.described is not None:
+        described = np.full((len(data.schema.attributes), max(rows.shape)), -1)
+        modes, sources = [each.mode for each in data.schema.attributes], np.arange(len(described))
+        described[sources, rows.tasks[:, modes]] = rows.described
+        data = replace(data, described=described[sources, tasks[:, modes]])
     likelihood = Tweedie() if logged else Squared()
     if among is not None and forecast.new_levels is not None:
         return NewLevels(refit_additive(forecast.new_levels.additive, data.take(among), likelihood), logged)
-    (fitting := Fitting.started(prepared_rows(data, curved=False), likelihood, seed)).run(REFIT_ROUNDS)
+    basis = with_blocks(choose_basis(data, curved=False), data)
+    (fitting := Fitting.started(Rows.ordered(data, basis), likelihood, seed)).run(REFIT_ROUNDS)
     return NewLevels(fitting.model(ROUGH), logged)
 
 

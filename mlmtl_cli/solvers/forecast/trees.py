@@ -78,10 +78,7 @@ class Pasts:
         rows = replace(rows, y=y, weights=weights / weights.mean(), groups=periods - periods.min())
         signs = dict(enumerate(directions_of(panel.data)[self.inputs.flags].tolist()))
         grower = Grower(rows, Squared(), GROWTH, seed, signs=signs if any(signs.values()) else None)
-        trees = grower.grow(ROUNDS).trees(ROUNDS)
-        # A level without pairs is a category that no split names. A model file holds no NaN.
-        categories = tuple(np.nan_to_num(each, nan=len(each)) for each in trees.columns.categories)
-        return replace(trees, columns=replace(trees.columns, categories=categories))
+        return grower.grow(ROUNDS).trees(ROUNDS)
 
     def member(self, trees: Trees | None, like: Smoother) -> TreeSmoother:
         """With the seasons and the link of `like`, and beyond the horizon its trend."""
