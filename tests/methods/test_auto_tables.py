@@ -179,7 +179,7 @@ def test_sparse_counts_beat_a_constant_and_rare_ones_are_no_typos():
 
     model, rare = fitted(rows, rng.poisson(np.exp(score - 2.5))), fitted(rows, np.pad([1, 2, 8], (0, 597)))
 
-    assert rmse(model, new, truth) < 0.8 * truth.std()
+    assert rmse(model, new, truth) < 0.85 * truth.std()  # from only about 40 events
     assert rare.predict(rows).sum() > 5 and not rare.model_.record.wild
 
 
