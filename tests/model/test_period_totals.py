@@ -25,7 +25,7 @@ def daily(mean, days=70):
 
 def sales(start, end, count=1500):
     rng, minutes = np.random.default_rng(0), pd.date_range(start, end, freq="min")
-    minutes = minutes[(minutes.dayofweek < 6) & (minutes.hour >= 9) & (minutes.hour < 18)]
+    minutes = minutes[(minutes.day_of_week < 6) & (minutes.hour >= 9) & (minutes.hour < 18)]
     return pd.DataFrame(
         {
             "shop": rng.choice(["a", "b"], count),
@@ -60,8 +60,8 @@ def test_an_export_without_its_zeros_asks_what_the_gaps_mean():
 @pytest.mark.parametrize(
     "change",
     [
-        lambda rows: rows.assign(units=rows.units + 1)[rows.date.dt.dayofweek < 4],
-        lambda rows: rows.assign(units=rows.units + 1)[rows.date.dt.dayofweek % 3 != rows.index // 70],
+        lambda rows: rows.assign(units=rows.units + 1)[rows.date.dt.day_of_week < 4],
+        lambda rows: rows.assign(units=rows.units + 1)[rows.date.dt.day_of_week % 3 != rows.index // 70],
         lambda rows: rows.assign(units=rows.units + 1).sample(frac=0.9, random_state=0),
         lambda rows: rows.assign(units=rows.units + 2).sample(frac=0.5, random_state=0),
         lambda rows: rows.assign(units=rows.units / 2 + 1).sample(frac=0.5, random_state=0),

@@ -39,7 +39,7 @@ def days_of_months(*days):
 
 def without(weekday):
     every = pd.date_range("2024-01-01", periods=90)
-    return every[every.dayofweek != weekday]
+    return every[every.day_of_week != weekday]
 
 
 def every(freq, start="2020-01-01", count=40):
