@@ -20,7 +20,9 @@ def _columns(train: pd.DataFrame, new: pd.DataFrame, table: RealTable) -> tuple[
         if name == "date":
             days = pd.to_datetime(both.pop(name)).dt
             both = both.assign(
-                date=days.date.map(lambda day: day.toordinal()), yearday=days.day_of_year, weekday=days.weekday
+                date=days.date.map(lambda day: day.toordinal()),
+                yearday=days.day_of_year,
+                weekday=days.weekday,
             )
         else:
             both[name] = both[name].fillna("(blank)").astype("category")

@@ -30,6 +30,7 @@ from mlmtl_cli.validation.tuning import Params, Trained
 
 FEWEST_FOR_TREES = 100  # rows
 HELD_OUT_ROWS = 3000
+TREES_ON_ATTRIBUTES = 1 / 3  # their least share for new levels
 # Of a longer table, a sample chooses the terms and weighs the blend; then the members are fitted to all rows.
 LEARNING_CELLS, FEWEST_LEARNING = 5_000_000, 50_000
 
@@ -62,6 +63,10 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     )
     is_leader = np.array([name == candidates.leader for name in members], dtype=float)
     shares = np.array([_shares(held, status, is_leader, candidates) for status in Status])
+    if final.described is not None and "trees" in members:
+        # The kernels' variances were learned with the hidden levels, which flatters the terms on them.
+        is_trees = np.array([name == "trees" for name in members])
+        shares[Status.NEW_LEVEL] += TREES_ON_ATTRIBUTES * (is_trees - shares[Status.NEW_LEVEL])
     used = shares.any(axis=0) | (is_leader > 0)
     converged = all(
         each.converged for each, own in zip(candidates.entered.values(), used, strict=True) if own
