@@ -85,8 +85,9 @@ def _hides_tasks(data: Dataset, learned: Dataset) -> bool:
     if not 2 * len(learned.observed) < len(learned) or len(data) >= len(learned):
         return False
     hidden = learned.tasks[find_rows(data.observed, learned.tasks) < 0]
-    status = task_status(data.observed, hidden)
-    return len(hidden) == len(learned) - len(data) and bool((status == Status.NEW_COMBINATION).all())
+    if len(hidden) != len(learned) - len(data):
+        return False
+    return bool((task_status(data.observed, hidden) == Status.NEW_COMBINATION).all())
 
 
 def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: int) -> Terms:

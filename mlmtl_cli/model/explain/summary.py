@@ -1,7 +1,7 @@
 """What `fit` tells an analyst: how well the model predicts, what matters most, and any doubt."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mlmtl_cli.model.explain.horizons import horizon_lines
@@ -42,14 +42,16 @@ def accuracy_title(model: Model) -> str:
     return f"{measure} on {model.record.validation_split}"
 
 
-def accuracy_table(model: Model) -> list[list[str]]:
+def accuracy_table(
+    model: Model, named: Callable[[str], str] = short, cases: Mapping[str, str] = STATUS_WORDS
+) -> list[list[str]]:
     """A header, and a row for each target and status. The first two columns hold words."""
     table = [["target", "", "this model", "baseline", "accuracy"]]
     for target, by_status in list(model.record.accuracy.items())[:SHOWN_TARGETS]:
         table += [
             [
-                short(target) * model.encoder.is_wide,
-                STATUS_WORDS[status],
+                named(target) * model.encoder.is_wide,
+                cases[status],
                 number(typical(errors)),
                 number(errors.get("baseline")),
                 share(errors.get("accuracy")),

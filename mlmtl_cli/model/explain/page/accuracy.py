@@ -4,15 +4,14 @@ from typing import Any
 
 from mlmtl_cli.model.explain import summary
 from mlmtl_cli.model.explain.page import headline
-from mlmtl_cli.model.explain.wording import in_full, number, share, without_empty_columns
+from mlmtl_cli.model.explain.wording import in_full, share, without_empty_columns
 from mlmtl_cli.model.fitted import Model
-from mlmtl_cli.validation.metrics import typical
 
 SHOWN_IMPORTANT = 12
 
 
 def section(model: Model) -> dict[str, Any] | None:
-    if not (accuracy := list(model.record.accuracy.items())[: summary.SHOWN_TARGETS]):
+    if not model.record.accuracy:
         return None
     roles, is_forecast = model.encoder.roles, model.predictor.needs_time
     names = [in_full(name) for name in roles.tasks if not (is_forecast and name == roles.time)]
@@ -23,17 +22,7 @@ def section(model: Model) -> dict[str, Any] | None:
         "new_level": f"new {headline.joined(names, 'or') or task}",
     }
     table = [["target", "for", "this model", "baseline", "right answers"]]
-    for target, by_status in accuracy:
-        table += [
-            [
-                in_full(target) * model.encoder.is_wide,
-                cases[status],
-                number(typical(errors)),
-                number(errors.get("baseline")),
-                share(errors.get("accuracy")),
-            ]
-            for status, errors in by_status.items()
-        ]
+    table += summary.accuracy_table(model, in_full, cases)[1:]
     measure = "log loss of its chances" if model.classifies else "typical error (root mean square)"
     note = f"{headline.trial_words(model)}, this was the {measure}. Lower is better."
     if any(row[3] for row in table[1:]):
