@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, WrapValidator
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.dataset import Sample, Status, observed_share, task_status
+from mlmtl_cli.core.dataset import Sample
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Huber, Likelihood
 from mlmtl_cli.core.memory import available_memory
@@ -34,14 +34,12 @@ from mlmtl_cli.validation.tuning import (
     Params,
     Search,
     Trained,
+    hidden_tasks,
     validation_error,
 )
 
-MOSTLY_OBSERVED = 0.7  # of the grid of tasks
-FEWEST_HIDDEN = 12  # tasks; with fewer, the luck of one would steer the search
 KEPT_CELLS = 2**24  # up to so many, reweighting keeps a copy of the features that is sorted by task
 MEMORY_SHARE = 0.7  # of the available memory, the most that one fit may plan to use
-HIDE_ONE_IN = 8  # tasks; hiding more would make the rest look harder than it is
 
 
 class Penalty(Parameters):
@@ -84,11 +82,16 @@ class Penalised(Method):
         """Held-out rows of seen tasks cannot expose wild guesses for empty ones, so tasks are hidden too."""
         if not self.may_guess_wildly(fixed):
             return super().train(plan, fixed, grids, context)
-        guarded = Plan(plan.final, lambda: [*plan.holdouts, *_hidden_tasks(plan, context)])
+
+        def holdouts() -> list[Holdout]:
+            is_ours = plan.holdouts and plan.holdouts[0].train is not plan.final  # and not a protocol's
+            return [*plan.holdouts, *(hidden_tasks(plan.final, context.seed) if is_ours else ())]
+
+        guarded = Plan(plan.final, holdouts)
         trained = super().train(guarded, fixed, grids, context)
         if not trained.held_out or len(trained.held_out) == len(plan.holdouts):
             return trained
-        fits = trained.held_out[:-1]
+        fits = trained.held_out[: len(plan.holdouts)]
         return replace(trained, validation=validation_error(fits, plan, context), held_out=fits)
 
     def search(self, search: Search) -> None:
@@ -149,19 +152,6 @@ class Penalised(Method):
 def _rows_by_task(problem: Problem) -> RowsByTask:
     rows = problem.rows
     return RowsByTask(rows.x, rows.tasks, rows.shape, keep=rows.x.size <= KEPT_CELLS)
-
-
-def _hidden_tasks(plan: Plan, context: Context) -> list[Holdout]:
-    """One holdout of whole tasks, if many tasks are empty and the folds are ours to choose."""
-    final, first = plan.final, plan.holdouts[0] if plan.holdouts else None
-    if first is None or first.train is final or observed_share(final.observed) > MOSTLY_OBSERVED:
-        return []
-    tasks, place = distinct_rows(final.observed)  # sorted, so that rows and statistics hide the same ones
-    hidden = np.random.default_rng(context.seed).permutation(len(tasks)) % HIDE_ONE_IN == 0
-    hidden &= task_status(tasks[~hidden], tasks) != Status.NEW_LEVEL
-    if hidden.sum() < FEWEST_HIDDEN:
-        return []
-    return [Holdout(final.of_tasks(~hidden[place]), final.of_tasks(hidden[place]))]
 
 
 def likelihood_of(params: Params, context: Context) -> Likelihood:

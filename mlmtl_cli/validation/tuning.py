@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, distinct_rows
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.dataset import Dataset, Sample
+from mlmtl_cli.core.dataset import Dataset, Sample, Status, observed_share, task_status
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.limits import Limits
 from mlmtl_cli.predictors import LinearPredictor, Predictor
@@ -20,11 +20,14 @@ from mlmtl_cli.predictors.tensors import DenseTensor, Tucker
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.held_out import HeldOut
-from mlmtl_cli.validation.splits import ENOUGH_HELD_OUT, Plan
+from mlmtl_cli.validation.splits import ENOUGH_HELD_OUT, Holdout, Plan
+from mlmtl_cli.validation.status_splits import COMBINATION_FOLDS
 
 MAX_RUNGS = 16  # steps of a ladder in one direction
 WORTHWHILE = 1e-3  # for a smaller relative gain, a search of its own values does not move
 TIE = 1e-9  # rounding must not break a tie
+MOSTLY_OBSERVED = 0.7  # of the grid of tasks
+FEWEST_HIDDEN = 12  # tasks; with fewer, the luck of one would steer the search
 
 Params = Mapping[str, Any]
 Grids = Mapping[str, list[Any]]
@@ -74,6 +77,22 @@ def validation_error(fits: Sequence[Fit], plan: Plan, context: Context) -> float
     pairs = zip(fits, plan.holdouts, strict=True)
     errors = [held_out_error(fit.predictor, holdout.valid, context) for fit, holdout in pairs]
     return float(np.average(errors, weights=[len(holdout.valid) for holdout in plan.holdouts]))
+
+
+def hidden_tasks(data: Sample, seed: int) -> list[Holdout]:
+    """Holdouts of whole tasks, if many are empty. A small grid needs several to hide enough."""
+    if observed_share(data.observed) > MOSTLY_OBSERVED:
+        return []
+    tasks, place = distinct_rows(data.observed)  # sorted, so that rows and statistics hide the same ones
+    fold = np.random.default_rng(seed).permutation(len(tasks)) % COMBINATION_FOLDS
+    holdouts, count = [], 0
+    for index in range(COMBINATION_FOLDS):
+        hidden = (fold == index) & (task_status(tasks[fold != index], tasks) != Status.NEW_LEVEL)
+        if hidden.any():
+            holdouts.append(Holdout(data.of_tasks(~hidden[place]), data.of_tasks(hidden[place])))
+        if (count := count + hidden.sum()) >= FEWEST_HIDDEN:
+            return holdouts
+    return []
 
 
 def _key(params: Params) -> str:

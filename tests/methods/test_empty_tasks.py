@@ -6,11 +6,11 @@ import pytest
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 from mlmtl_cli.methods import get_method
-from mlmtl_cli.methods.penalised import _hidden_tasks
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.factors import Factors
 from mlmtl_cli.solvers.tensor.tucker import State, _annealed, fit_tucker
 from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
+from mlmtl_cli.validation.tuning import hidden_tasks
 from tests.problems import mse
 
 
@@ -41,21 +41,31 @@ def test_statistics_alone_tune_a_penalty_that_holds_the_empty_tasks(name, ranks)
     assert mse(trained.fit, test) < 0.3 * test.y.var()
 
 
-@pytest.mark.parametrize(("levels", "holdouts"), [(10, 0), (20, 1)])
+@pytest.mark.parametrize(("levels", "holdouts"), [(4, 0), (10, 2), (20, 1)])
 def test_a_stream_hides_the_tasks_that_rows_would_if_there_are_enough(levels, holdouts):
     rng = np.random.default_rng(0)
     counts = rng.integers(1, 9, size=(levels, levels)) * (rng.random((levels, levels)) < 0.5)
     data = draw_rows(rng.normal(size=(30, levels, levels)), counts, rng)
-    fold = cross_validation(data, 0).holdouts[0]
 
-    of_rows, of_stats = (
-        _hidden_tasks(Plan(final, lambda: [fold]), Context()) for final in (data, data.stats)
-    )
+    of_rows, of_stats = hidden_tasks(data, 0), hidden_tasks(data.stats, 0)
 
     assert len(of_rows) == len(of_stats) == holdouts
     for rows, stats in zip(of_rows, of_stats, strict=True):
         assert rows.valid.observed.tolist() == sorted(stats.valid.observed.tolist())
         assert len(stats.train) + len(stats.valid) == len(data)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tuning_prefers_the_penalty_that_holds_the_empty_tasks_of_a_small_grid(seed):
+    """The tasks are unrelated, so a close fit of the seen ones can only guess wildly for the others."""
+    rng = np.random.default_rng(seed)
+    weights, observed = rng.normal(size=(3, 8, 8)), rng.permuted(np.tile(np.arange(8) < 3, (8, 1)), axis=1)
+    train, test = draw_rows(weights, 20 * observed, rng), draw_rows(weights, 20 * ~observed, rng)
+    method, grid = get_method("mlmtl-nc"), {"penalty": [1e-3, 1e3]}
+
+    trained = method.train(cross_validation(train, 0), {"ranks": 3}, grid, Context())
+
+    assert mse(trained.fit, test) < 1.1 * np.mean(test.y**2)
 
 
 def test_cp_reaches_a_minimum_that_annealing_alone_misses():
