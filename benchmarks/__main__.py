@@ -12,6 +12,8 @@ ON_REQUEST = (
     "panels",
     "coverage",
     "effects",
+    "effect_coverage",
+    "importance",
 )
 
 

@@ -14,6 +14,7 @@ from mlmtl_cli.model.changes import Changes
 from mlmtl_cli.model.fitted import Model, Predictions, check_level
 from mlmtl_cli.model.sums import Grouping, outputs_of
 from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.solvers.additive.working import NODES, SHARES
 from mlmtl_cli.tables.table import Table
 
 PIECE_ROWS = 2**14
@@ -45,14 +46,7 @@ def what_if(
             [np.ones_like(before.scores), outputs_of(model, before), outputs_of(model, after)], axis=2
         )
         if has_bounds(model):
-            values = np.concatenate(
-                [
-                    values,
-                    _explained(model, after, values[..., 1], before)
-                    - _explained(model, before, values[..., 1], before),
-                ],
-                axis=2,
-            )
+            values = np.concatenate([values, _explained(model, before, after, values[..., 1])], axis=2)
         sums = sum_by(group, values, len(groups))
         if totals is not None:
             sums[: len(totals)] += totals
@@ -98,45 +92,41 @@ def _columns(totals: Floats, level: float) -> dict[str, object]:
     return sides | {"lower": lower, "upper": upper, "relative_change": relative}
 
 
-def _explained(model: Model, side: Predictions, means: Floats, before: Predictions) -> Floats:
-    """(rows, outputs, 1 + J) the explaining model's expected targets, and what its doubts do to them.
+def _explained(model: Model, before: Predictions, after: Predictions, means: Floats) -> Floats:
+    """(rows, outputs, 1 + J) the change that the explaining model expects, and what its doubts do to it.
 
-    Where effects multiply, they start from the `means` that were predicted `before`.
+    Where effects multiply, it starts from the `means` that were predicted before.
     """
-    assert model.explanation is not None and side.encoded is not None and before.encoded is not None
+    assert model.explanation is not None and before.encoded is not None and after.encoded is not None
     width, parts = len(model.explanation.models), []
     for output, additive in enumerate(model.explanation.models):
-        rows = np.arange(output, len(side.encoded.data), width)
-        data = model.predictor.explained_rows(side.encoded.data.take(rows))
-        values, slopes = _expected(model, additive, data)
-        part = np.column_stack([values, slopes[:, None] * additive.doubts(data)])
-        if model.likelihood.link_name == "log":
-            first = model.predictor.explained_rows(before.encoded.data.take(rows))
-            part *= (
-                means[:, output]
-                / np.maximum(values if side is before else _expected(model, additive, first)[0], 1e-300)
-            )[:, None]
-        parts.append(part)
+        rows = np.arange(output, len(before.encoded.data), width)
+        first, second = (
+            _expected(model, additive, model.predictor.explained_rows(data.take(rows)))
+            for data in (before.encoded.data, after.encoded.data)
+        )
+        multiplies = model.likelihood.link_name == "log"
+        factor = means[:, [output]] / np.maximum(first[:, :1], 1e-300) if multiplies else 1.0
+        parts.append((second - first) * factor)
     size = max(part.shape[1] for part in parts)
     return np.stack([np.pad(part, [(0, 0), (0, size - part.shape[1])]) for part in parts], axis=1)
 
 
-def _expected(model: Model, additive: Additive, data: Dataset) -> tuple[Floats, Floats]:
-    """(n,) in the user's units, with their slopes in the score."""
-    scores, step, flattening = replace(additive, directions=()).predict(data), 1e-4, 1.0
-    if model.likelihood.link_name == "logit":  # a level's own effect is known only roughly
-        errors = [
-            term.errors[:, 0]
-            for term in additive.terms[1:]
-            if term.columns[0] == 0 and term.errors is not None
-        ]
-        flattening = 1 / np.sqrt(1 + np.pi / 8 * sum(np.mean(each**2) for each in errors))
+def _expected(model: Model, additive: Additive, data: Dataset) -> Floats:
+    """(n, 1 + J) in the user's units, and what each doubt does to that."""
+    scores, doubts, step = replace(additive, directions=()).predict(data), additive.doubts(data), 1e-4
+    # A chance is nearer to a half, and responds differently, where its score is known only roughly.
+    is_chance, spread = model.likelihood.link_name == "logit", np.linalg.norm(doubts, axis=1)
+    points = list(zip(NODES, SHARES, strict=True)) if is_chance else [(0.0, 1.0)]
 
-    def values(scores: Floats) -> Floats:
-        scores = flattening * scores
+    def mean(scores: Floats) -> Floats:
         means = (
             model.link.to_target(scores, data.tasks) if model.link else model.encoder.likelihood.mean(scores)
         )
         return (1 + means) / 2 if model.classifies else model.encoder.totals(means, data)
 
-    return values(scores), (values(scores + step) - values(scores - step)) / (2 * step)
+    low, high = (
+        np.sum([share * mean(scores + shift + node * spread) for node, share in points], axis=0)
+        for shift in (-step, step)
+    )
+    return np.column_stack([(low + high) / 2, ((high - low) / (2 * step))[:, None] * doubts])

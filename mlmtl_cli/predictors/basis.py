@@ -151,7 +151,12 @@ class Basis(Stored):
         if number < given and data.categories is not None:
             return data.categories[:, number - modes]
         if number < given + len(self.factors):
-            return self.factors[number - given].codes(data.x)
+            factor = self.factors[number - given]
+            codes = factor.codes(data.x)
+            # A price that a what-if moves to a new value keeps what else went with the old one.
+            return (
+                codes if data.unchanged is None else np.where(codes < 0, factor.codes(data.unchanged), codes)
+            )
         return np.full(len(data), UNSEEN)  # a row to predict is of a new group
 
     def restore(self, weights: Floats) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli import MultilinearClassifier, MultilinearRegressor
+from mlmtl_cli.solvers.additive import uncertainty
 
 MODELS = Path(__file__).parents[1] / "fixtures" / "models"
 
@@ -33,6 +34,18 @@ def test_balanced_slopes_agree_with_the_mean_of_each_levels_own_line():
     found = overall(MultilinearRegressor("level").fit(pd.DataFrame({"level": level, "days": days}), y))
     assert found.estimate["days"] == pytest.approx(slopes.mean(), rel=0.01)
     assert found.std_error["days"] == pytest.approx(slopes.std(ddof=1) / 20**0.5, rel=0.15)
+
+
+def test_with_two_rows_a_level_an_effect_is_that_of_their_differences():
+    # All prices rose, so the levels' means differ less than rows of one level do.
+    rng, later = np.random.default_rng(0), np.arange(120) % 2
+    usual = rng.normal(size=60).repeat(2)
+    X = pd.DataFrame({"shop": np.arange(120) // 2, "later": later})
+    X["price"] = 8 * later + usual + rng.normal(size=120) / 2
+    y = 2 * usual + rng.normal(size=60).repeat(2) - X.price + rng.normal(size=120)
+    slope = np.polyfit(np.diff(X.price)[::2], np.diff(y)[::2], 1)[0]
+    found = overall(MultilinearRegressor("shop", "effects", intervals=False).fit(X, y))
+    assert found.estimate["price"] == pytest.approx(slope, abs=0.05)
 
 
 def test_under_a_log_link_effects_and_weights_are_those_of_the_rate():
@@ -89,7 +102,8 @@ def test_a_model_of_format_1_gives_what_it_holds(mlmtl, name):
         assert pd.read_csv("e.csv").std_error.isna().all()
 
 
-def test_standard_errors_are_those_of_the_dense_equations():
+def test_standard_errors_are_those_of_the_dense_equations(monkeypatch):
+    monkeypatch.setattr(uncertainty, "DRAWS", (500, 500))  # so that a gap is not the draws' own noise
     X, others, rng = table(each=30)
     X = X.drop(columns="size").assign(day=rng.integers(8, size=len(X)))
     y = others + rng.normal(size=8)[X.day] + X.price * rng.normal(size=12)[X.shop] + rng.normal(size=len(X))
@@ -102,6 +116,7 @@ def test_standard_errors_are_those_of_the_dense_equations():
             for name, names in zip(["shop", "day"], model.encoder.levels, strict=True)
         ]
     )
+    columns = np.hstack([columns, *(means.of_tasks(tasks) for means in additive.basis.blocks)])
     blocks, priors = [], []
     for term in additive.terms:
         member = (tasks[:, None, term.index] == term.units).all(axis=2)
@@ -112,7 +127,7 @@ def test_standard_errors_are_those_of_the_dense_equations():
         additive.noise * np.diag(np.linalg.inv(design.T @ design + np.diag(np.concatenate(priors))))
     )
     np.testing.assert_allclose(
-        np.concatenate([term.errors.ravel() for term in additive.terms]), expected, rtol=0.08
+        np.concatenate([term.errors.ravel() for term in additive.terms]), expected, rtol=0.04
     )
 
 

@@ -16,16 +16,15 @@ from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.predictors.blocks import LevelMeans, Products
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, ROUGH, Fitting
-from mlmtl_cli.solvers.additive.rows import Filter, Rows, in_content_order
+from mlmtl_cli.solvers.additive.rows import Filter, Rows
 from mlmtl_cli.solvers.additive.structure import grouping_of
 from mlmtl_cli.solvers.additive.uncertainty import FEW_EFFECTS
+from mlmtl_cli.solvers.additive.within import ROWS_PER_EFFECT, SWEEPS, with_means, with_slopes
 
 MOST_ROWS = 200_000  # of a longer table, a sample explains
 LIGHT_CELLS, ROWS_PER_UNIT = 1.5e5, 8
 VAGUE = 25.0  # the prior variance of a shared line: in the target's variances, or on the scale of a link
-SWEEPS = 20  # over the modes, since levels do not all meet the same others
 ELASTICITY_ROWS, MOST_ELASTICITIES = 2000, 30
-ROWS_PER_LINE = 5  # with fewer, the lines keep the prior that was learned
 
 
 def explaining_models(
@@ -34,18 +33,22 @@ def explaining_models(
     """One for each output of `data`, with the terms and variances of `model`, which has no interaction."""
     schema = data.schema
     if schema is None or (len(schema.targets) == 1 and not schema.classes):
-        return (
-            _refitted(model, _lighter(model, len(data)), _rows(model, data, seed, within), likelihood, seed),
-        )
-    terms, outputs = _within_a_level(model.terms, len(data.shape) - 1), range(data.shape[-1])
-    parts = (_rows(model, data.take(data.tasks[:, -1] == output), seed, within) for output in outputs)
-    return tuple(_refitted(model, terms, rows, likelihood, seed) for rows in parts)
+        parts, terms = [data], _lighter(model, len(data))
+    else:
+        parts = [data.take(data.tasks[:, -1] == output) for output in range(data.shape[-1])]
+        terms = _within_a_level(model.terms, len(data.shape) - 1)
+    model = replace(model, terms=tuple(terms))
+    return tuple(_refitted(*_prepared(model, part, seed, within), likelihood, seed) for part in parts)
+
+
+def _is_light(terms: tuple[Term, ...], rows: int) -> bool:
+    return rows * sum(len(term.columns) for term in terms[1:]) <= LIGHT_CELLS
 
 
 def _lighter(model: Additive, rows: int) -> list[Term]:
     """The terms of a large model, without parts that are not quoted and would take most of the time: the
     levels' own curves, the slopes of small units, and large pairs of categories."""
-    if rows * sum(len(term.columns) for term in model.terms[1:]) <= LIGHT_CELLS:
+    if _is_light(model.terms, rows):
         return list(model.terms)
     terms = [model.terms[0]]
     for term in model.terms[1:]:
@@ -57,11 +60,16 @@ def _lighter(model: Additive, rows: int) -> list[Term]:
     return terms
 
 
-def _rows(model: Additive, data: Dataset, seed: int, within: Filter | None) -> Rows:
-    if within is None:  # a filter expects the rows as they are
-        data = data.take(sample_rows(data, MOST_ROWS, seed)) if len(data) > MOST_ROWS else data
-        data = data.take(in_content_order(data, model.basis))
-    return Rows(data, model.basis, within)
+def _prepared(model: Additive, data: Dataset, seed: int, within: Filter | None) -> tuple[Additive, Rows]:
+    if within is not None:  # a filter expects the rows as they are, and has taken out their levels
+        return model, Rows(data, model.basis, within)
+    data = data.take(sample_rows(data, MOST_ROWS, seed)) if len(data) > MOST_ROWS else data
+    rows = Rows.ordered(data, model.basis)
+    terms = tuple(with_slopes(term, rows) for term in model.terms)
+    if _is_light(terms, len(rows)):
+        model = replace(model, terms=terms)
+    model = with_means(model, rows)
+    return model, Rows(rows.data, model.basis)
 
 
 def _within_a_level(terms: tuple[Term, ...], mode: int) -> list[Term]:
@@ -82,14 +90,14 @@ def _within_a_level(terms: tuple[Term, ...], mode: int) -> list[Term]:
     return joined
 
 
-def _refitted(model: Additive, terms: list[Term], rows: Rows, likelihood: Likelihood, seed: int) -> Additive:
+def _refitted(model: Additive, rows: Rows, likelihood: Likelihood, seed: int) -> Additive:
     """The variances are learned anew, as they are beside lines that nothing shrinks."""
     fitting, data = Fitting(rows, likelihood, seed), rows.data
     fitting.spread, fitting.grouping = np.asarray(model.spread), grouping_of(rows)
     # Among one output's rows, groups that only tied a row's outputs together are single rows.
     is_grouped = data.groups is not None and len(rows.units((rows.group_key,))) < len(rows)
-    others = [term for term in terms[1:] if is_grouped or term.index != (model.group_key,)]
-    shared, fixed = _unshrunk(model, terms[0], rows, likelihood)
+    others = [term for term in model.terms[1:] if is_grouped or term.index != (model.group_key,)]
+    shared, fixed = _unshrunk(model, model.terms[0], rows, likelihood)
     fitting.use([shared, *others], fixed)
     fitting.run(MAX_ROUNDS // 4)
     if likelihood.link_name != "identity":
@@ -110,7 +118,7 @@ def _unshrunk(model: Additive, shared: Term, rows: Rows, likelihood: Likelihood)
     means = [columns for _, columns in basis.blocks_of(LevelMeans)]
     found = [np.intersect1d(columns, shared.columns) for _, columns in basis.blocks_of(Products)]
     vague = np.concatenate([1 + np.arange(len(basis.lines)), *means, *found])
-    if len(data) < ROWS_PER_LINE * len(vague):
+    if len(data) < ROWS_PER_EFFECT * len(vague):  # the lines keep the prior that was learned
         return shared, vague[:0]
     # A feature's indicators sum to a constant, so without a prior one of them must go.
     features = data.schema.features if data.schema else ()
@@ -151,6 +159,8 @@ def _elasticities(model: Additive, data: Dataset, seed: int) -> Floats:
         if data.x[:, each.columns].min() * each.scale + each.centre > 1e-9 * each.scale
     ]
     data, found = replace(data.take(sample_rows(data, ELASTICITY_ROWS, seed)), groups=None), []
+    # As for any overall effect, the error is that for all levels like these, and not just for these.
+    shared = replace(model, terms=tuple(each for each in model.terms if each not in model.task_terms[1:]))
     for feature in features[:MOST_ELASTICITIES]:
         sides, zero = [], -feature.centre / feature.scale
         for factor in 1 / 1.05, 1.05:
@@ -159,7 +169,7 @@ def _elasticities(model: Additive, data: Dataset, seed: int) -> Floats:
             sides.append(replace(data, x=x, unchanged=data.x))
         change, doubts = (
             (each(sides[1]) - each(sides[0])).mean(axis=0) / np.log(1.05**2)
-            for each in (model.predict, model.doubts)
+            for each in (model.predict, shared.doubts)
         )
         found.append((feature.columns[0], change, np.linalg.norm(doubts)))
     return np.array(found).reshape(-1, 3)

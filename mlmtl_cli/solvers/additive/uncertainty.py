@@ -18,6 +18,7 @@ EFFORT = 1500  # draws × √rows
 SYSTEM_CELLS = 5e6  # bounds the arrays of one solve, and what is kept of one term
 FEW_EFFECTS = 40  # a term of features' values with no more than these is quoted too
 FEWEST_CLUSTERS = 10
+MOST_LEVERAGE = 0.5  # it comes from a few draws, and so may pass 1
 PRECISION = 1e-5  # of a variance
 MAX_STEPS = 80
 
@@ -37,15 +38,15 @@ def with_errors(model: Additive, equations: Equations, residuals: Floats | None,
         np.linalg.pinv(exact / np.outer(spread, spread), 1e-7, True) / np.outer(spread, spread)
     ) @ solved
     regression[:, quoted] = np.eye(len(quoted))
-    if residuals is not None and len(quoted) * count <= 10 * SYSTEM_CELLS:
-        exact = _sandwich(exact, solved, residuals / np.sqrt(model.noise), equations, model)
-    values, vectors = np.linalg.eigh(exact / np.outer(spread, spread))
-    doubts = [(vectors * np.sqrt(values.clip(0))).T * spread @ regression]
+
+    def of_quoted(covariance: Floats) -> Floats:
+        values, vectors = np.linalg.eigh(covariance / np.outer(spread, spread))
+        return (vectors * np.sqrt(values.clip(0))).T * spread @ regression
 
     # A draw from the posterior solves the equations for a random right-hand side. A unit's own part of it is
     # known exactly, so only the rest is estimated from the draws.
     rng, draws = np.random.default_rng(seed), int(np.clip(EFFORT / count**0.5, *DRAWS))
-    others = np.square(doubts[0]).sum(axis=0)
+    others, doubts = np.zeros(size), [of_quoted(exact)]
     for systems in np.diff([*range(0, draws, step), draws]):
         right_side = equations.moments(rng.standard_normal((systems, count)) * np.sqrt(equations.weights))
         right_side += equations.prior.apply(equations.prior.draw(rng.standard_normal(right_side.shape)))
@@ -53,6 +54,11 @@ def with_errors(model: Additive, equations: Equations, residuals: Floats | None,
         draw -= draw[:, quoted] @ regression
         others += np.square(draw - equations.block_inverse(right_side)).sum(axis=0) / draws
         doubts.append(draw / np.sqrt(draws))
+    if residuals is not None and len(quoted) * count <= 10 * SYSTEM_CELLS:
+        leverage = equations.weights * sum(np.square(equations.scores(each)).sum(axis=0) for each in doubts)
+        residuals = residuals / np.sqrt(model.noise)
+        doubts[0] = of_quoted(_sandwich(exact, solved, residuals, leverage, equations, model))
+    others += np.square(doubts[0]).sum(axis=0)
 
     every, terms = np.vstack(doubts, dtype=np.float32), []
     for number, term in enumerate(model.terms):
@@ -87,13 +93,19 @@ def _quoted(model: Additive, equations: Equations) -> Ints:
 
 
 def _sandwich(
-    covariance: Floats, solved: Floats, residuals: Floats, equations: Equations, model: Additive
+    covariance: Floats,
+    solved: Floats,
+    residuals: Floats,
+    leverage: Floats,
+    equations: Equations,
+    model: Additive,
 ) -> Floats:
     """With each row's own noise in place of the usual one. An effect whose errors go together within the
     tasks by more than chance, as in a series, gets the variance that is clustered by task."""
     weights = equations.weights
     influence = equations.scores(solved) * np.sqrt(weights).astype(np.float32)
-    squares = weights * residuals**2
+    # The rows that weigh most in an estimate are fitted most closely, and so look the least noisy.
+    squares = weights * (residuals / (1 - leverage.clip(0, MOST_LEVERAGE))) ** 2
     covariance = (
         covariance + (influence * (squares / (squares.mean() + 1e-300) - 1).astype(np.float32)) @ influence.T
     )
