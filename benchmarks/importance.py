@@ -12,8 +12,8 @@ from benchmarks.harness import print_table
 from benchmarks.real_tables import TABLES, RealTable
 from mlmtl_cli import MultilinearClassifier, MultilinearRegressor
 
-# The first ten whose rows are held out singly, as they are when importance is measured.
-NAMES = [name for name, table in TABLES.items() if table.hidden == "rows"][:10]
+# Those whose rows are held out singly, as they are when importance is measured.
+NAMES = [name for name, table in TABLES.items() if table.hidden == "rows"]
 MOST_ROWS = 3000
 
 

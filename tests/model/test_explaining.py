@@ -76,6 +76,16 @@ def test_each_target_and_class_has_effects_of_its_own():
     assert low.estimate < -4 * low.std_error and high.estimate > 4 * high.std_error
 
 
+def test_a_column_that_another_replaces_within_levels_is_not_important():
+    rng, year = np.random.default_rng(0), np.tile(np.arange(6), 60)
+    X = pd.DataFrame({"person": np.arange(360) // 6, "year": year, "hours": rng.normal(size=360)})
+    X["age"] = rng.integers(20, 60, 60).repeat(6) + year
+    y = 3 * rng.normal(size=60).repeat(6) + 2 * year + X.hours + rng.normal(size=360)
+    model = MultilinearRegressor("person", "effects").fit(X, y).model_
+    rises = {each["name"]: each["rise"] for each in model.record.importance}
+    assert rises["year"] < 0.1 and rises["hours"] == pytest.approx(2**0.5 - 1, abs=0.2)
+
+
 def test_the_summary_and_the_table_keep_users_text_as_text(mlmtl):
     X, others, rng = table()
     X["shop"] = X.shop.map(lambda at: f"=<script>{at}$x$")

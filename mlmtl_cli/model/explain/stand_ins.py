@@ -1,9 +1,11 @@
 """How far the other columns could stand in for a feature."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset
 
 ALIKE = 0.8  # the share of a column's variance that another must explain, for the two to be named together
@@ -36,6 +38,9 @@ def stand_ins(
         np.eye(len(values) + len(modes)),
     )
     gram = x.T @ x
+    numbers = {each.name: each.columns[0] for each in rows.schema.features if each.kind in ("number", "date")}
+    numbers = {name: at for name, at in numbers.items() if name in values and at < x.shape[1]}
+    local = [_Within(x, codes, numbers.values()) for codes in keys[: len(modes) + (len(modes) > 1)]]
     for at, (name, own) in enumerate(values.items()):
         own = (own - own.mean()) / (own.std() + 1e-12)
         means = np.column_stack([_of_others(own, codes) for codes in keys])
@@ -49,6 +54,13 @@ def stand_ins(
         order, donors[name] = np.argsort(guess.round(9), kind="stable"), np.arange(len(rows))
         pairs = order[: len(rows) // 2 * 2].reshape(-1, 2)
         donors[name][pairs] = pairs[:, ::-1]
+        if name in numbers:
+            offers = [
+                donors[name],
+                *(offer for each in local for offer in each.donors(numbers[name], donors[name])),
+            ]
+            ranks = np.sort(own).searchsorted(own).astype(float)
+            donors[name] = min(offers, key=lambda each: np.square(ranks[each] - ranks).sum())
         for number, codes in enumerate(keys):
             counts = np.bincount(codes)
             within = own - (np.bincount(codes, own) / counts.clip(1))[codes]
@@ -66,6 +78,35 @@ def stand_ins(
         own_modes = tuple(mode for mode, own in zip(modes, label[len(values) :], strict=True) if own == each)
         together.append((own_modes, [name for name, own in zip(values, label, strict=False) if own == each]))
     return donors, together
+
+
+class _Within:
+    """What the other columns say of a number within levels, as a person's age does of the year."""
+
+    def __init__(self, x: Floats, codes: Ints, numbers: Iterable[int]) -> None:
+        counts = np.bincount(codes).clip(1)
+        self.x, self.codes, self.is_alone = x, codes, counts[codes] == 1
+        self.left = x - (sum_by(codes, x, len(counts)) / counts[:, None])[codes]
+        self.inverse = np.linalg.inv(self.left.T @ self.left + 1e-3 * np.eye(x.shape[1]))
+        self.next_in = {column: self._neighbours(x[:, column]) for column in numbers}
+
+    def donors(self, column: int, otherwise: Ints) -> Iterator[Ints]:
+        """The rows with the values that neighbours would have had in each row's place; and then, since each
+        level may have a relation of its own, the neighbours in each other number."""
+        own = self.x[:, column]
+        guess = self.left[:, column] - self.left @ self.inverse[column] / self.inverse[column, column]
+        neighbour, ranked = self._neighbours(guess.round(9)), np.argsort(own, kind="stable")
+        edges = (own[ranked[1:]] + own[ranked[:-1]]) / 2
+        moved = ranked[edges.searchsorted(own[neighbour] + guess - guess[neighbour])]
+        for each in moved, *(rows for other, rows in self.next_in.items() if other != column):
+            yield np.where(self.is_alone, otherwise, each)
+
+    def _neighbours(self, values: Floats) -> Ints:
+        order, neighbour = np.lexsort([values, self.codes]), np.empty(len(values), dtype=int)
+        same = self.codes[order[1:]] == self.codes[order[:-1]]
+        steps = np.where(np.append(same, False), 1, -1 * np.append(False, same))
+        neighbour[order] = order[np.arange(len(order)) + steps]
+        return neighbour
 
 
 def _of_others(values: Floats, codes: Ints) -> Floats:
