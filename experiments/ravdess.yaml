@@ -36,12 +36,13 @@ methods:
   - gmtl-nc
   - mlmtl-c
   - mlmtl-nc
-  # Baselines, and our mixed model.
+  # Baselines, and our methods.
   - mean
   - task-mean
   - pooled
   - {name: boosting, bins: 32}  # about as accurate here as the default 255, and several times quicker
-  - effects                     # add auto if you can wait: it takes longer than all of these together
+  - effects
+  - auto
 quick:
   sizes: [10]
   ranks: 3
@@ -62,3 +63,5 @@ claims:
     mostly: true
   - says: On tasks without rows, mlmtl-nc beats gradient boosting.
     order: [mlmtl-nc, boosting]
+  - says: On tasks without rows, auto is not significantly behind gradient boosting at any size.
+    not_behind: [auto, boosting]

@@ -64,3 +64,6 @@ claims:
     order: [mlmtl-nc, [mean, task-mean, pooled, boosting]]
     from_size: 750
     headline: true
+  - says: With 750 training rows, auto is not significantly behind mlmtl-nc with 1,500.
+    not_behind: [auto, mlmtl-nc]
+    at: {auto: 750, mlmtl-nc: 1500}

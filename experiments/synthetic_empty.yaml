@@ -29,6 +29,7 @@ methods:
   - {name: mlmtl-nc, ranks: 3}
   - mean
   - bayes
+  - auto
 
 breakdown: true
 figure:
@@ -53,3 +54,8 @@ claims:
   - says: With 70% or more of the tasks empty, mlmtl-nc still beats the mean.
     order: [mlmtl-nc, mean]
     values: [0.7, 0.8]
+  - says: With up to half of the tasks empty, auto beats the mean on them, though it is not told the ranks.
+    order: [auto, mean]
+    values: [0.1, 0.3, 0.5]
+  - says: However many tasks are empty, auto is not significantly behind the mean on them.
+    not_behind: [auto, mean]

@@ -12,6 +12,7 @@ from mlmtl_cli.experiment.sections import Guessed, Section
 # check → the keys that only refine it
 CHECKS = {
     "order": {"p", "margin", "slack", "mostly", "at"},
+    "not_behind": {"p", "at"},
     "tied": {"p"},
     "value": {"at_least", "at_most"},
     "growth": set[str](),
@@ -50,6 +51,7 @@ class Claim(Section):
     headline: bool = False  # the page opens with it
 
     order: list[Labels] | None = Field(None, min_length=2)  # groups of methods, best first
+    not_behind: list[Labels] | None = Field(None, min_length=2)  # as `order`, but a tie will do
     tied: Pair | None = None  # no significant difference
     value: Labels | None = None  # means within bounds
     growth: Pair | None = None  # from the smallest size to the largest, the first grows by the lower factor
@@ -82,9 +84,12 @@ class Claim(Section):
         return next(name for name in CHECKS if getattr(self, name) is not None)
 
     @property
+    def groups(self) -> list[list[str]]:
+        return self.order or self.not_behind or [self.tied or self.value or self.growth or self.gain or []]
+
+    @property
     def labels(self) -> list[str]:
-        groups = self.order or [self.tied or self.value or self.growth or self.gain or []]
-        return [label for group in groups for label in group]
+        return [label for group in self.groups for label in group]
 
     @model_validator(mode="after")
     def _has_one_complete_check(self) -> Self:
@@ -98,7 +103,7 @@ class Claim(Section):
         if "slack" in given and given & {"p", "margin"}:
             raise ValueError("slack lets a method be behind, so it goes with neither p nor margin")
         if self.at is not None and (set(self.at) != set(self.labels) or "p" in given):
-            raise ValueError("at needs a size for every method in order, and cannot go with p")
+            raise ValueError(f"at needs a size for every method in {self.check}, and cannot go with p")
         if len({label.casefold() for label in self.labels}) < len(self.labels):
             raise ValueError("a claim names each method once")
         return self

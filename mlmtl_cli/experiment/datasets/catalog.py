@@ -50,6 +50,7 @@ _VIEWS = tuple(f"mfeat-{view}" for view in ("fou", "fac", "kar", "pix", "zer", "
 _ENTRIES = (
     Entry(
         name="restaurant",
+        alias="consumers",
         loader="restaurant",
         title="Restaurant & Consumer: 1161 visits by 138 consumers, each with three scores",
         citation="Vargas-Govea, González-Serna and Ponce-Medellín (2011), doi:10.24432/C5DP41",

@@ -46,7 +46,7 @@ def judge(claim: Claim, results: Results, runs: Mapping[str, Results]) -> Findin
     """`runs` are the report's runs by spec name, for claims that span two."""
     if claim.untestable is not None:
         return Finding(Verdict.UNTESTABLE, claim.untestable)
-    checks = {"order": _order, "tied": _tied, "value": _value, "growth": _growth}
+    checks = {"order": _order, "not_behind": _order, "tied": _tied, "value": _value, "growth": _growth}
     try:
         scope = _Scope(claim, results)
         comparisons = list(_gain(scope, runs) if claim.gain else checks[claim.check](scope))
@@ -148,7 +148,7 @@ class _Scope:
 
 def _order(scope: _Scope) -> Iterator[_Comparison]:
     claim, results = scope.claim, scope.results
-    pairs = [pair for groups in pairwise(claim.order or ()) for pair in product(*groups)]
+    pairs = [pair for groups in pairwise(claim.groups) for pair in product(*groups)]
     for (metric, condition), pair in product(scope.cells(claim.at and scope.sizes[:1]), pairs):  # type: ignore[arg-type]
         sizes = claim.at or dict.fromkeys(pair, condition.size)
         scores = scope.scores(metric, *((label, condition._replace(size=sizes[label])) for label in pair))
@@ -169,6 +169,9 @@ def _ahead(scope: _Scope, metric: str, names: list[str], first: pd.Series, secon
     text = f"{_versus(names, *centres)} ({_percent(abs(lead))} {'ahead' if lead >= 0 else 'behind'}"
     if sign(metric) < 0 and centres[1] * (1 + needed) > 1:
         return _Comparison(False, math.nan, lead, f"{text}; no score can be {needed:.0%} higher)")
+    if claim.not_behind:
+        p = _stated_test(scope, first, second)
+        return _Comparison(lead >= 0 or p >= (claim.p or LEVEL), 0, lead, f"{text}, {p_text(p)})")
     if claim.p is not None:
         p = _stated_test(scope, first, second)
         return _Comparison(agrees and p < claim.p, 0, -p if lead > 0 else lead - 1, f"{text}, {p_text(p)})")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.experiment.datasets.loaders import Tables, read_columns
+from mlmtl_cli.experiment.datasets.loaders import Tables, read_columns, read_csv
 
 ASPECTS = ("rating", "food_rating", "service_rating")
 
@@ -42,6 +42,12 @@ def read(folder: Path) -> Tables:
             "Replace both files with fresh copies."
         )
     return {"visits": visits, "features": places.loc[visits.placeID].reset_index(drop=True)}
+
+
+def read_profiles(folder: Path) -> pd.DataFrame:
+    """What each consumer said of themselves, by userID. Only one spec needs this file."""
+    profiles = read_csv(folder / "userprofile.csv", index_col="userID", na_values="?")
+    return profiles[~profiles.index.duplicated()].add_prefix("consumer_")
 
 
 def _encode_places(folder: Path) -> pd.DataFrame:

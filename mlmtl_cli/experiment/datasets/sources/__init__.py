@@ -9,6 +9,7 @@ KINDS = {
     "synthetic": "SyntheticSource",
     "table": "TableSource",
     "restaurant": "RestaurantSource",
+    "consumers": "ConsumersSource",
     "shoulder_pain": "ShoulderPainSource",
     "ravdess": "RavdessSource",
     "movielens": "MovieLensSource",

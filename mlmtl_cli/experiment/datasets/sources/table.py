@@ -132,6 +132,10 @@ class TableSource(_WithRoles):
                 self.paths, lambda path: [read_table(path, **reading, expect=roles.named, roles=roles)]
             )
         )
+        return self.of_tables(tables)
+
+    def of_tables(self, tables: list[Table]) -> "LoadedTable":
+        roles = self.roles
         tables = list(by_period(tables, roles)[0])
         encoder = fit_encoder(tables, roles, classify=self.classify, takes_codes=True)
         tables = list(map(encoder.prepared, tables))  # a split may part a level's rows from its facts

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.experiment.datasets.sources.consumers import ConsumersSource
 from mlmtl_cli.experiment.datasets.sources.restaurant import RestaurantSource
 
 
@@ -43,6 +44,19 @@ def test_only_the_split_by_row_shares_visits(public_data, split, size):
 def test_every_task_has_rows_on_every_side(public_data, split):
     drawn = load(public_data, split=split).draw(414, np.random.default_rng(0))
     assert [len(part.task_index[0]) for part in (drawn.train, drawn.valid, drawn.test)] == [414] * 3
+
+
+def test_new_consumers_come_with_their_own_profiles_and_without_ratings(public_data):
+    folder = public_data("restaurant")
+    split = ConsumersSource().load(folder.parent).draw_trial(1, 0, 0)
+    (train,), (asked,) = split.training, split.asked
+    born = pd.read_csv(folder / "userprofile.csv", index_col="userID").birth_year
+
+    assert len(train) + len(asked) == 1161
+    assert set(train.frame.userID).isdisjoint(asked.frame.userID)
+    assert not [name for name in asked.frame if "rating" in name]
+    assert asked.frame.consumer_birth_year.tolist() == born[asked.frame.userID].tolist()
+    assert "consumer_birth_year" not in ConsumersSource(profiles=False).load(folder.parent).tables[0].frame
 
 
 def test_the_largest_size_leaves_a_row_on_each_side(public_data):
