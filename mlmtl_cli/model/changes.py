@@ -62,6 +62,16 @@ class Changes:
                 and value.strip()[:1] in ("+", "-", "−")
             ):
                 value = Step.of(value)
+            if (
+                name in self.readings
+                and self.readings[name].unit != "%"
+                and isinstance(value, str)
+                and value.endswith("%")
+            ):
+                raise InputError(
+                    f"{name!r} does not hold percentages, so it cannot be set to {value}. To move it by a "
+                    "share, give a step with its sign, as in --change price=+10%."
+                )
             if isinstance(value, Step) and name not in self.readings:
                 raise InputError(f"{name!r} holds labels, which cannot take a step. Give it a value.")
             if isinstance(value, Step) and value.factor != 1 and self.readings[name].kind == "date":

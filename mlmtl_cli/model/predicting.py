@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Status
@@ -97,11 +98,12 @@ def numbered(chunks: Iterable[Table], most: int | None) -> Iterator[tuple[int, T
 
 def frame_columns(frame: pd.DataFrame, given: int, rounds: bool) -> Columns:
     """The first `given` columns hold the user's cells, and the others our figures."""
+
+    def figures(values: Floats) -> Any:
+        return pa.array(_rounded(values, np.inf) if rounds else values, from_pandas=True)  # NaN is a blank
+
     return [
-        (
-            name,
-            _rounded(cells.to_numpy(), np.inf) if rounds and at >= given and cells.dtype == float else cells,
-        )
+        (name, figures(cells.to_numpy()) if at >= given and cells.dtype == float else cells)
         for at, (name, cells) in enumerate(frame.items())
     ]
 

@@ -7,13 +7,14 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from mlmtl_cli.core.arrays import Floats, sum_by
+from mlmtl_cli.core.arrays import Floats, Mask, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model.changes import Changes
 from mlmtl_cli.model.fitted import Model, Predictions, check_level
 from mlmtl_cli.model.sums import Grouping, outputs_of
 from mlmtl_cli.predictors.additive import Additive
+from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.additive.working import NODES, SHARES
 from mlmtl_cli.tables.table import Table
 
@@ -21,6 +22,7 @@ PIECE_ROWS = 2**14
 NO_BOUNDS = (
     "this model holds no standard errors, so the change has no bounds. Fit again with auto, effects or bayes."
 )
+WHOLE_FORECASTS = "rows open or close, so whole forecasts change; predict --sum-by gives their bounds"
 
 
 def has_bounds(model: Model) -> bool:
@@ -47,10 +49,16 @@ def what_if(
         )
         if has_bounds(model):
             values = np.concatenate([values, _explained(model, before, after, values[..., 1])], axis=2)
-        sums = sum_by(group, values, len(groups))
-        if totals is not None:
-            sums[: len(totals)] += totals
-        totals = sums
+            switched = _opens_or_closes(model, before, after)
+            values[switched, :, 3:] = np.nan
+            for at in np.unique(group[switched]).tolist():
+                cautions.setdefault(at, {})[WHOLE_FORECASTS] = None
+        if totals is None:
+            totals = np.zeros((len(groups), *values.shape[1:]))
+        elif len(totals) < len(groups):  # doubled, so that many groups are not copied for each piece
+            totals = np.pad(totals, [(0, len(groups)), (0, 0), (0, 0)])
+        present, position = np.unique(group, return_inverse=True)
+        totals[present] += sum_by(position, values, len(present))
         for texts, codes in before.cautions(), after.cautions():
             for at, code in np.unique(np.column_stack([group, codes])[codes > 0], axis=0).tolist():
                 cautions.setdefault(at, {}).update(dict.fromkeys(texts[code].split("; ")))
@@ -59,7 +67,7 @@ def what_if(
     frames = [
         groups.frame(
             _named(model, output)
-            | _columns(totals[:, output], level)
+            | _columns(totals[: len(groups), output], level)
             | {"caution": ["; ".join(cautions.get(at, ())) for at in range(len(groups))]}
         )
         for output in range(totals.shape[1])
@@ -90,6 +98,15 @@ def _columns(totals: Floats, level: float) -> dict[str, object]:
     relative = np.divide(change, np.abs(before), out=np.full(len(totals), np.nan), where=before != 0)
     sides = {"rows": totals[:, 0].astype(np.int64), "before": before, "after": after, "change": change}
     return sides | {"lower": lower, "upper": upper, "relative_change": relative}
+
+
+def _opens_or_closes(model: Model, before: Predictions, after: Predictions) -> Mask:
+    """(rows,) The effects are those on open days, and know nothing of a forecast's own uncertainty."""
+    assert before.encoded is not None and after.encoded is not None
+    if not isinstance(model.predictor, Forecast) or (closures := model.predictor.closures) is None:
+        return np.zeros(len(before.scores), dtype=bool)
+    differs = closures.hold(before.encoded.data.x) != closures.hold(after.encoded.data.x)
+    return differs.reshape(len(before.scores), -1)[:, 0]
 
 
 def _explained(model: Model, before: Predictions, after: Predictions, means: Floats) -> Floats:

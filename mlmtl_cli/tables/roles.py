@@ -67,6 +67,7 @@ class Header:
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
+    most += len(names) == most + 1  # the name is as short as "1 more"
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(quoted, names[:most])) + more
 

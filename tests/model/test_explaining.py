@@ -86,6 +86,17 @@ def test_a_column_that_another_replaces_within_levels_is_not_important():
     assert rises["year"] < 0.1 and rises["hours"] == pytest.approx(2**0.5 - 1, abs=0.2)
 
 
+def test_days_without_sales_mislead_no_error_rank_or_wording(mlmtl):
+    rng, shop = np.random.default_rng(0), np.arange(400) % 4
+    X = pd.DataFrame({"shop": shop, "wing": rng.integers(1, 3, 400), "grade": rng.integers(1, 6, 400)})
+    X["open"] = 1 * ((shop != 3) | (rng.random(400) < 0.8))  # even so, shop 3 sells the most
+    y = rng.poisson(X.open * np.exp(2 + shop / 2 + X.wing / 5))
+    MultilinearRegressor("shop", "effects", loss="poisson", intervals=False).fit(X, y).save("m")
+    shown = mlmtl("inspect", "m", "--effects", "e.csv").stdout
+    assert re.search(r"wing +per 1 ", shown) and re.search(r"grade +per 1 ", shown) and "shop: 3 +" in shown
+    assert pd.read_csv("e.csv").query("term == 'overall' and feature == 'open'").std_error.item() > 0.5
+
+
 def test_the_summary_and_the_table_keep_users_text_as_text(mlmtl):
     X, others, rng = table()
     X["shop"] = X.shop.map(lambda at: f"=<script>{at}$x$")
@@ -146,9 +157,15 @@ def test_a_forecast_has_its_price_effect(mlmtl):
     frame = pd.DataFrame({"shop": np.repeat(range(series), periods), "t": np.tile(range(periods), series)})
     frame["price"] = rng.uniform(2, 4, len(frame))
     walks = rng.normal(size=(series, periods)).cumsum(axis=1).ravel()  # for which the last value is best
-    frame.assign(y=walks - 2 * frame.price).to_csv("t.csv", index=False)
+    frame["open"] = 1 * (rng.random(len(frame)) < 0.9)
+    frame.assign(y=frame.open * (30 + walks - 2 * frame.price)).to_csv("t.csv", index=False)
     mlmtl("fit", "t.csv", "--target", "y", "--tasks", "shop", "--time", "t", "-o", "m")
     mlmtl("inspect", "m", "--effects", "e.csv", "--weights", "w.csv")
     price = pd.read_csv("e.csv").query("term == 'overall' and feature == 'price'").iloc[0]
     assert abs(price.estimate + 2) < 3 * price.std_error < 0.6
     np.testing.assert_allclose(pd.read_csv("w.csv").price, -2, atol=0.6)
+    frame.query("t == 0").assign(t=periods, open=1).to_csv("next.csv", index=False)
+    for change, has_bounds in ("price=2", True), ("open=0", False):
+        mlmtl("what-if", "m", "next.csv", "--set", change, "-o", "c.csv")
+        found = pd.read_csv("c.csv").iloc[0]
+        assert (found.lower < found.change < found.upper) == has_bounds != ("close" in str(found.caution))

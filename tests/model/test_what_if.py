@@ -48,9 +48,22 @@ def test_the_command_gives_what_python_gives(priced, mlmtl):
     )
 
 
+def test_groups_that_turn_up_piece_by_piece_get_the_same_answers(priced, monkeypatch):
+    model, X, _ = priced
+    rows = X.sort_values("shop").head(100)
+    whole = model.what_if(rows, {"price": "-10%"}, by="shop")
+    monkeypatch.setattr("mlmtl_cli.model.what_if.PIECE_ROWS", 13)
+    pd.testing.assert_frame_equal(model.what_if(rows, {"price": "-10%"}, by="shop"), whole)
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
-    [({"shop": "S11x"}, "Did you mean 'S11'"), ({"price": "+a"}, "a step is"), ({}, "nothing")],
+    [
+        ({"shop": "S11x"}, "Did you mean 'S11'"),
+        ({"price": "+a"}, "a step is"),
+        ({}, "nothing"),
+        ({"price": "10%"}, "does not hold percentages"),
+    ],
 )
 def test_a_bad_change_names_its_cause(priced, changes, cause):
     with pytest.raises(InputError, match=cause):

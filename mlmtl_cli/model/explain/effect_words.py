@@ -8,7 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.model.explain import interactions
-from mlmtl_cli.model.explain.effects import Deviations, Effects, Quantity, Z
+from mlmtl_cli.model.explain.effects import Deviations, Effects, Quantity, Z, has_two_values
 from mlmtl_cli.model.explain.wording import aligned, number, paragraph, short
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.tables.encoding.codes import Numbers
@@ -92,10 +92,7 @@ def _step(effects: Effects, quantity: Quantity) -> tuple[float, str]:
     if code.reading.kind == "boolean":
         return 1.0, "if true"
     width = code.scale if code.low is None or code.high is None else code.high - code.low
-    is_pair = (
-        width == 1 and code.low == 0 and abs(code.scale**2 - code.mean * (1 - code.mean)) < 0.01
-    )  # of 0 and 1
-    step = 1.0 if is_pair else 10.0 ** math.floor(math.log10(width / 2))
+    step = width if has_two_values(code) else 10.0 ** math.floor(math.log10(width / 2))
     unit = " day" + "s" * (step != 1) if code.reading.kind == "date" else ""
     return step, f"per {step:,g}{unit}" + ", on average (curved)" * effects.is_curved(code)
 

@@ -1,5 +1,6 @@
 """The additive model's effects in the columns' own units, on the scale of the link."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ from mlmtl_cli.predictors.blocks import Block
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Numbers
 
 Z = 1.96  # standard errors in half of a 95% interval
+Z_ANYWHERE = 3.0  # the same for the largest of the two dozen that a curve can have
 CURVE_POINTS = 240
 
 
@@ -69,6 +71,11 @@ class Deviations:
         """What the units are ranked by: their standings, or else their effects at average features."""
         level = self.of(LEVEL)
         return level if level is None or self.standings is None else (self.standings, level[1])
+
+
+def has_two_values(code: Numbers) -> bool:
+    """Only then is a number scaled by its range."""
+    return code.low is not None and code.high is not None and math.isclose(code.scale, code.high - code.low)
 
 
 class Effects:
@@ -247,13 +254,12 @@ class Effects:
             return None
         if code.reading.kind != "number" or code.low is None or code.high is None:
             return None
-        if not 0 < 1.1 * code.low <= code.high:  # a year is never 10% higher
+        if not 0 < 1.1 * code.low <= code.high or has_two_values(code):  # a year is never 10% higher
             return None
-        for column, estimate, error in (
-            () if self.additive.elasticities is None else self.additive.elasticities
-        ):
-            if column == quantity.sources[0]:
-                return estimate, error
+        if (held := self.additive.elasticities) is not None:
+            return next(
+                ((estimate, error) for at, estimate, error in held if at == quantity.sources[0]), None
+            )
         estimate, error = self.overall(quantity)
         return estimate * code.mean, error * code.mean
 
@@ -288,12 +294,12 @@ class Effects:
         return values, estimates, np.sqrt(np.maximum(variances, 0.0))
 
     def is_curved(self, code: Numbers) -> bool:
-        """Whether the effect leaves a straight line by more than its own uncertainty, and visibly."""
+        """Whether the effect leaves a straight line by more than chance, and visibly."""
         if code.low is None or not code.varies or code.reading.kind == "boolean":
             return False
         values, effects, errors = self.curve(code)
         bend = effects - np.polynomial.Polynomial.fit(values, effects, 1)(values)
-        return bool((np.abs(bend) > np.maximum(0.1 * np.ptp(effects), errors)).any())
+        return bool((np.abs(bend) > np.maximum(0.1 * np.ptp(effects), Z_ANYWHERE * errors)).any())
 
     @cached_property
     def deviations(self) -> list[Deviations]:

@@ -158,7 +158,7 @@ def _detail_lines(details: Mapping[str, Any], mode_names: Sequence[str]) -> Iter
             yield from (
                 f"{name(part)}: {text}" for part, each in value.items() for text in texts(each, title)
             )
-        else:
+        elif value != {}:
             yield re.sub(r"\bmode \d+", lambda mode: columns.get(mode[0], mode[0]), _text(value))
 
     for fact, value in details.items():

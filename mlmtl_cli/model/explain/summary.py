@@ -106,8 +106,11 @@ def limit_words(model: Model) -> Iterator[str]:
         ]
         of = f" of {short(name)}" * model.encoder.is_wide
         what = f"Predictions{of}" if limit.binds else f"Bounds and draws{of}"
-        for words, end, why in ends:
-            yield f"{what} stay {words} {end:,.12g}" + f", since {why}" * bool(why) + "."
+        clauses = [f"{words} {end:,.12g}" + f", since {why}" * bool(why) for words, end, why in ends]
+        if len(ends) == 2 and limit.why_low == limit.why_high:
+            clauses = [f"between {limit.low:,.12g} and {clauses[1].removeprefix(ends[1][0] + ' ')}"]
+        if clauses:
+            yield f"{what} stay {', and '.join(clauses)}."
 
 
 def summary_lines(model: Model) -> list[str]:

@@ -13,6 +13,7 @@ from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Likelihood
+from mlmtl_cli.core.schema import Feature
 from mlmtl_cli.predictors.additive import Additive, Term
 from mlmtl_cli.predictors.blocks import LevelMeans, Products
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS, ROUGH, Fitting
@@ -107,7 +108,7 @@ def _refitted(model: Additive, rows: Rows, likelihood: Likelihood, seed: int) ->
     fitted = replace(fitted, group_key=model.group_key, covariance=_with_correlations(fitted), limits=None)
     if rows.within is not None:  # the rows have lost their levels
         return fitted
-    fitted = replace(fitted, standings=_standings(data, fitting.scores))
+    fitted = replace(fitted, standings=_standings(data, fitting.scores, likelihood.link_name == "log"))
     elasticities = _elasticities(fitted, data, seed) if likelihood.link_name == "log" else None
     return replace(fitted, elasticities=elasticities, directions=model.directions)
 
@@ -133,15 +134,19 @@ def _unshrunk(model: Additive, shared: Term, rows: Rows, likelihood: Likelihood)
     return Term((), columns, variances[columns]), np.flatnonzero(np.isin(columns, vague))
 
 
-def _standings(data: Dataset, scores: Floats) -> tuple[Floats, ...]:
+def _standings(data: Dataset, scores: Floats, multiplies: bool) -> tuple[Floats, ...]:
     """Each level's whole effect, with what its features bring, but without the levels that it met."""
     left, counts = scores - scores.mean(), [np.maximum(each, 1) for each in data.level_rows()]
     found = [np.zeros(size) for size in data.shape]
     for _ in range(SWEEPS):
         for mode in np.argsort(data.shape, kind="stable"):
-            step = np.bincount(data.tasks[:, mode], left, data.shape[mode]) / counts[mode]
+            # The mean of logarithms would rank a shop by the few days on which it sold nothing.
+            values = np.expm1(left) if multiplies else left
+            step = np.bincount(data.tasks[:, mode], values, data.shape[mode]) / counts[mode]
+            step = np.log1p(step.clip(1e-15 - 1)) if multiplies else step
             found[mode] += step
             left = left - step[data.tasks[:, mode]]
+    found = [each - each[codes].mean() for each, codes in zip(found, data.tasks.T, strict=True)]
     whole = [each.copy() for each in found]
     for outer, inner in permutations(range(len(found)), 2):  # a pupil has the school's effect too
         pairs = distinct_rows(data.tasks[:, [inner, outer]])[0]
@@ -153,11 +158,7 @@ def _standings(data: Dataset, scores: Floats) -> tuple[Floats, ...]:
 def _elasticities(model: Additive, data: Dataset, seed: int) -> Floats:
     """(k, 3) the columns of positive numbers, their mean elasticities, and the standard errors of those."""
     features = [each for each in data.schema.features if each.kind == "number"] if data.schema else []
-    features = [
-        each
-        for each in features
-        if data.x[:, each.columns].min() * each.scale + each.centre > 1e-9 * each.scale
-    ]
+    features = [each for each in features if _is_a_size(data.x[:, each.columns[0]], each)]
     data, found = replace(data.take(sample_rows(data, ELASTICITY_ROWS, seed)), groups=None), []
     # As for any overall effect, the error is that for all levels like these, and not just for these.
     shared = replace(model, terms=tuple(each for each in model.terms if each not in model.task_terms[1:]))
@@ -173,6 +174,13 @@ def _elasticities(model: Additive, data: Dataset, seed: int) -> Floats:
         )
         found.append((feature.columns[0], change, np.linalg.norm(doubts)))
     return np.array(found).reshape(-1, 3)
+
+
+def _is_a_size(encoded: Floats, feature: Feature) -> bool:
+    """Whether a number is positive and can rise by a tenth, which a grade from 1 to 5 cannot."""
+    values = encoded * feature.scale + feature.centre
+    is_grade = values.max() < 10 and np.allclose(values, values.round())
+    return bool(values.min() > 1e-9 * feature.scale) and not is_grade
 
 
 def _with_correlations(model: Additive) -> Floats:

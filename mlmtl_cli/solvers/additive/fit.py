@@ -195,7 +195,7 @@ class Fitting:
             )
         if with_errors:
             residuals = None if self.known_noise else self._left - reml.scores
-            model = uncertainty.with_errors(model, equations, residuals, self.seed)
+            model = uncertainty.with_errors(model, equations, residuals, self.likelihood, self.seed)
         return model if data.groups is None else _without_groups(model, self.rows.group_key)
 
     def _interaction_by(self, term: Term, units: Units) -> Floats | float:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.additive.equations import Equations
 from mlmtl_cli.solvers.additive.structure import kernel_columns
@@ -23,7 +24,9 @@ PRECISION = 1e-5  # of a variance
 MAX_STEPS = 80
 
 
-def with_errors(model: Additive, equations: Equations, residuals: Floats | None, seed: int) -> Additive:
+def with_errors(
+    model: Additive, equations: Equations, residuals: Floats | None, likelihood: Likelihood, seed: int
+) -> Additive:
     """`equations` gave the terms of `model`. Without `residuals`, the likelihood fixes the noise."""
     equations.refresh()
     quoted, size, count = _quoted(model, equations), equations.starts[-1], len(equations.rows)
@@ -55,9 +58,9 @@ def with_errors(model: Additive, equations: Equations, residuals: Floats | None,
         others += np.square(draw - equations.block_inverse(right_side)).sum(axis=0) / draws
         doubts.append(draw / np.sqrt(draws))
     if residuals is not None and len(quoted) * count <= 10 * SYSTEM_CELLS:
-        leverage = equations.weights * sum(np.square(equations.scores(each)).sum(axis=0) for each in doubts)
         residuals = residuals / np.sqrt(model.noise)
-        doubts[0] = of_quoted(_sandwich(exact, solved, residuals, leverage, equations, model))
+        noises = _noises(residuals, doubts, equations, model.noise * (likelihood.link_name != "identity"))
+        doubts[0] = of_quoted(_sandwich(exact, solved, residuals, noises, equations, model))
     others += np.square(doubts[0]).sum(axis=0)
 
     every, terms = np.vstack(doubts, dtype=np.float32), []
@@ -92,11 +95,23 @@ def _quoted(model: Additive, equations: Equations) -> Ints:
     return np.concatenate(found)
 
 
+def _noises(residuals: Floats, doubts: list[Floats], equations: Equations, link_unit: float) -> Floats:
+    """Each row's noise variance over the usual one. `link_unit` turns a score's variance into the link's."""
+    weights = equations.weights
+    of_quoted, *of_others = (np.square(equations.scores(each)).sum(axis=0) for each in doubts)
+    # The rows that weigh most in an estimate are fitted most closely, and so look the least noisy.
+    leverage = (weights * (of_quoted + sum(of_others))).clip(0, MOST_LEVERAGE)
+    squares = weights * (residuals / (1 - leverage)) ** 2
+    # A category's only row shows no noise at all, and nor do rows whose counts are all 0.
+    unknown = np.minimum(of_quoted * np.maximum(weights, link_unit), 1.0) ** 2
+    return unknown + (1 - unknown) * squares / (squares.mean() + 1e-300)
+
+
 def _sandwich(
     covariance: Floats,
     solved: Floats,
     residuals: Floats,
-    leverage: Floats,
+    noises: Floats,
     equations: Equations,
     model: Additive,
 ) -> Floats:
@@ -104,11 +119,7 @@ def _sandwich(
     tasks by more than chance, as in a series, gets the variance that is clustered by task."""
     weights = equations.weights
     influence = equations.scores(solved) * np.sqrt(weights).astype(np.float32)
-    # The rows that weigh most in an estimate are fitted most closely, and so look the least noisy.
-    squares = weights * (residuals / (1 - leverage.clip(0, MOST_LEVERAGE))) ** 2
-    covariance = (
-        covariance + (influence * (squares / (squares.mean() + 1e-300) - 1).astype(np.float32)) @ influence.T
-    )
+    covariance = covariance + (influence * (noises - 1).astype(np.float32)) @ influence.T
     of_tasks = [
         at for at, term in enumerate(equations.terms) if at and max(term.index) < equations.rows.modes
     ]

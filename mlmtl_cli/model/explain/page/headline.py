@@ -16,7 +16,7 @@ NAMED = 3  # targets, files, effects or columns in a sentence
 
 
 def joined(words: Sequence[str], last: str = "and", most: int | None = None) -> str:
-    if most is not None and len(words) > most:
+    if most is not None and len(words) > most + 1:
         words = [*words[:most], f"{len(words) - most:,} more"]
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
