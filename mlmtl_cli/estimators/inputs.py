@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,9 @@ def join_targets(frame: pd.DataFrame, targets: pd.DataFrame, *, find_unnamed: bo
     names = []
     for name, column in targets.items():
         if find_unnamed and re.fullmatch(r"y\d*", name):
-            name = next((own for own in frame.columns if _same_values(frame[own], column)), name)
+            name = next(
+                (own for own in _begin_alike(frame, column) if _same_values(frame[own], column)), name
+            )
         while name in names or (name in frame.columns and not _same_values(frame[name], column)):
             name = f"{name}_"
         frame[name] = column
@@ -133,12 +136,19 @@ def join_targets(frame: pd.DataFrame, targets: pd.DataFrame, *, find_unnamed: bo
     return tuple(names)
 
 
+def _begin_alike(frame: pd.DataFrame, column: pd.Series) -> Iterable[str]:
+    """The names of the columns whose first number does not rule out that they equal `column`."""
+    if not len(column) or not isinstance(first := column.iat[0], np.floating | np.integer):
+        return frame.columns
+    return [
+        name
+        for name, cell in frame.iloc[0].items()
+        if not (isinstance(cell, Real) and abs(float(cell) - float(first)) > 1e-6 * abs(float(first)))
+    ]
+
+
 def _same_values(left: pd.Series, right: pd.Series) -> bool:
     """Whatever types hold them. A few rows settle it for most columns."""
-    if len(left) and all(isinstance(each.iat[0], np.floating | np.integer) for each in (left, right)):
-        first, second = float(left.iat[0]), float(right.iat[0])
-        if abs(first - second) > 1e-6 * abs(second):
-            return False
     for rows in slice(16), slice(None):
         first, second = left.iloc[rows], right.iloc[rows]
         known = first.notna().to_numpy()

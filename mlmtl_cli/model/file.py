@@ -110,8 +110,13 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
     migrate(header)
     model = Model(
         replace(Encoder.from_json(header["encoder"]), attributes=map_nodes(header["attributes"], build)),
-        **{name: map_nodes(header[name], build) for name in _PACKED if name != "explanation"},
+        **{
+            name: map_nodes(header[name], build)
+            for name in _PACKED
+            if name not in ("explanation", "overview")
+        },
         explaining=map_nodes(header["explanation"], build),
+        surveying=map_nodes(header["overview"], build),
         record=Record(**header["record"]),
         limits=tuple(Limit(**each) for each in header["limits"]),
         estimator=header["estimator"],

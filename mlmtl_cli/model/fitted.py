@@ -140,7 +140,11 @@ class Model:
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explaining: Explanation | Deferred[Explanation] | None = None
     history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
-    overview: Overview | None = None  # earlier formats have none
+    surveying: Overview | Deferred[Overview | None] | None = None  # earlier formats have none
+
+    @property
+    def overview(self) -> Overview | None:
+        return self.surveying.value if isinstance(self.surveying, Deferred) else self.surveying
 
     @property
     def explanation(self) -> Explanation | None:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -128,23 +129,28 @@ def fit_model(
                 encoder, trained.fit.predictor.storable(), plan.final.observed, None, record, limits
             )
             if trained.fit.explain and context.assesses:
-                # Many callers only predict. A long table is not kept in memory for that, though.
-                explaining: Any = Deferred(trained.fit.explain)
-                if plan.final.n_features * len(plan.final) > DEFERRED_CELLS:
-                    progress.report("estimating the effects")
-                    explaining = explaining.value
+                explaining = _when_asked(trained.fit.explain, plan, "estimating the effects")
                 model = replace(model, explaining=explaining)
             ranges = find_ranges(prepared.data) if prepared.rows and settings.intervals else ()
             model = replace(model, history=trained.fit.history, ranges=ranges)
             if in_full:
                 read = counted.files, plan.final, prepared.rows or prepared.data, counted.rows
-                model = replace(model, overview=overview_of(encoder, model.predictor, *read))
+                survey = partial(overview_of, encoder, model.predictor, *read)
+                model = replace(model, surveying=_when_asked(survey, plan, "summing up the table"))
             progress.report("measuring the errors")
             model = _assessed(model, method, trained, prepared, context, settings.intervals)
         if prepared.blocks is None:
             return model
         assert trained.for_blocks is not None
         return prepared.blocks.completed(model, trained.for_blocks(), settings.scheduler)
+
+
+def _when_asked(work: Callable[[], Any], plan: Plan, step: str) -> Any:
+    """Many callers only predict, so `work` waits. A long table is not kept in memory for that, though."""
+    if (plan.final.n_features + len(plan.final.shape)) * len(plan.final) <= DEFERRED_CELLS:
+        return Deferred(work)
+    progress.report(step)
+    return Deferred(work).value
 
 
 def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int, files: ExitStack) -> _Prepared:

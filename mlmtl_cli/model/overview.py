@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows, stable_order
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.model.rows import LoadedRows
 from mlmtl_cli.predictors.base import Predictor, Stored
@@ -170,7 +170,8 @@ def _share_between(levels: Ints, values: Floats, are_labels: bool) -> float:
 
 def _usual(groups: Ints, values: Floats, by_count: bool) -> Floats:
     """Each group's middle value or, `by_count`, the middle one of its most common. None may be empty."""
-    order = np.lexsort((values, groups))
+    order = np.argsort(values)
+    order = order[stable_order(groups[order], groups.max() + 1)]
     groups, values = groups[order], values[order]
     starts = groups.searchsorted(np.arange(groups[-1] + 1))
     if not by_count:

@@ -129,10 +129,9 @@ def _numbered_dates(column: Column, values: Floats, is_time: bool) -> Parsed | N
         return not ((values < low) | (values > high)).any()
 
     named_date = _DATE_NAME.search(column.name)
-    may_be_periods = within(1800, 21e4) or (within(1, 13) and not _whole(values))
     if (
-        may_be_periods
-        and (is_time or _PERIOD_NAME.search(column.name))
+        (is_time or _PERIOD_NAME.search(column.name))
+        and (within(1800, 21e4) or (within(1, 13) and not _whole(values)))
         and (periods := numbered_periods(column))
     ):
         return periods
