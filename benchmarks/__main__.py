@@ -4,7 +4,18 @@ from importlib import import_module
 
 import click
 
-PARTS = ("solvers", "hardest", "estimators", "modes", "multiview", "commands", "methods", "large", "workers")
+PARTS = (
+    "planted",
+    "solvers",
+    "hardest",
+    "estimators",
+    "modes",
+    "multiview",
+    "commands",
+    "methods",
+    "large",
+    "workers",
+)
 ON_REQUEST = (
     "empty_tasks",
     "tables",

@@ -1,4 +1,4 @@
-"""The three cases in which our solvers lead by least, or take longest. All run on one thread."""
+"""The cases in which our solvers lead by least, or take longest. All run on one thread."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,20 +10,11 @@ from benchmarks import races
 from benchmarks.harness import best_seconds, print_table
 from benchmarks.races import against
 from benchmarks.shapes import LOGISTIC, Shape, as_frame
-from benchmarks.solvers import GAMMA, PEER_LIMIT, RANK, fit, optimum
+from benchmarks.solvers import PEER_LIMIT, RANK, fit, optimum
 from mlmtl_cli import MultilinearClassifier, MultilinearRegressor
 from mlmtl_cli.methods import MODULES
 
 LOGISTIC_PENALTY = 1.0
-
-
-def convex() -> Iterator[list[object]]:
-    (data,) = Shape((40, 40, 40), 20).draw()
-    best = optimum("mlmtl-c", data, penalty=GAMMA)
-    beta = races.admm_at_best_beta(data, GAMMA, best, 0.4 * GAMMA, PEER_LIMIT)[1]
-    plain = races.quickest(lambda: races.admm_lap(data, GAMMA, best, beta, PEER_LIMIT))
-    ours = best_seconds(lambda: fit("mlmtl-c", data, penalty=GAMMA))
-    yield ["`mlmtl-c` at P = 40, own stop", "plain ADMM", *against(plain, ours)]
 
 
 def logistic() -> Iterator[list[object]]:
@@ -61,7 +52,7 @@ def machines() -> Iterator[list[object]]:
 
 def main() -> None:
     with threadpool_limits(1):
-        print_table("One fit", ["", "peer", "peer, s", "ours, s", "ratio"], [*convex(), *logistic()])
+        print_table("One fit", ["", "peer", "peer, s", "ours, s", "ratio"], logistic())
         print_table(
             "Tuned, with intervals, on 100,000 rows × 10 features × 100 tasks", ["method", "s"], machines()
         )

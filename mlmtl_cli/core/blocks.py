@@ -33,7 +33,7 @@ class ShiftedSystems:
 
     LARGE = 400_000  # entries; below, the faster code would not repay its import
     INTERLEAVED = 80  # the largest size at which the compiled loops beat LAPACK
-    INVERTED_SHIFTS = 2
+    INVERTED_SHIFTS = 6  # which cost about as much as the eigendecomposition
 
     def __init__(self, matrices: Floats) -> None:
         self.matrices = matrices
@@ -48,9 +48,16 @@ class ShiftedSystems:
     def _largest_trace(self) -> float:
         return float(np.einsum("tii->t", self.matrices).max())
 
+    def _factorises(self, shift: float) -> bool:
+        return self.matrices.size >= self.LARGE and shift > 1e-10 * self._largest_trace
+
+    def interleaves(self, shift: float) -> bool:
+        """Whether the compiled loops of `small_cholesky` serve this shift."""
+        return self._factorises(shift) and self.matrices.shape[1] <= self.INTERLEAVED
+
     def solver(self, shift: float) -> Solve:
         self.shifts_seen += 1
-        if self.matrices.size >= self.LARGE and shift > 1e-10 * self._largest_trace:
+        if self._factorises(shift):
             return self._cholesky_solver(shift)
         if self.shifts_seen <= self.INVERTED_SHIFTS and shift > 1e-6 * self._largest_trace:
             return partial(times, np.linalg.inv(self.matrices + shift * np.eye(self.matrices.shape[1])))
@@ -61,14 +68,14 @@ class ShiftedSystems:
         return lambda right: times(vectors, gains * transposed_times(vectors, right))
 
     def _cholesky_solver(self, shift: float) -> Solve:
-        if (size := self.matrices.shape[1]) <= self.INTERLEAVED:
+        if self.interleaves(shift):
             from mlmtl_cli.core import small_cholesky
 
             return partial(small_cholesky.solve, small_cholesky.factorise(self.matrices, shift))
         from scipy.linalg import cho_factor
         from scipy.linalg.blas import dtrsv
 
-        ridge = shift * np.eye(size)
+        ridge = shift * np.eye(self.matrices.shape[1])
         uppers = [
             cho_factor((each + ridge).T, overwrite_a=True, check_finite=False)[0] for each in self.matrices
         ]
@@ -111,7 +118,14 @@ class RowBlock:
     def traces(self) -> Floats:
         return np.einsum("trd,trd->t", self.x, self.x)
 
-    def proximal(self, solve: Solve, shift: float) -> Solve:
+    def proximal(self, systems: ShiftedSystems, shift: float) -> Solve:
+        if systems.interleaves(shift):
+            from mlmtl_cli.core import small_cholesky
+
+            return partial(
+                small_cholesky.correct, small_cholesky.factorise(systems.matrices, shift), self.x, self.y
+            )
+        solve = systems.solver(shift)
         return lambda centre: centre + transposed_times(self.x, solve(self.y - times(self.x, centre)))
 
 
@@ -148,7 +162,8 @@ class GramBlock:
     def traces(self) -> Floats:
         return np.einsum("tii->t", self.gram)
 
-    def proximal(self, solve: Solve, shift: float) -> Solve:
+    def proximal(self, systems: ShiftedSystems, shift: float) -> Solve:
+        solve = systems.solver(shift)
         return lambda centre: solve(self.xy + shift * centre)
 
 

@@ -50,26 +50,59 @@ def solve(packed: Floats, right: Floats) -> Floats:
     width = packed.shape[2]
     solutions, work = np.empty((count, size)), np.zeros((size, width))
     for group in range(len(packed)):
-        lower, first = packed[group], group * width
+        first = group * width
         lanes = min(width, count - first)
         for lane in range(lanes):
             for i in range(size):
                 work[i, lane] = right[first + lane, i]
-        for i in range(size):
-            row = i * (i + 1) // 2
-            for k in range(i):
-                for lane in range(width):
-                    work[i, lane] -= lower[row + k, lane] * work[k, lane]
-            for lane in range(width):
-                work[i, lane] *= lower[row + i, lane]
-        for i in range(size - 1, -1, -1):
-            row = i * (i + 1) // 2
-            for lane in range(width):
-                work[i, lane] *= lower[row + i, lane]
-            for k in range(i):
-                for lane in range(width):
-                    work[k, lane] -= lower[row + k, lane] * work[i, lane]
+        _substitute(packed[group], work)
         for lane in range(lanes):
             for i in range(size):
                 solutions[first + lane, i] = work[i, lane]
     return solutions
+
+
+@compiled
+def correct(packed: Floats, x: Floats, y: Floats, centres: Floats) -> Floats:
+    """c + Xᵀ·solve(y − Xc) for each task. A group's rows are used twice while they are in the cache."""
+    count, size, features = x.shape
+    width = packed.shape[2]
+    weights, work = centres.copy(), np.zeros((size, width))
+    for group in range(len(packed)):
+        first = group * width
+        lanes = min(width, count - first)
+        for lane in range(lanes):
+            rows, own = x[first + lane], weights[first + lane]
+            for i in range(size):
+                total = 0.0
+                for j in range(features):
+                    total += rows[i, j] * own[j]
+                work[i, lane] = y[first + lane, i] - total
+        _substitute(packed[group], work)
+        for lane in range(lanes):
+            rows, own = x[first + lane], weights[first + lane]
+            for i in range(size):
+                share = work[i, lane]
+                for j in range(features):
+                    own[j] += share * rows[i, j]
+    return weights
+
+
+@compiled
+def _substitute(lower: Floats, work: Floats) -> None:
+    """Overwrite `work` (n, LANES) with the solutions of one group."""
+    size, width = work.shape
+    for i in range(size):
+        row = i * (i + 1) // 2
+        for k in range(i):
+            for lane in range(width):
+                work[i, lane] -= lower[row + k, lane] * work[k, lane]
+        for lane in range(width):
+            work[i, lane] *= lower[row + i, lane]
+    for i in range(size - 1, -1, -1):
+        row = i * (i + 1) // 2
+        for lane in range(width):
+            work[i, lane] *= lower[row + i, lane]
+        for k in range(i):
+            for lane in range(width):
+                work[k, lane] -= lower[row + k, lane] * work[i, lane]

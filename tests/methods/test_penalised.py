@@ -78,7 +78,10 @@ def test_the_warm_path_picks_what_cold_fits_would(name):
     cold = [mse(get_method(name).fit(data, {"penalty": p}, Context()), valid) for p in PAPER_GRID["penalty"]]
     trained = train(name, validated(data, valid), PAPER_GRID)
     assert trained.params["penalty"] == PAPER_GRID["penalty"][np.argmin(cold)]
-    assert trained.validation == pytest.approx(min(cold), rel=0.01)
+    # The rough fits of a default search can be a few percent off, so the error is that of a close search.
+    close = {} if name == "rr" else {"tol": 1e-5}
+    trained = train(name, validated(data, valid), PAPER_GRID, **close)
+    assert trained.validation == pytest.approx(min(cold), rel=0.002)
 
 
 def test_statistics_alone_tune_as_rows_do():

@@ -11,19 +11,18 @@ class Anderson:
         self.products = np.zeros((depth, depth))
         self.count = 0
 
-    def advance(self, point: Floats, step: Floats) -> None:
-        """Overwrite `point` with the next iterate."""
-        flat, step, depth = point.reshape(-1), step.reshape(-1), len(self.steps)
-        last = (self.count - 1) % depth
-        if self.count > 1 and step @ step > 2 * self.products[last, last]:
+    def advance(self, point: Floats, direction: Floats, length: float) -> None:
+        """Overwrite `point` with the next iterate. Its step is `length` times `direction`."""
+        flat, depth = point.reshape(-1), len(self.steps)
+        last, slot, used = (self.count - 1) % depth, self.count % depth, min(self.count + 1, depth)
+        step = np.multiply(direction.reshape(-1), length, out=self.steps[slot])
+        self.products[slot, :used] = self.products[:used, slot] = self.steps[:used] @ step
+        if self.count > 1 and self.products[slot, slot] > 2 * self.products[last, last]:
             # The mix went astray: go on from the plain iterate before it, whose step cannot be longer.
             flat[:], self.count = self.results[last], 0
             return
-        slot, used = self.count % depth, min(self.count + 1, depth)
         self.count += 1
-        self.steps[slot] = step
         np.add(flat, step, out=self.results[slot])
-        self.products[slot, :used] = self.products[:used, slot] = self.steps[:used] @ step
         products = self.products[:used, :used] / (self.products[slot, slot] or 1.0)
         mix = np.linalg.solve(products + (1e-10 * products.trace() + 1e-12) * np.eye(used), np.ones(used))
         np.matmul(mix / mix.sum(), self.results[:used], out=flat)

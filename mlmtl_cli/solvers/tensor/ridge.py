@@ -9,7 +9,7 @@ from mlmtl_cli.solvers.result import Fit, Stop
 def proximal(problem: Problem, shift: float) -> Solve:
     """The map from centres c (T, d) to each task's argmin |y − Xw|² + shift·|w − c|²."""
     pairs = zip(problem.stats.spans(), problem.once(_systems), strict=True)
-    solves = [(block.proximal(systems.solver(shift), shift), span) for (block, span), systems in pairs]
+    solves = [(block.proximal(systems, shift), span) for (block, span), systems in pairs]
     if len(solves) == 1:
         return solves[0][0]
     return lambda centres: np.concatenate([solve(centres[span]) for solve, span in solves])

@@ -23,13 +23,12 @@ from mlmtl_cli.solvers.tensor.ridge import proximal
 
 RELAXATION = 1.8
 # β is kept near a multiple of |multipliers| / |copies|. Easy problems like a larger one than hard ones do.
-EASY_BALANCE, HARD_BALANCE = 5.0, 1.5
+EASY_BALANCE, HARD_BALANCE = 4.0, 1.5
 # A problem counts as easy for these iterations, and then for as long as each leaves this share of the gap.
 EASY_ITERATIONS, EASY_SHARE = 12, 0.8
 # A new β costs a factorisation, and what the acceleration has learned, so smaller changes are not made.
-SLACK, ACCELERATED_SLACK = 1.5, 2.5
+SLACK = 1.5
 ANDERSON_DEPTH = 5
-CACHED_CELLS = 2**16  # with more, acceleration costs more than it saves on an easy problem's cold start
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +122,6 @@ def fit_trace_norm(
     points, copies = stacked
     beta, points[...] = _start(norms, warm)
     reflection = np.repeat([-1.0, 2.0], count) / (1 if latent else count)  # the sum or mean of 2·B_n − Z_n
-    accelerates = warm is not None or points.size <= CACHED_CELLS
     anderson = Anderson(points.size, ANDERSON_DEPTH)
     fit_tasks, next_check, next_rebalance, previous, easy = None, 1 if warm else 8, 4, None, True
     for iteration in range(1, max_iter + 1):
@@ -133,8 +131,7 @@ def fit_trace_norm(
             balance = EASY_BALANCE if easy and not latent else HARD_BALANCE
             multipliers: Any = points - copies
             balanced = beta * balance * _size_ratio(multipliers, copies)
-            slack = ACCELERATED_SLACK if easy and accelerates else SLACK
-            if not 1 / slack < balanced / beta < slack:
+            if not 1 / SLACK < balanced / beta < SLACK:
                 points[...] = copies + multipliers * (beta / balanced)
                 beta, fit_tasks, anderson.count = balanced, None, 0
         shift = beta / (2 * count) if latent else beta * count / 2
@@ -167,11 +164,7 @@ def fit_trace_norm(
                 easy = gap <= previous[1] * EASY_SHARE ** (iteration - previous[0])
                 next_rebalance = next_rebalance if easy else iteration + 1
             previous = iteration, gap
-        residuals *= RELAXATION
-        if easy and not accelerates:
-            points += residuals
-        else:
-            anderson.advance(points, residuals)
+        anderson.advance(points, residuals, RELAXATION)
 
     subgradients = (points - copies) * (beta / norms.penalties).reshape(-1, *[1] * len(norms.shape))
     return Fit(
