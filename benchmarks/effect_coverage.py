@@ -102,6 +102,7 @@ def intervals(
 def report(found: Iterable[tuple[str, str, str, float, float, float]]) -> None:
     frame = pd.DataFrame(found, columns=["kind", "asked", "feature", "lower", "upper", "truth"])
     frame["held"] = frame.truth.between(frame.lower, frame.upper)
+    frame = pd.concat([frame.assign(feature="all kinds"), frame]).sort_values("asked", kind="stable")
     shares = frame.pivot_table("held", ["asked", "feature"], "kind", sort=False)
     print_table(
         "95% intervals that hold the truth",

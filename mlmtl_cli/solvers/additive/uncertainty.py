@@ -20,7 +20,7 @@ SYSTEM_CELLS = 5e6  # bounds the arrays of one solve, and what is kept of one te
 FEW_EFFECTS = 40  # a term of features' values with no more than these is quoted too
 FEWEST_CLUSTERS = 10
 MOST_LEVERAGE = 0.5  # it comes from a few draws, and so may pass 1
-PRECISION = 1e-5  # of a variance
+PRECISION = 1e-4  # of a variance
 MAX_STEPS = 80
 
 
@@ -34,7 +34,7 @@ def with_errors(
     solved = np.empty((len(quoted), size), dtype=np.float32)
     for first in range(0, len(quoted), step):
         units = 1.0 * (np.arange(size) == quoted[first : first + step, None])
-        solved[first : first + step] = _solved(equations, units, 0.0)
+        solved[first : first + step] = _solved(equations, units, PRECISION)
     exact = solved[:, quoted].astype(float)
     exact, spread = (exact + exact.T) / 2, np.sqrt(np.abs(np.diag(exact))) + 1e-150
     regression = (
@@ -53,7 +53,7 @@ def with_errors(
     for systems in np.diff([*range(0, draws, step), draws]):
         right_side = equations.moments(rng.standard_normal((systems, count)) * np.sqrt(equations.weights))
         right_side += equations.prior.apply(equations.prior.draw(rng.standard_normal(right_side.shape)))
-        draw = _solved(equations, right_side, 0.1)
+        draw = _solved(equations, right_side, PRECISION / 10, 0.1)  # it spans many variances
         draw -= draw[:, quoted] @ regression
         others += np.square(draw - equations.block_inverse(right_side)).sum(axis=0) / draws
         doubts.append(draw / np.sqrt(draws))
@@ -140,12 +140,12 @@ def _sandwich(
     return covariance * np.outer(factors, factors)
 
 
-def _solved(equations: Equations, right_side: Floats, enough: float) -> Floats:
+def _solved(equations: Equations, right_side: Floats, precision: float, enough: float = 0.0) -> Floats:
     effects = equations.zeros(len(right_side))
 
     def done(steps: int, excess: Floats) -> bool:
         reached = np.einsum("kp,kp->k", right_side, effects)
-        return steps >= MAX_STEPS or bool((excess <= enough + PRECISION * reached).all())
+        return steps >= MAX_STEPS or bool((excess <= enough + precision * reached).all())
 
     equations.solve(
         np.zeros((len(right_side), len(equations.rows)), dtype=np.float32), effects, done, right_side
