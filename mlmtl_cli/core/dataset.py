@@ -193,3 +193,9 @@ def task_status(seen: Ints, tasks: Ints) -> Ints:
     for known, levels in zip(seen.T, tasks.T, strict=True):
         status[~np.isin(levels, known)] = Status.NEW_LEVEL
     return status
+
+
+def task_cases(seen: Ints, tasks: Ints, shape: tuple[int, ...]) -> Ints:
+    """The Status, but NEW_LEVEL + m where m is the mode with the fewest levels of those with a new one."""
+    is_new = np.column_stack([~np.isin(levels, known) for known, levels in zip(seen.T, tasks.T, strict=True)])
+    return task_status(seen, tasks) + np.where(is_new, shape, np.inf).argmin(axis=1)

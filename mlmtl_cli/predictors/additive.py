@@ -1,7 +1,7 @@
 """A sum of terms, each with its index, its columns and its prior, and perhaps a low-rank interaction."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from mlmtl_cli.predictors.base import LinearPredictor
 from mlmtl_cli.predictors.basis import Basis
 from mlmtl_cli.predictors.blocks import Block, LevelMeans
 from mlmtl_cli.predictors.directions import Direction
-from mlmtl_cli.predictors.tensors import Tucker
+from mlmtl_cli.predictors.tensors import Tucker, loadings
 
 PIECE_CELLS = 2**21  # bounds the temporary columns
 
@@ -56,6 +56,37 @@ class LowRank(Stored):
     columns: Ints  # of the Basis: the constant and some lines
     tucker: Tucker
     covariances: tuple[Floats, ...]  # (k_m, k_m) the prior of a level's row, for each task mode
+    # (r, k_m) for each kernel of the Basis: a level's first r coordinates times this add to its row.
+    loadings: tuple[Floats, ...] = ()
+    # A level with few tasks can get a huge row that cancels in just those. So among the levels of `shape`,
+    # which are those of the fit, a task's weights fade as their length passes `reach`.
+    shape: tuple[int, ...] = ()
+    reach: float | None = None
+
+    def whole(self, basis: Basis) -> Tucker:
+        """With what the attributes of the model's own levels add."""
+        levels = list(self.tucker.levels)
+        for kernel, loading in zip(basis.kernels, self.loadings, strict=True):
+            levels[kernel.mode] = levels[kernel.mode] + kernel.known[:, : len(loading)] @ loading
+        return replace(self.tucker, levels=tuple(levels))
+
+    def weights(self, basis: Basis, data: Dataset) -> Floats:
+        """(n, columns)"""
+        if not self.loadings:
+            return self.of_tasks(basis, data.task_index[0])[data.task_index[1]]
+        rows = [table[codes] for table, codes in zip(self.tucker.levels, data.tasks.T, strict=True)]
+        for kernel, loading in zip(basis.kernels, self.loadings, strict=True):
+            rows[kernel.mode] += kernel.values(data)[:, : len(loading)] @ loading
+        return self._faded(loadings(self.tucker.core, rows, len(data)) @ self.tucker.features.T, data.tasks)
+
+    def of_tasks(self, basis: Basis, tasks: Ints) -> Floats:
+        return self._faded(self.whole(basis).coefficients(tasks)[0], tasks)
+
+    def _faded(self, weights: Floats, tasks: Ints) -> Floats:
+        if not self.reach:
+            return weights
+        excess = np.einsum("tk,tk->t", weights, weights) / self.reach**2 * (tasks < self.shape).all(axis=1)
+        return weights / np.maximum(excess, 1.0)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +136,7 @@ class Additive(LinearPredictor):
         def effects(part: Term | LowRank, rows: Ints | slice = slice(None)) -> Floats:
             if isinstance(part, Term):
                 return part.effects_for([key(each)[rows] for each in part.index], len(data.y[rows]))
-            return part.tucker.coefficients(data.task_index[0])[0][data.task_index[1][rows]]
+            return part.weights(self.basis, data)[rows]
 
         for part in parts:
             own = (
@@ -178,7 +209,7 @@ class Additive(LinearPredictor):
                 if len(here):
                     weights[:, 0] += np.einsum("tk,tk->t", block.of_tasks(tasks)[:, here], effects[:, there])
         if self.interaction:
-            weights[:, self.interaction.columns] += self.interaction.tucker.coefficients(tasks)[0]
+            weights[:, self.interaction.columns] += self.interaction.of_tasks(self.basis, tasks)
         return weights
 
     def coefficients(self, tasks: Ints) -> tuple[Floats, Floats]:
@@ -197,12 +228,13 @@ class Additive(LinearPredictor):
         share = self.spread[self.interaction.columns].mean() / np.prod(self.shape, dtype=float)
         return [
             np.hstack([own, other * np.sqrt(share * len(own))])
-            for own, other in zip(factors, self.interaction.tucker.level_factors(), strict=True)
+            for own, other in zip(factors, self.interaction.whole(self.basis).level_factors(), strict=True)
         ]
 
     def describe(self) -> dict[str, Any]:
         """The variance that each term adds to the scores, as a share of the total with the noise."""
-        parts, lines = {"noise": 1.0}, len(self.basis.lines)
+        parts, kernels = {"noise": 1.0}, sum(each.width for each in self.basis.kernels)
+        starts = [1, 1 + len(self.basis.lines), len(self.spread) - kernels]
         for term in self.terms[1:]:
             added = term.variances * self.spread[term.columns]
             if term.index == (self.group_key,):
@@ -211,9 +243,11 @@ class Additive(LinearPredictor):
                 parts["categories"] = parts.get("categories", 0.0) + added.sum()
             else:
                 name = " × ".join(f"mode {mode + 1}" for mode in term.index)
-                kinds = np.bincount(np.searchsorted([1, 1 + lines], term.columns, "right"), added, 3)
+                kinds = np.bincount(np.searchsorted(starts, term.columns, "right"), added, 4)
                 parts |= zip(
-                    (f"{name} {each}" for each in ("intercepts", "slopes", "curves")), kinds, strict=True
+                    (f"{name} {each}" for each in ("intercepts", "slopes", "curves", "by attributes")),
+                    kinds,
+                    strict=True,
                 )
         total = sum(parts.values())
         shares = {name: round(float(part / total), 3) for name, part in parts.items() if part}

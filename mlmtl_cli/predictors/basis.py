@@ -9,7 +9,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import UNSEEN, Dataset
 from mlmtl_cli.core.stored import Stored
-from mlmtl_cli.predictors.blocks import Block
+from mlmtl_cli.predictors.blocks import Block, LevelKernel
 
 SAME_VALUE = 1e-6  # of a signal's range
 Kind = TypeVar("Kind", bound=Block)
@@ -104,6 +104,10 @@ class Basis(Stored):
         """Each with its columns."""
         pairs = zip(self.blocks, self.curve_starts[len(self.curves) :], strict=False)
         return [(block, start + np.arange(block.width)) for block, start in pairs if isinstance(block, kind)]
+
+    @property
+    def kernels(self) -> list[LevelKernel]:
+        return [block for block in self.blocks if isinstance(block, LevelKernel)]
 
     def response_columns(self, column: int) -> Ints:
         """Those that are a function of this column of x alone, without its cycles."""

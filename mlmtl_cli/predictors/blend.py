@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
-from mlmtl_cli.core.dataset import Dataset, Status, task_status
+from mlmtl_cli.core.dataset import Dataset, Status, task_cases
 from mlmtl_cli.core.likelihoods import Likelihood, get_likelihood
 from mlmtl_cli.core.stored import Stored
 from mlmtl_cli.predictors.base import LinearPredictor, Predictor
@@ -109,7 +109,9 @@ class Blend(LinearPredictor):
     kind = "blend"
 
     members: dict[str, Member]
-    shares: Floats  # (4, members) for each Status, then for tasks with a level that `extend` added
+    # (cases + 1, members) for each of the `task_cases`, or only for each Status; then for tasks with a level
+    # that `extend` added.
+    shares: Floats
     explaining: Floats  # likewise, the shares in `coefficients`
     seen: Ints  # (T, modes) the tasks with training rows
     shape: tuple[int, ...]  # before any extension
@@ -118,7 +120,8 @@ class Blend(LinearPredictor):
     traits: tuple[Trait, ...] = ()
 
     def _row_of(self, tasks: Ints) -> Ints:
-        return np.where((tasks >= self.shape).any(axis=1), -1, task_status(self.seen, tasks))
+        cases = np.minimum(task_cases(self.seen, tasks, self.shape), len(self.shares) - 2)
+        return np.where((tasks >= self.shape).any(axis=1), -1, cases)
 
     def predict(self, data: Dataset) -> Floats:
         tasks, position = data.task_index
@@ -160,13 +163,15 @@ class Blend(LinearPredictor):
         return self.leader.predictor.level_factors()
 
     def describe(self) -> dict[str, Any]:
+        of_modes = self.shares[Status.NEW_LEVEL : -1]
+        of_statuses = *self.shares[: Status.NEW_LEVEL], np.average(of_modes, 0, self.shape[: len(of_modes)])
         chosen = {
             status.label: {
                 name: round(float(share), 3)
                 for name, share in zip(self.members, shares, strict=True)
                 if share
             }
-            for status, shares in zip(Status, self.shares, strict=False)
+            for status, shares in zip(Status, of_statuses, strict=True)
         }
         members = {
             name: ({"loss": each.link.loss} if each.link else {}) | each.params | each.predictor.describe()

@@ -40,6 +40,12 @@ class TreeColumns(Stored):
     def n_categorical(self) -> int:
         return sum(len(table) > 0 for table in self.categories)
 
+    def are_attributes(self, data: Dataset, width: int) -> Mask:
+        """Of a matrix with `width` columns."""
+        count = sum(each.plain.shape[1] for each in data.schema.attributes) if data.schema else 0
+        after = np.arange(width)[::-1] - len(self.signals)
+        return (after >= 0) & (after < count)
+
     def matrix(self, data: Dataset) -> Floats:
         codes = label_codes(data, self.id_views)
         columns: list[Any] = [

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Likelihood
@@ -57,6 +57,7 @@ class Grower:
         targets, weights = working_rows(data, self.start, likelihood)
         self.columns, matrix = choose_columns(data, targets - self.start, weights, seed)
         self._unit = weights.mean()  # so that penalties count in rows
+        share, self._source = _offered(self.columns.are_attributes(data, matrix.shape[1]))
         fewest = int(np.clip(len(data) // 50, 2, 10))
         settings: dict[str, Any] = {
             "objective": "none",
@@ -68,6 +69,7 @@ class Grower:
             "min_data_per_group": fewest,
             "min_data_in_bin": 1,
             "lambda_l2": 3.0,
+            "feature_fraction": share,
             "seed": seed % 2**31,
             "deterministic": True,
             "force_col_wise": True,
@@ -77,13 +79,13 @@ class Grower:
         }
         if signs:
             first = self.columns.n_categorical + sum(len(table) > 0 for table in self.columns.means)
-            settings["monotone_constraints"] = [signs.get(at - first, 0) for at in range(matrix.shape[1])]
-        categorical = list(range(self.columns.n_categorical))
+            settings["monotone_constraints"] = [signs.get(at - first, 0) for at in self._source]
+        categorical = np.flatnonzero(self._source < self.columns.n_categorical).tolist()
         # LightGBM cuts its bins at zero, which would make them depend on a feature's origin.
         self._origin = np.nan_to_num(matrix.min(axis=0) - np.ptp(matrix, axis=0))
         if settings.get("extra_trees"):  # which never cuts at a column's last bin, a flag's only cut
             self._origin = np.nan_to_num(matrix.min(axis=0) + np.ptp(matrix, axis=0) / 2.01)
-        self._origin[categorical] = 0.0
+        self._origin[: self.columns.n_categorical] = 0.0
         self.rows = lightgbm.Dataset(
             self.inputs(matrix), data.y, categorical_feature=categorical, params=settings
         )
@@ -92,7 +94,7 @@ class Grower:
         self.rounds, self.finished = 0, not any(map(self.rows.feature_num_bin, range(matrix.shape[1])))
 
     def inputs(self, matrix: Floats) -> Floats:
-        return matrix - self._origin
+        return (matrix - self._origin)[:, self._source]
 
     def watch(self, valid: Dataset) -> None:
         self.booster.add_valid(
@@ -118,7 +120,8 @@ class Grower:
         blocks = text.partition("end of trees")[0].split("\nTree=")[1:]
         trees = [dict(line.split("=") for line in block.splitlines() if "=" in line) for block in blocks]
         found = _exported([tree for tree in trees if tree["num_leaves"] != "1"], self.columns, self.baseline)
-        return replace(found, threshold=found.threshold + self._origin[found.feature])
+        feature = self._source[found.feature].astype(np.int32)
+        return replace(found, feature=feature, threshold=found.threshold + self._origin[feature])
 
     def _slopes(self, added: Floats, _: Any) -> tuple[Floats, Floats]:
         scores = self.start + added
@@ -126,6 +129,17 @@ class Grower:
         weights = weights / self._unit
         speedup = min(1 + self.rounds / self.growth.doubling_rounds, MOST_SPEEDUP)
         return speedup * weights * (scores - targets), weights
+
+
+def _offered(are_attributes: Mask) -> tuple[float, Ints]:
+    """The share of the inputs that each tree sees, and the column that each input is.
+
+    Many attributes part the known levels equally well and new ones differently, so each tree sees a few, as
+    in a random forest. The other columns are repeated, so that most trees see them.
+    """
+    count = np.count_nonzero(are_attributes)
+    share = 1 - (count - math.sqrt(count)) / max(len(are_attributes), 1)
+    return share, np.repeat(np.arange(len(are_attributes)), np.where(are_attributes, 1, round(1 / share)))
 
 
 def grow_while_gaining(

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows
-from mlmtl_cli.core.dataset import UNSEEN, Dataset, Sample, Status, concatenate, task_status
+from mlmtl_cli.core.dataset import UNSEEN, Dataset, Sample, Status, concatenate, task_cases
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.threads import in_parallel
@@ -27,7 +27,7 @@ class HeldOut:
     rows: Dataset  # as they were asked for, with new levels UNSEEN
     tasks: Ints  # (n, modes) their true levels
     counts: Ints  # (n, modes) the training rows of those
-    cases: Ints  # (n,) a Status, or NEW_LEVEL + m where m is the coarsest mode with a new level
+    cases: Ints  # (n,) see `task_cases`
     scores: Floats  # (n, predictors)
     clues: Floats  # (n, k) see `Predictor.error_clues`
     is_stated: Mask  # (n,) whether it is among the errors that a fit states
@@ -57,8 +57,7 @@ class HeldOut:
             valid, tasks=np.where(counts > 0, valid.tasks, UNSEEN), groups=None, weights=valid.row_weights
         )
         tasks, position = asked.task_index
-        coarsest = np.where(tasks == UNSEEN, valid.shape, np.inf).argmin(axis=1)
-        cases = task_status(holdout.train.observed, tasks) + coarsest
+        cases = task_cases(holdout.train.observed, tasks, valid.shape)
         return cls.plain(asked, valid, counts, cases[position], score(asked).reshape(len(asked), -1))
 
     @classmethod

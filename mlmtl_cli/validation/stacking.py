@@ -12,7 +12,8 @@ SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
 FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
 GROSS = 4.0  # a level whose errors are larger than the usual ones by this factor counts no more
 LEAST_COUNT = 0.05  # of the mean
-SHARPNESS = 16  # before any evidence on how members combine, a share falls as this power of the error
+CONVINCING = 3.0  # standard errors, at which a finding is half believed
+SHARPNESS = 4  # before any evidence on how members combine, a share falls as this power of the error
 
 
 def stack(
@@ -55,6 +56,18 @@ def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: 
     # The last factor allows for a variance that was itself estimated from few units.
     variance = deviations @ deviations * count / (count - 1) * (1 + 8 / (count - 1))
     return float(gain / np.sqrt(variance + 1e-12 * gain**2 + 1e-300))
+
+
+def trust(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: Likelihood) -> float:
+    """From 0 to 1, how surely independent `units` follow `scores` where those leave `rival`."""
+    targets, weights = working_rows(rows, scores, likelihood)
+    change = scores - rival
+    sizes, pulls = (np.bincount(units, weights * change * each) for each in (change, targets - rival))
+    # The slope of the targets on the change, and its standard error by the jackknife.
+    slopes = (pulls.sum() - pulls) / (sizes.sum() - sizes + 1e-300)
+    slope, variance = pulls.sum() / (sizes.sum() + 1e-300), slopes.var() * (len(slopes) - 1)
+    evidence = max(slope, 0.0) ** 4
+    return float(evidence / (evidence + (CONVINCING**2 * variance) ** 2 + 1e-300))
 
 
 def minimise_on_simplex(gram: Floats) -> Floats:

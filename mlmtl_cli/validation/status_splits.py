@@ -78,7 +78,7 @@ class StatusSplits:
         count = int(unit.max()) + 1
         keys = scramble(np.arange(count) ^ scramble(np.array([self.seed % 2**63])))
         fold = np.argsort(np.argsort(keys)) % folds
-        for index in range(min(count, folds, MOST_FOLDS, -(-ENOUGH_UNITS * folds // count))):
+        for index in range(min(count, folds, -(-ENOUGH_UNITS * folds // count))):
             yield fold[unit] == index
 
     def _holdout(self, hidden: Mask) -> Iterator[Holdout]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core import progress
-from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.keys import merged_copies, sample_rows
 from mlmtl_cli.core.limits import Limit, Limits, find_limits
 from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
+from mlmtl_cli.methods.blending.shares import weigh
 from mlmtl_cli.methods.blending.target import Target
 from mlmtl_cli.methods.blending.terms import add_terms
 from mlmtl_cli.methods.blending.trees import add_trees
@@ -24,13 +24,12 @@ from mlmtl_cli.solvers.doubts import robust_pilot, tamed
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.held_out import HeldOut, Scorer, for_every_status
 from mlmtl_cli.validation.splits import Plan
-from mlmtl_cli.validation.stacking import FEWEST_UNITS, error_ratios, fair_weights, stack
+from mlmtl_cli.validation.stacking import error_ratios
 from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Params, Trained
 
 FEWEST_FOR_TREES = 100  # rows
 HELD_OUT_ROWS = 3000
-TREES_ON_ATTRIBUTES = 1 / 3  # their least share for new levels
 # Of a longer table, a sample chooses the terms and weighs the blend; then the members are fitted to all rows.
 LEARNING_CELLS, FEWEST_LEARNING = 5_000_000, 50_000
 
@@ -62,17 +61,13 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         partial(candidates.fitted, final, at_hand), partial(_held_out, candidates, plan, fold_members)
     )
     is_leader = np.array([name == candidates.leader for name in members], dtype=float)
-    shares = np.array([_shares(held, status, is_leader, candidates) for status in Status])
-    if final.described is not None and "trees" in members:
-        # The kernels' variances were learned with the hidden levels, which flatters the terms on them.
-        is_trees = np.array([name == "trees" for name in members])
-        shares[Status.NEW_LEVEL] += TREES_ON_ATTRIBUTES * (is_trees - shares[Status.NEW_LEVEL])
+    shares = weigh(held, list(members), candidates)
     used = shares.any(axis=0) | (is_leader > 0)
     converged = all(
         each.converged for each, own in zip(candidates.entered.values(), used, strict=True) if own
     )
 
-    blended = held and replace(held, scores=np.sum(held.scores * shares[held.status], axis=1, keepdims=True))
+    blended = held and replace(held, scores=np.sum(held.scores * shares[held.cases], axis=1, keepdims=True))
     factor = 1.0
     if blended and terms.link and terms.likelihood.link_name == "log" and len(limits) == 1:
         factor, origin = (
@@ -87,7 +82,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
             for (name, member), own in zip(members.items(), used, strict=True)
             if own
         }
-        explaining = np.tile(is_leader[used], (len(Status) + 1, 1))
+        explaining = np.tile(is_leader[used], (len(shares) + 1, 1))
         all_shares = np.vstack([shares[:, used], explaining[0]])
         blend = Blend(kept, all_shares, explaining, data.observed, data.shape, traits=traits, **facts)
         return Fit(blend, Stop.STATIONARY if converged else Stop.MAX_ITER, terms.rounds)
@@ -150,20 +145,3 @@ def _total_factor(held: HeldOut, link: Link) -> float:
     misses = np.bincount(held.units(), actual - predicted)
     evidence = misses.sum() ** 2 / (misses.var() * len(misses) + 1e-300)
     return float(1 + max(1 - 1 / (evidence + 1e-300), 0) * misses.sum() / predicted.sum())
-
-
-def _shares(held: HeldOut | None, status: Status, is_leader: Floats, candidates: Candidates) -> Floats:
-    # A status that could hardly be held out goes by its neighbour.
-    for nearest in sorted(Status, key=lambda other: (abs(other - status), other)):
-        if held and len((part := held.take(held.status == nearest)).rows) >= FEWEST_UNITS:
-            likelihood = candidates.context.likelihood
-            weights = fair_weights(
-                replace(part.rows, tasks=part.tasks), part.scores, likelihood, candidates.zero
-            )
-            if nearest == Status.NEW_LEVEL:  # a mode with many levels is the likelier to get another
-                mode = part.cases - Status.NEW_LEVEL
-                weights = weights * np.take(part.rows.shape, mode) / np.bincount(mode)[mode]
-            # The leader was chosen on seen tasks, which gives it no claim to the others.
-            prior = is_leader if status == Status.SEEN else np.ones(len(is_leader))
-            return stack(replace(part.rows, weights=weights), part.scores, part.units(), likelihood, prior)
-    return is_leader

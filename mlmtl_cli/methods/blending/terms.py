@@ -26,7 +26,7 @@ FIRST_ROUNDS = 5  # after which likelihoods are compared
 CLOSE = 1.1  # a likelihood with up to this multiple of the least error stays in the race
 AHEAD = 1.5  # standard errors, by which a model must lead to replace one that is easier to explain
 FEWEST_FOR_INTERACTION = 50  # rows
-RELEARNED_ROWS = 150  # in a smaller table, the variances tell too much of the rows that a fold holds out
+RELEARNED = 150  # rows or tasks; with fewer, the variances are learned anew whenever some are hidden
 
 
 class Terms:
@@ -53,14 +53,19 @@ class Terms:
         if data is learned:
             return Member(self.model, self.link)
         data = linked_rows(data, self.link)
-        # The interaction's start would remember the tasks that are hidden to test it.
-        if len(learned) >= RELEARNED_ROWS and not (self.model.interaction and _hides_tasks(data, learned)):
+        if not self._would_remember(data):
             return Member(refit_at_any_length(self.model, data, likelihood), self.link)
         fitting = Fitting.started(Rows.ordered(data, self.model.basis), likelihood, self.seed)
         (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
         if self.model.interaction:
             fitting.add_interaction(2 * FIRST_ROUNDS)
         return Member(fitting.model(ROUGH), self.link)
+
+    def _would_remember(self, data: Dataset) -> bool:
+        """Whether the variances, or the interaction's start, tell too much of what `data` leaves out."""
+        learned = self.candidates.rows
+        of_tasks = self.model.interaction or len(learned.observed) < RELEARNED
+        return len(learned) < RELEARNED or bool(of_tasks and _hides_tasks(data, learned))
 
     def enter(self, name: str) -> None:
         self.candidates.enter(name, Candidate(self.refit, converged=self.converged), self.on_pilots)

@@ -1,7 +1,6 @@
 """The tree candidates: trees on their own, and trees for what the leading additive model misses."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.solvers.additive.rows import in_content_order
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
 
-MOST_ROUNDS = 300
+MOST_ROUNDS, ATTRIBUTE_ROUNDS = 300, 100
 DOUBLING_ROUNDS = 100  # rounds
 CATCHING_UP = 40  # the rounds that trees need to learn what the terms know
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
@@ -41,6 +40,35 @@ def add_trees(candidates: Candidates) -> None:
             candidates.left_out[name] = "(they brought no gain on held-out rows)"
         else:
             candidates.enter(name, *found)
+    if candidates.rows.described is not None:
+        _add_attribute_trees(candidates, signs)
+
+
+def _add_attribute_trees(candidates: Candidates, signs: dict[int, int]) -> None:
+    """For new levels, of which the pilots' rows say nothing. They take the target as it is: much is unknown
+    of such a level, and only on that scale does averaging over trees keep the mean."""
+    (growth, most), context = _growth(candidates), candidates.context
+    rounds = min(most, ATTRIBUTE_ROUNDS)
+
+    def refit(data: Dataset, _: Members) -> Member:
+        grower = Grower(_in_order(candidates, data), context.likelihood, growth, context.seed, signs=signs)
+        return Member(grower.grow(rounds).trees(rounds))
+
+    candidates.enter(
+        "attribute trees", Candidate(refit), [refit(fold.train, {}) for fold in candidates.pilots]
+    )
+
+
+def _growth(candidates: Candidates) -> tuple[Growth, int]:
+    """And the most rounds."""
+    size = len(candidates.rows) ** 0.5
+    growth = Growth(int(np.clip(size / 2.5, 4, 127)), learning_rate=0.1, doubling_rounds=DOUBLING_ROUNDS)
+    return growth, min(int(5 * size), MOST_ROUNDS)
+
+
+def _in_order(candidates: Candidates, data: Dataset) -> Dataset:
+    data = data.take(sample_rows(data, MOST_ROWS, candidates.context.seed))
+    return data.take(in_content_order(data, candidates.basis))
 
 
 def _obey(candidates: Candidates, on_pilots: list[Member], direction: Direction) -> bool:
@@ -65,15 +93,13 @@ def _grown(
     candidates: Candidates, member: Member, signs: dict[int, int]
 ) -> tuple[Candidate, list[Member]] | None:
     """`member` says what the trees add to. A refit obeys `signs` as they are by then."""
-    base, link, pilots, seed = candidates.leader, member.link, candidates.pilots, candidates.context.seed
+    base, link, pilots = candidates.leader, member.link, candidates.pilots
     alone = member.edges is not None
-    size = len(candidates.rows) ** 0.5
-    growth = Growth(int(np.clip(size / 2.5, 4, 127)), learning_rate=0.1, doubling_rounds=DOUBLING_ROUNDS)
+    growth, most = _growth(candidates)
 
     def grower(data: Dataset, members: Members) -> Grower:
-        data = data.take(sample_rows(data, MOST_ROWS, seed))
-        data = data.take(in_content_order(data, candidates.basis))
-        start = member.start(members[base].predictor, data)
+        data = _in_order(candidates, data)
+        start, seed = member.start(members[base].predictor, data), candidates.context.seed
         return Grower(linked_rows(data, link), candidates.likelihood(link), growth, seed, start, alone, signs)
 
     growers = [grower(fold.train, fold.members) for fold in pilots]
@@ -81,17 +107,14 @@ def _grown(
         each.watch(fold.valid)
     start = np.concatenate([member.start(fold.members[base].predictor, fold.valid) for fold in pilots])
     with_leader = candidates.error_with_leader()
-    # Rows of seen levels do not show what trees on attributes add for new ones.
-    transfers = alone and candidates.rows.described is not None
-    judge = partial(candidates.error, candidates.held) if transfers else with_leader
 
     def error(added: list[Floats]) -> float:
         scores = start + np.concatenate(added)
-        return judge(link.to_target(scores, candidates.held.tasks) if link else scores)
+        return with_leader(link.to_target(scores, candidates.held.tasks) if link else scores)
 
-    rounds = grow_while_gaining(growers, error, min(int(5 * size), MOST_ROUNDS), least=CATCHING_UP * alone)
+    rounds = grow_while_gaining(growers, error, most, least=CATCHING_UP * alone)
     on_pilots = [replace(member, predictor=each.trees(rounds)) for each in growers]
-    if not rounds or (not transfers and with_leader(candidates.scores(on_pilots)) > 1 - USEFUL):
+    if not rounds or with_leader(candidates.scores(on_pilots)) > 1 - USEFUL:
         return None
 
     def refit(data: Dataset, members: Members) -> Member:

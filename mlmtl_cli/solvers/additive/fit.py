@@ -244,6 +244,6 @@ def refit_rows(model: Additive, rows: Rows, likelihood: Likelihood, noise: float
     fitting.reml.reduction = REDUCTION if likelihood.quadratic else 10 * REDUCTION  # the weights will change
     if model.interaction:
         fitting.low_rank = LowRankPart(fitting.reml.equations, model.interaction.columns)
-        fitting.low_rank.start_at(model.interaction.tucker, model.noise)
+        fitting.low_rank.start_at(model.interaction.whole(model.basis), model.noise)
     fitting.run(REFIT_ROUNDS)
     return replace(fitting.model(ROUGH), group_key=model.group_key, directions=model.directions)

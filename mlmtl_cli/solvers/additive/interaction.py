@@ -1,19 +1,26 @@
 """A Tucker interaction by variational Bayes, with learned priors that prune its ranks.
 
-The core's entries are standard normal. The rows of each factor share a normal prior whose mean (task modes
-only) and covariance are learned. A component that the data do not support shrinks to zero and is dropped.
+The core's entries are standard normal, and the rows of each factor share a learned normal prior. A component
+that the data do not support shrinks to zero and is dropped.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.blocks import GramBlock, times
 from mlmtl_cli.core.tensor import mode_product, row_products, unfold
+from mlmtl_cli.predictors.additive import LowRank
+from mlmtl_cli.predictors.blocks import LevelKernel
 from mlmtl_cli.predictors.tensors import Tucker, loadings
+from mlmtl_cli.solvers.additive.factor_priors import FactorPrior
 from mlmtl_cli.solvers.additive.kernels import sum_outer, times_level
 
 DEAD = 0.25  # a component goes once its posterior mean holds less than this share of its second moment
 FAINT = 6.0  # or once its part of the squared scores is less than this many noise variances
+REACH = 2.0  # times the longest weights of a task with rows
+COORDINATES = 81  # the broadest of each kernel
 FEATURE_STEPS = 2  # conjugate-gradient steps for the feature factor in each sweep
 
 
@@ -38,7 +45,9 @@ class Curvature:
 class Interaction:
     """The posterior, factorised over the core, the feature factor and each level. Features come last."""
 
-    def __init__(self, start: Tucker, tasks: Ints, prunes: bool = True) -> None:
+    def __init__(
+        self, start: Tucker, tasks: Ints, kernels: Sequence[LevelKernel] = (), prunes: bool = True
+    ) -> None:
         assert start.core is not None
         self.prunes = prunes
         indexed = [np.unique(codes, return_inverse=True) for codes in tasks.T]
@@ -47,6 +56,14 @@ class Interaction:
         self.core, self.core_square = start.core, np.multiply.outer(start.core, start.core)
         self.means = [factor[codes] for factor, codes in zip(start.levels, self.codes, strict=True)]
         self.means.append(start.features)
+        self.kernels = kernels
+        self.priors = [
+            FactorPrior(
+                len(codes), [each.known[codes, :COORDINATES] for each in kernels if each.mode == mode]
+            )
+            for mode, codes in enumerate(self.codes)
+        ]
+        self.priors.append(FactorPrior(len(start.features), centred=False))
         # (levels, k, k); the feature factor's rows are correlated, so it has one covariance, their mean.
         self.covariances = [np.zeros((1, mean.shape[1], mean.shape[1])) for mean in self.means]
         self.alive = bool(start.features.any() and start.core.any())
@@ -56,22 +73,22 @@ class Interaction:
     def weights(self) -> Floats:
         return loadings(self.core, self._rows(), self.count) @ self.means[-1].T
 
-    def prior(self, mode: int) -> tuple[Floats, Floats]:
-        """The mean and covariance of a factor's rows. The mean counts one more row, at zero."""
-        rows = self.means[mode]
-        centre = rows.sum(axis=0) / (len(rows) + 1) * (mode < len(self.codes))
-        covariance = ((rows - centre).T @ (rows - centre) + np.outer(centre, centre)) / len(rows)
-        covariance += self.covariances[mode].mean(axis=0)
-        return centre, covariance + 1e-10 * np.trace(covariance) * np.eye(len(centre))
-
-    def tucker(self, shape: tuple[int, ...]) -> Tucker:
-        """The posterior mean. A level without rows has the mean of the others."""
-        levels = [
-            np.tile(rows.mean(axis=0), (size + 1, 1)) for rows, size in zip(self.means, shape, strict=False)
-        ]
-        for table, codes, rows in zip(levels, self.codes, self.means, strict=False):
+    def result(self, columns: Ints, shape: tuple[int, ...]) -> LowRank:
+        """The posterior mean. A level without rows has what its attributes say, and the others' mean rest."""
+        covariances = tuple(self._prior(mode)[1] for mode in range(len(shape)))
+        of_mode = [iter(prior.kernel_loadings()) for prior in self.priors]
+        found = tuple(next(of_mode[each.mode]) for each in self.kernels)
+        own = [rows.copy() for rows in self.means]
+        for kernel, loading in zip(self.kernels, found, strict=True):
+            own[kernel.mode] -= kernel.known[self.codes[kernel.mode], : len(loading)] @ loading
+        levels = [np.tile(rows.mean(axis=0), (size + 1, 1)) for rows, size in zip(own, shape, strict=False)]
+        for table, codes, rows in zip(levels, self.codes, own, strict=False):
             table[codes] = rows
-        return Tucker(self.core, tuple(levels), self.means[-1])
+        reach = REACH * float(np.linalg.norm(self.weights(), axis=1).max())
+        return LowRank(columns, Tucker(self.core, tuple(levels), own[-1]), covariances, found, shape, reach)
+
+    def _prior(self, mode: int) -> tuple[Floats, Floats]:
+        return self.priors[mode].learn(self.means[mode], self.covariances[mode].mean(axis=0))
 
     def sweep(self, curvature: Curvature, moment: Floats, noise: float) -> float:
         """Update every block for the loss Σ_t w_tᵀG_t w_t − 2 moment_t·w_t; return that loss at the mean."""
@@ -127,10 +144,10 @@ class Interaction:
         )
         normal = summed @ unfold(self._paired_square(), mode).T / noise
         right = pulled @ unfold(self.core, mode).T / noise
-        centre, covariance = self.prior(mode)
+        centres, covariance = self._prior(mode)
         precision = np.linalg.inv(covariance)
         self.covariances[mode] = np.linalg.inv(normal.reshape(-1, rank, rank) + precision)
-        self.means[mode] = times(self.covariances[mode], right + precision @ centre)
+        self.means[mode] = times(self.covariances[mode], right + centres @ precision)
         return summed
 
     def _update_features(self, curvature: Curvature, moment: Floats, noise: float) -> Floats:
@@ -145,7 +162,7 @@ class Interaction:
         for other in others:
             squares = np.einsum("ta,tab->tb", other, squares.reshape(self.count, other.shape[1], -1))
         squares = squares.reshape(-1, rank, rank)
-        covariance = self.prior(len(self.codes))[1]
+        covariance = self._prior(len(self.codes))[1]
         root, precision = np.linalg.cholesky(covariance), np.linalg.inv(covariance)
         values, vectors = np.linalg.eigh(root.T @ np.tensordot(curvature.shares, squares, 1) @ root)
         left, right = curvature.vectors, root @ vectors

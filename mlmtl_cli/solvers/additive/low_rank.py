@@ -107,7 +107,9 @@ class LowRankPart:
         """With a `noise`, `tucker` has seen other rows. The terms then have their first turn without it, or
         they would keep what it knows of those. That turn fits badly, so the ranks and the noise are held."""
         self._noise, self._waits = noise, noise is not None
-        self.interaction = Interaction(tucker, self.tasks.codes, prunes=noise is None)
+        self.interaction = Interaction(
+            tucker, self.tasks.codes, self.equations.rows.basis.kernels, noise is None
+        )
 
     def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
         """A close fit of what the tasks' terms and the residuals hold, from its leading directions."""
@@ -175,10 +177,7 @@ class LowRankPart:
                 noise = reml.noise_for(constant + loss + interaction.uncertainty)
 
     def result(self, shape: tuple[int, ...]) -> LowRank | None:
-        if not self.interaction.alive:
-            return None
-        covariances = tuple(self.interaction.prior(mode)[1] for mode in range(len(shape)))
-        return LowRank(self.columns, self.interaction.tucker(shape), covariances)
+        return self.interaction.result(self.columns, shape) if self.interaction.alive else None
 
     def _own_effects(self, reml: Reml) -> tuple[Floats, Floats]:
         """The variances (d,) and the values (T, d) of the tasks' own effects."""

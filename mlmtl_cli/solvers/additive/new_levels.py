@@ -123,7 +123,7 @@ def _is_new(term: Term, codes: Ints, known: tuple[int, ...]) -> Mask:
 def _slopes(model: Additive, data: Dataset, mode: int) -> Floats:
     """(n, k) of the scores in each entry of their level's row."""
     assert model.interaction
-    levels = list(model.interaction.tucker.levels)
+    levels = list(model.interaction.whole(model.basis).levels)
     columns, slopes = model.basis.columns(data.x, model.interaction.columns), []
     for unit in np.eye(levels[mode].shape[1]):
         levels[mode] = np.tile(unit, (len(levels[mode]), 1))
