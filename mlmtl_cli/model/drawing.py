@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, scramble
-from mlmtl_cli.core.dataset import Dataset, Status, task_status
+from mlmtl_cli.core.dataset import Dataset, task_cases
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.memory import available_memory
 from mlmtl_cli.model.fitted import Model, Predictions
@@ -112,10 +112,9 @@ def _identities(model: Model, table: Table, data: Dataset, first: int) -> Identi
     tasks, levels = own_tasks(data.tasks), data.tasks.copy()
     for mode in range(len(encoder.roles.tasks)):
         levels[:, mode] = level_keys(model, table, mode).repeat(width)
-    coarsest = np.where(tasks < 0, data.shape, np.inf).argmin(axis=1)
-    status = task_status(own_tasks(model.seen), tasks)
+    cases = task_cases(own_tasks(model.seen), tasks, data.shape)
     has_groups = all(name in table.header for name in encoder.roles.group)
     groups = encoder.groups(encoder.prepared(table)) if has_groups else None
     groups = (first + np.arange(len(table)) if groups is None else groups).repeat(width)
-    cases, positions = status + coarsest * (status == Status.NEW_LEVEL), first * width + np.arange(len(data))
+    positions = first * width + np.arange(len(data))
     return Identities(tasks, own_tasks(levels), cases, model.predictor.horizons(data), groups, positions)

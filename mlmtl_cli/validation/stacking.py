@@ -33,9 +33,12 @@ def stack(
         errors = (scores - targets[:, None]) * np.sqrt(weights)[:, None]
         best = minimise_on_simplex(errors.T @ errors)
     evidence = max(lead(rows, scores @ best, scores @ prior, units, likelihood), 0.0) ** 2
-    weights = prior + evidence / (evidence + 1) * (best - prior)
-    weights[weights < SMALLEST_SHARE] = 0.0
-    return weights / weights.sum()
+    return without_slight(prior + evidence / (evidence + 1) * (best - prior))
+
+
+def without_slight(shares: Floats) -> Floats:
+    shares = shares * (shares >= SMALLEST_SHARE)
+    return shares / shares.sum()
 
 
 def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: Likelihood) -> float:
@@ -61,8 +64,13 @@ def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: 
 def trust(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: Likelihood) -> float:
     """From 0 to 1, how surely independent `units` follow `scores` where those leave `rival`."""
     targets, weights = working_rows(rows, scores, likelihood)
-    change = scores - rival
-    sizes, pulls = (np.bincount(units, weights * change * each) for each in (change, targets - rival))
+    change, left = scores - rival, targets - rival
+    sizes, pulls, errors, counts = (
+        np.bincount(units, weights * each) for each in (change**2, change * left, left**2, 1.0)
+    )
+    # Units count about alike, so that a few large ones that agree by chance cannot carry the rest.
+    both = (sizes + errors) / (counts + 1e-300)
+    sizes, pulls = (each / (both + np.median(both) / 3 + 1e-300) for each in (sizes, pulls))
     # The slope of the targets on the change, and its standard error by the jackknife.
     slopes = (pulls.sum() - pulls) / (sizes.sum() - sizes + 1e-300)
     slope, variance = pulls.sum() / (sizes.sum() + 1e-300), slopes.var() * (len(slopes) - 1)

@@ -9,6 +9,7 @@ import numpy as np
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats, find_rows
 from mlmtl_cli.core.dataset import Dataset, Status, observed_share, task_status
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
 from mlmtl_cli.methods.blending.directions import add_directions, directed, given_directions
@@ -131,6 +132,8 @@ def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: 
     leader.enter("terms")
     pooled = Candidate(lambda _, members: _pooled(members["terms"]), base="terms")
     candidates.enter("pooled", pooled, [_pooled(each) for each in leader.on_pilots])
+    mean = Candidate(lambda data, members: _mean(members["terms"], data, leader.likelihood), base="terms")
+    candidates.enter("mean", mean, [mean.refit(fold.train, fold.members) for fold in candidates.pilots])
     _add_interaction(candidates, leader, fitting, max_rounds)
     if candidates.pilots:
         add_directions(candidates)
@@ -144,6 +147,15 @@ def _pooled(member: Member) -> Member:
     of_tasks = range(len(model.shape))
     terms = (term.without_units() if set(term.index) & set(of_tasks) else term for term in model.terms)
     return replace(member, predictor=replace(model, terms=tuple(terms)))
+
+
+def _mean(member: Member, data: Dataset, likelihood: Likelihood) -> Member:
+    """The last resort, where even what tasks share may be chance."""
+    model, data = member.predictor, linked_rows(data, member.link)
+    assert isinstance(model, Additive)
+    shared, effects = model.terms[0], np.full((2, 1), likelihood.best_constant(data.y, data.row_weights))
+    constant = replace(shared, columns=shared.columns[:1], variances=shared.variances[:1], effects=effects)
+    return replace(member, predictor=replace(model, terms=(constant,), directions=()))
 
 
 def _add_interaction(candidates: Candidates, terms: Terms, fitting: Fitting, max_rounds: int) -> None:
