@@ -14,10 +14,8 @@ from mlmtl_cli.validation.stacking import FEWEST_UNITS, fair_weights, stack, tru
 
 def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Floats:
     """(cases, members)"""
-    is_leader, is_pooled, is_mean = (
-        np.array([each == name for each in names], dtype=float)
-        for name in (candidates.leader, "pooled", "mean")
-    )
+    alone = dict(zip(names, np.eye(len(names)), strict=True))
+    is_leader, is_pooled, is_mean = alone[candidates.leader], alone["pooled"], alone["mean"]
     likelihood, mixed = candidates.context.likelihood, is_mean == 0
 
     def weighed(part: HeldOut) -> Dataset:
@@ -35,8 +33,8 @@ def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Flo
             prior = is_leader if case == Status.SEEN else np.ones(len(names))
             own[mixed] = stack(weighed(part), part.scores[:, mixed], part.units(), likelihood, prior[mixed])
     if held and (gaps := _of_case(held, Status.NEW_COMBINATION)):
-        # A few tasks often look alike by chance, and guessing wildly is worse than guessing the mean. So tasks
-        # without rows borrow from others only as far as that clearly served the hidden ones.
+        # A few tasks often look alike by chance, and guessing wildly is worse than guessing the mean. So
+        # tasks without rows borrow from others only as far as that clearly served the hidden ones.
         rows, steps = weighed(gaps), [is_mean, is_pooled, shares[Status.NEW_COMBINATION]]
         common, borrowed = (
             trust(rows, gaps.scores @ bolder, gaps.scores @ safer, gaps.units(), likelihood)

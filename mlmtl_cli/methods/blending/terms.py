@@ -155,7 +155,7 @@ def _mean(member: Member, data: Dataset, likelihood: Likelihood) -> Member:
     assert isinstance(model, Additive)
     shared, effects = model.terms[0], np.full((2, 1), likelihood.best_constant(data.y, data.row_weights))
     constant = replace(shared, columns=shared.columns[:1], variances=shared.variances[:1], effects=effects)
-    return replace(member, predictor=replace(model, terms=(constant,), directions=()))
+    return replace(member, predictor=replace(model, terms=(constant,)))
 
 
 def _add_interaction(candidates: Candidates, terms: Terms, fitting: Fitting, max_rounds: int) -> None:
