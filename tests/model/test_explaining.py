@@ -86,6 +86,15 @@ def test_a_column_that_another_replaces_within_levels_is_not_important():
     assert rises["year"] < 0.1 and rises["hours"] == pytest.approx(2**0.5 - 1, abs=0.2)
 
 
+def test_schools_matter_little_beside_their_pupils_and_are_named_with_them():
+    rng, pupil = np.random.default_rng(0), np.arange(600) // 10
+    X = pd.DataFrame({"school": pupil // 4, "pupil": pupil})
+    y = 3 * rng.normal(size=15)[X.school] + rng.normal(size=60)[pupil] + rng.normal(size=600)
+    model = MultilinearRegressor(["school", "pupil"], "effects").fit(X, y).model_
+    rises = {each["name"]: each["rise"] for each in model.record.importance}
+    assert rises["school"] < 0.05 < rises["pupil"] < 1 < rises["school and pupil"]
+
+
 def test_days_without_sales_mislead_no_error_rank_or_wording(mlmtl):
     rng, shop = np.random.default_rng(0), np.arange(400) % 4
     X = pd.DataFrame({"shop": shop, "wing": rng.integers(1, 3, 400), "grade": rng.integers(1, 6, 400)})

@@ -6,7 +6,7 @@ replace counts, as in a fit without it. Only `predict` is used, so this holds fo
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,9 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
     encoder, losses, weights = model.encoder, [], []
     modes = [mode for mode in range(len(encoder.roles.tasks)) if mode != encoder.schema.time_mode]
     modes = [mode for mode in modes if encoder.shape[mode] > 1]
-    pairs = [
-        pair
-        for pair in combinations(modes, 2)
-        if not any(is_nested(model.seen, *each) for each in (pair, pair[::-1]))
-    ]
+    nested = [pair for pair in permutations(modes, 2) if is_nested(model.seen, *pair)]
+    nests = [pair for pair in combinations(modes, 2) if pair in nested or pair[::-1] in nested]
+    pairs = [pair for pair in combinations(modes, 2) if pair not in nests]
     if not (folds := list(folds)):
         return []
     # Keys follow the rows' content, so that the order of the table changes nothing.
@@ -48,7 +46,7 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
     features = _features(model, pool := concatenate(parts))
     donors, together = stand_ins(pool, features, modes)
     attributes = [each for each in encoder.schema.attributes if each.mode in modes]
-    hidden = [*((mode,) for mode in modes), *pairs]
+    hidden = [*((mode,) for mode in modes), *pairs, *nests]
     wanted = int(np.clip(2 * model.record.rows // (1 + len(features) + len(hidden) + len(together)), *ROWS))
     anyone = np.roll(np.arange(len(pool)), len(pool) // 2)
     for (predictor, _), first, part in zip(folds, np.cumsum([0, *map(len, parts)]), parts, strict=False):
@@ -74,16 +72,32 @@ def measure_importance(model: Model, folds: Iterable[tuple[Predictor, Dataset]])
         ratios[at] = (ratios[at] + (ratios[modes.index(mode[0])] if mode else 1)) / 2
     for at, each in enumerate(attributes, start + len(together)):  # what they do for a level without rows
         ratios[at] = ratios[modes.index(each.mode)] / ratios[at]
-    names = [" × ".join(encoder.mode_names[mode] for mode in each) for each in hidden] + features
+    measured = dict(zip(hidden, ratios.tolist(), strict=False))
+    for inner, outer in nested:
+        both, at = measured[min(inner, outer), max(inner, outer)], modes.index(outer)
+        rows_each = model.record.rows / encoder.shape[inner]
+        ratios[at] = min(
+            ratios[at], 1 + _unlearned(both, rows_each) - _unlearned(measured[inner,], rows_each)
+        )
+    names = [
+        (" and " if each in nests else " × ").join(encoder.mode_names[at] for at in each) for each in hidden
+    ]
+    names += features
     names += [" and ".join([*(encoder.mode_names[each] for each in mode), *own]) for mode, own in together]
-    kinds = ["task column"] * len(modes) + ["interaction"] * len(pairs) + ["feature"] * len(features)
-    kinds += ["stand-ins"] * len(together) + ["attributes"] * len(attributes)
+    kinds = ["task column"] * len(modes) + ["interaction"] * len(pairs) + ["stand-ins"] * len(nests)
+    kinds += ["feature"] * len(features) + ["stand-ins"] * len(together) + ["attributes"] * len(attributes)
     names += [each.name for each in attributes]
     rises = np.sqrt(ratios) - 1
     return [
         {"name": names[at], "kind": kinds[at], "rise": round(float(rises[at]), 4)}
         for at in np.argsort(-rises, kind="stable")
     ]
+
+
+def _unlearned(ratio: float, rows: float) -> float:
+    """What a level's other rows leave unknown of an effect that the squared error's `ratio` measures.
+    Without their schools, pupils would learn the schools' effects as part of their own."""
+    return (variance := max(ratio - 1, 0.0)) / (1 + max(rows - 1, 0.0) * variance)
 
 
 def _features(model: Model, rows: Dataset) -> list[str]:
