@@ -19,7 +19,8 @@ from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.forecaster import Forecaster
 from mlmtl_cli.solvers.forecast.naive import in_units
 from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
-from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of, refuse_stray_times
+from mlmtl_cli.solvers.forecast.panel import Panel, calendar_of
+from mlmtl_cli.solvers.forecast.strays import refuse_stray_times
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.backtests import Backtest, Backtests
 from mlmtl_cli.validation.held_out import HeldOut, Scorer, for_every_status
@@ -57,9 +58,10 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
     if not tests.each:
         return None
     progress.report("forecasting")
+    mix = tests.variance_mix()
 
     def completed(forecast: Forecast) -> Forecast:
-        return in_units(forecast.blended(tests.shares), data, context.likelihood.name)
+        return in_units(replace(forecast.blended(tests.shares), mix=mix), data, context.likelihood.name)
 
     forecast, (usual, traits) = completed(forecaster.fit(panel, is_final=True)), usual_features(panel)
     forecast = replace(forecast, new_levels=fit_new_levels(forecast, data, context.seed))

@@ -16,6 +16,7 @@ from mlmtl_cli.model.schedule import series_starts
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
+from mlmtl_cli.solvers.forecast.strays import stray_jumps
 from mlmtl_cli.tables.cells.labels import label_hashes
 from mlmtl_cli.tables.encoding.encoder import Encoder, required
 from mlmtl_cli.tables.encoding.learning import fit_encoder
@@ -25,7 +26,6 @@ from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.timing import Timing, period_places, period_starts, shown_time
 
 NEGLIGIBLE, FEW_ROWS = 0.02, 3  # a period is whole if it lacks no more than this share, or this many rows
-STRAY_GAP = 50  # periods
 
 
 def by_period(chunks: Iterable[Table], roles: Roles) -> tuple[Iterable[Table], Timing]:
@@ -151,7 +151,7 @@ def _periods(
 ) -> tuple[list[Table], Floats]:
     """The tables, and the times of their periods. Only a series that `is_known` may start with zeros."""
     roles, periods, starts = sales.encoder.roles, sales.periods, series_starts(sales.series)
-    _refuse_stray_times(sales)
+    _refuse_stray_cell(sales)
     low, high = _whole_periods(sales, timing, notes) if roles.add_up else (periods.min(), periods.max())
     first = periods[starts[:-1]].clip(low)
     first = first if is_known is None else np.where(is_known, low, first)
@@ -265,16 +265,10 @@ def _whole_periods(sales: _Sales, timing: Timing, notes: list[str]) -> tuple[int
     return low, high
 
 
-def _refuse_stray_times(sales: _Sales) -> None:
+def _refuse_stray_cell(sales: _Sales) -> None:
     """A mistyped year would fill the years between with zeros."""
-    periods = np.sort(sales.periods)
-    few = max(len(periods) // 100, 1)
-    if len(periods) <= 2 * few + 1:
-        return
-    is_far = np.diff(periods) > max(periods[-few - 1] - periods[few], STRAY_GAP)
-    if is_far.any():
-        at = int(is_far.argmax())
-        row = sales.rows[sales.periods == periods[at + (at >= few)]][0]
+    if len(jumps := stray_jumps(sales.periods)):
+        row = sales.rows[sales.periods == jumps[0, 1]][0]
         for table in sales.tables:
             if row < len(table):
                 raise table.column(sales.time.name).error(

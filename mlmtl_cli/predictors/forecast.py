@@ -90,19 +90,28 @@ class Spreads(Stored):
     counts: Ints  # (S,) its periods with rows
     weights: Floats  # (S,) the mean weight of its rows
 
-    def clues(self, series: Ints, horizons: Ints, values: Floats) -> Floats:
-        """As `Predictor.error_clues`. The guess is a geometric mean of three, for kinds of noise."""
-        horizons, sizes = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
+    def terms(self, series: Ints, horizons: Ints, values: Floats, paths: Floats) -> Floats:
+        """(n, k) guesses at the variance of an error, each right for some kind of noise or of drift.
+
+        The first two are the errors of the series' own smoothing.
+        """
+        sizes = np.abs(values) * self.relative.any()
         relative = along(self.relative, series, horizons) * (sizes + self.offsets[series]) ** 2
-        variances = np.array([along(self.plain, series, horizons), relative, self.steps[series]])
+        own = np.array([along(self.plain, series, horizons), relative, self.steps[series]])
         # A series that has never moved may yet do so, as the quietest others have.
         quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
-        least = SLIGHT * variances[:2].mean(axis=0) + SLIGHT**2 * variances[2]
-        variances = np.where(variances[2] > 0, variances + least, quiet)
-        guess = np.exp(np.log(variances).mean(axis=0) / 2)
+        steady = np.array([*np.where(own[2] > 0, own, quiet), sizes**2, sizes, np.ones(len(sizes))])
+        moves = along(paths, series, horizons) - paths[series, 0]  # a trend may turn
+        return np.column_stack([*steady, *steady * horizons, moves**2, (sizes / self.counts[series]) ** 2])
+
+    def clues(self, series: Ints, horizons: Ints, values: Floats, paths: Floats, mix: Floats) -> Floats:
+        """As `Predictor.error_clues`. `mix` weighs the terms."""
+        horizons, sizes = np.maximum(horizons, 1), np.abs(values) * self.relative.any()
+        terms = self.terms(series, horizons, values, paths)
+        guess = np.sqrt(terms @ mix)
         # Against the others', or it would only tell the backtests apart.
         counts = self.counts[series] / self.counts.max()
-        known = [*(variances[:2] / guess**2), horizons, self.weights[series], counts]
+        known = [*(terms.T[:2] / guess**2 + SLIGHT), horizons, self.weights[series], counts]
         return np.column_stack([guess, sizes / guess, np.log(known).T, np.log((sizes / guess) ** 2 + SLIGHT)])
 
 
@@ -135,6 +144,7 @@ class Forecast(LinearPredictor):
     horizon: int = 0  # that the backtests looked ahead
     errors: dict[str, float] = field(default_factory=dict)  # each member's in the backtests, over the blend's
     spreads: Spreads | None = None
+    mix: Floats | None = None  # of the spreads' terms, whose weighted sum is about an error's variance
     closures: Closures | None = None
 
     def predict(self, data: Dataset) -> Floats:
@@ -172,20 +182,20 @@ class Forecast(LinearPredictor):
         return np.maximum(self.calendar.periods(data.time) - self.history.last[: self.first_series].max(), 1)
 
     def error_clues(self, data: Dataset, means: Floats) -> Floats:
-        if self.spreads is None or self.new_levels is None:
+        if self.spreads is None or self.mix is None or self.new_levels is None:
             return super().error_clues(data, means)
         assert data.time is not None
         series, values = (
             find_rows(self.history.tasks, series_tasks(data)),
             means + self.shifts_for(data.tasks),
         )
-        clues = self.spreads.clues(
-            series, self.calendar.periods(data.time) - self.history.last[series], values
-        )
+        horizons = self.calendar.periods(data.time) - self.history.last[series]
+        paths = self.members[self.main].paths
+        clues = self.spreads.clues(series, horizons, values, paths, self.mix)
         # The error of a new series is mostly that of its level.
-        sizes = self.members[self.main].paths[: self.first_series, 0]
+        sizes = paths[: self.first_series, 0]
         clues[series < 0] = self.spreads.clues(
-            np.array([sizes.argmax()]), np.ones(1, dtype=int), sizes.max()[None]
+            np.array([sizes.argmax()]), np.ones(1, dtype=int), sizes.max()[None], paths, self.mix
         )
         guess = (
             np.abs(values) + SLIGHT * np.abs(sizes).mean()

@@ -18,6 +18,9 @@ from mlmtl_cli.validation.origins import rolling_origins
 from mlmtl_cli.validation.stacking import stack
 
 UNLIKE_SHARPNESS = 4
+MIXING_ROUNDS = 40  # stopping this early keeps some weight on every term
+FAR_SAY = 0.3  # of a row beyond the horizon
+GROSS = 20.0  # times its scale; a larger error tells no more
 TESTED_CELLS = 100_000  # of a larger panel, a sample of the series is tested
 
 
@@ -69,11 +72,8 @@ class Backtests:
 
     @cached_property
     def rows(self) -> Dataset:
-        """Weighted as they count in the blend. An earlier fit is less like the final one."""
-        ages = [(self.each[-1].origin - test.origin) / (2 * self.horizon) for test in self.each]
-        weights = np.concatenate(
-            [test.scaled_weights() / 2 ** min(age, 4) for test, age in zip(self.each, ages, strict=True)]
-        )
+        """Weighted as they count in the blend."""
+        weights = np.concatenate([test.scaled_weights() * self._recency(test) for test in self.each])
         return replace(concatenate([test.later.data for test in self.each]), weights=weights)
 
     @cached_property
@@ -99,3 +99,34 @@ class Backtests:
         both = np.column_stack([forecasts[:, is_alike] @ shares, forecasts[:, ~is_alike]])
         others, trees = stack(rows, both, spans, Squared(), np.ones(2), UNLIKE_SHARPNESS)
         return np.append(others * shares, trees)
+
+    def _recency(self, test: Backtest) -> float:
+        """An earlier fit is less like the final one."""
+        return float(0.5 ** min((self.each[-1].origin - test.origin) / (2 * self.horizon), 4))
+
+    def variance_mix(self) -> Floats:
+        """Weights for `Spreads.terms`, by which they add up to the variance of the blend's errors."""
+        parts = []
+        for test in self.each:
+            forecast, rows = test.forecast.blended(self.shares), test.placed
+            assert forecast.spreads is not None
+            means = np.einsum("mn,nm->n", test.forecasts, forecast.shares[rows.series])
+            paths = forecast.members[forecast.main].paths
+            terms = forecast.spreads.terms(rows.series, rows.horizon, means, paths)
+            counts = (rows.is_open & (forecast.spreads.steps[rows.series] > 0)) + 1e-9
+            weights = counts * self._recency(test) * np.where(test.is_near, 1, FAR_SAY)
+            parts.append((terms, test.later.data.y - means, weights))
+        return mix_variances(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def mix_variances(terms: Floats, errors: Floats, weights: Floats) -> Floats:
+    """From equal parts, multiplicative updates raise a Laplace likelihood, where no few errors decide."""
+    own = terms[:, :2].sum(axis=1) + 1e-6 * terms[:, 2]
+    mix = np.array([1 / np.median(each[each > 0]) if each.any() else 0.0 for each in terms.T / own])
+    mix /= len(mix)
+    for _ in range(MIXING_ROUNDS):
+        variances = terms @ mix
+        sizes = np.minimum(np.abs(errors) / np.sqrt(variances), GROSS)
+        seen, expected = (weights * each / variances @ terms for each in (sizes, 1))
+        mix *= np.maximum(seen / (expected + 1e-300), 0.1)
+    return mix

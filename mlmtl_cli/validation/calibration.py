@@ -23,7 +23,6 @@ from mlmtl_cli.validation.held_out import HeldOut, nesting
 from mlmtl_cli.validation.shocks import measure_shocks
 
 LUMP = 0.25  # of a small step away from a limit: the least error that a row on it counts for
-PERIOD_ERRORS = 2  # the most independent errors that one period of the backtests is worth
 FEWEST_ERRORS = 5  # a case with fewer borrows from a harder one
 SCALE_ERRORS, ERRORS_A_LEVEL, MOST_ERRORS = 6000, 20, 60_000  # from which the scales are learned
 LEAST_RANGE = 0.2  # predictions or counts that differ less only tell the folds apart
@@ -76,8 +75,8 @@ def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) ->
         effective = _effective_count(np.abs(scaled[own]), held.take(own).units())
         # A robust fit aims at the middle of the errors, so only a shape without skew has its mean there.
         mirrored = 1.0 if context.likelihood.robust else SKEW_ERRORS / (SKEW_ERRORS + effective)
-        if held.horizons[own].any() and case == Status.SEEN:  # series share their shocks
-            effective = min(effective, PERIOD_ERRORS * len(np.unique(np.asarray(held.rows.time)[own])))
+        if held.horizons[own].any() and case == Status.SEEN:  # series share shocks, so a period is one error
+            effective = min(effective, len(np.unique(np.asarray(held.rows.time)[own])))
         # Every range also gets a little of all errors, which is what counts where it has few.
         weights = nearness[:, own] + SKEW_ERRORS / own.sum()
         shapes[case] = _shapes(scaled[own], stopped[own], weights, mirrored, effective)
@@ -96,7 +95,7 @@ def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) ->
     has_rows = tuple(counts > 0 for counts in final.level_rows())
     sizes = np.eye(len(shapes))[held.cases] * (scales * guesses * unit)[:, None]
     marginals = Marginals(means * unit + centre, low, high, whole, shapes, place, sizes, 0 * means)
-    shocks = measure_shocks(held, marginals.score_ranges(actual), final)
+    shocks = measure_shocks(held, marginals.score_ranges(actual), final, (errors * guesses, scales * guesses))
     return Distribution(inputs, scale, positions, has_rows, nesting(final.observed), shapes), shocks
 
 

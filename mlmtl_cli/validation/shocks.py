@@ -16,8 +16,11 @@ ROUNDS = 10
 MOST_HORIZONS = 32  # farther ones are measured in bands
 
 
-def measure_shocks(held: HeldOut, ranges: Floats, final: Sample) -> Shocks:
-    """`ranges` (2, n) are the least and the greatest normal score that give each held-out target."""
+def measure_shocks(
+    held: HeldOut, ranges: Floats, final: Sample, errors: tuple[Floats, Floats] | None = None
+) -> Shocks:
+    """`ranges` (2, n) are the least and the greatest normal score that give each held-out target. `errors`
+    are those of the predictions, and their scales."""
     schema, modes = held.rows.schema, range(len(final.shape))
     outputs = (modes[-1],) * bool(schema and (schema.classes or len(schema.targets) > 1))
     indexes = _indexes(final.observed, outputs)
@@ -34,9 +37,15 @@ def measure_shocks(held: HeldOut, ranges: Floats, final: Sample) -> Shocks:
         own = held.cases == case
         # Ties hide some of what the scores share.
         own_scores = scores[own] / np.sqrt(np.mean(scores[own] ** 2) * kept[own].mean() + 1e-12)
-        variances[case] = _variances(
-            own_scores, [key[own] for key in keys], held.fits[own], held.horizons[own]
-        )
+        if is_timed and errors is not None:
+            own_scores -= _false_bias(own_scores, errors[0][own], errors[1][own], held.horizons[own])
+        # Only rows of one fit share its errors, but every fit misses a new level's effect alike.
+        is_missed = [not is_timed and case - Status.NEW_LEVEL in index for index in (*indexes, ())]
+        units = [
+            distinct_rows(np.column_stack([key[own], held.fits[own] * (not missed)]))[1]
+            for key, missed in zip(keys, is_missed, strict=True)
+        ]
+        variances[case] = _variances(own_scores, units, held.horizons[own])
     if is_timed:
         # A shock to all rows has been seen only once by each fit, so it may well be larger.
         variances[:, 0] *= 1 + 4 / len(np.unique(held.fits[held.cases == held.cases.min()]))
@@ -44,10 +53,13 @@ def measure_shocks(held: HeldOut, ranges: Floats, final: Sample) -> Shocks:
         return Shocks(indexes, variances)
 
     # Held-out rows of a known level share too little to measure, so its variance is that of a new one.
+    # A case counts by the share of its rows' own shocks: where that came out near 0, its ratios are wild.
+    says = measured / (1 + variances.sum(axis=(1, 2)))
     for number, index in enumerate(indexes):
         is_unknown = [False, number == len(indexes) - 1, *(mode in index for mode in modes)]
-        weights = measured * is_unknown if len(index) > len(outputs) else 0 * measured
-        variances[:, number, LASTING] = weights @ variances[:, number, LASTING] / max(weights.sum(), 1)
+        weights = says * is_unknown * (len(index) > len(outputs))
+        lasting = variances[:, number, LASTING]
+        lasting[weights == 0] = weights @ lasting / (weights.sum() + 1e-300)
     variances[:, -1] = variances[np.flatnonzero(measured)[0], -1]
     counts = np.bincount(final.task_index[1]) if isinstance(final, Dataset) else final.counts
     if (
@@ -59,12 +71,12 @@ def measure_shocks(held: HeldOut, ranges: Floats, final: Sample) -> Shocks:
             )[0]
         )
         counts = counts / (1 + variances[0, -1, LASTING] * size)
-    units = [distinct_rows(final.observed[:, index]) for index in indexes]
+    known = [distinct_rows(final.observed[:, index]) for index in indexes]
     return Shocks(
         indexes,
         variances,
-        tuple(each for each, _ in units),
-        tuple(1.0 * np.bincount(at, counts) for _, at in units),
+        tuple(each for each, _ in known),
+        tuple(1.0 * np.bincount(at, counts) for _, at in known),
     )
 
 
@@ -87,8 +99,20 @@ def _expected_scores(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     return means, (means**2 - (low * at_low - high * at_high) / chance).clip(0, 1)
 
 
-def _variances(scores: Floats, keys: list[Ints], fits: Ints, horizons: Ints) -> Floats:
-    """(keys, 3) over that of a row's own shock, by least squares over all pairs of rows from one fit."""
+def _false_bias(scores: Floats, errors: Floats, scales: Floats, horizons: Ints) -> Floats:
+    """(n,) as much of each horizon's mean score as the total of its errors does not have.
+
+    Shapes that fit a little badly move all scores. That is no shock, but in a sum it would act as one.
+    """
+    at = np.unique(horizons, return_inverse=True)[1]
+    means = np.bincount(at, scores) / np.bincount(at)
+    slope = np.mean((scores - means[at]) * errors / scales) / (np.var(scores - means[at]) + 1e-12)
+    shifts = np.bincount(at, errors) / (np.bincount(at, scales) * slope + 1e-300)
+    return (means - shifts.clip(np.minimum(means, 0), np.maximum(means, 0)))[at]
+
+
+def _variances(scores: Floats, keys: list[Ints], horizons: Ints) -> Floats:
+    """(keys, 3) over that of a row's own shock, by least squares over all pairs of rows."""
     band = max(horizons.max() / MOST_HORIZONS, 1)
     steps, step = np.unique(band * np.ceil(horizons.clip(1) / band), return_inverse=True)
     ways = np.array([np.ones((len(steps),) * 2), np.minimum.outer(steps, steps), np.eye(len(steps))])
@@ -97,7 +121,7 @@ def _variances(scores: Floats, keys: list[Ints], fits: Ints, horizons: Ints) -> 
 
     def pair_sums(values: Floats, *shared: Ints) -> Floats:
         """(steps²,) of the products of two rows that have these keys in common."""
-        unit = distinct_rows(np.column_stack([fits, *shared]))[1]
+        unit = distinct_rows(np.column_stack(shared))[1]
         paired = np.bincount(unit)[unit] > 1
         unit, own, at = np.unique(unit[paired], return_inverse=True)[1], values[paired], step[paired]
         sums = np.bincount(unit * len(steps) + at, own, (unit.max(initial=-1) + 1) * len(steps)).reshape(

@@ -13,7 +13,8 @@ from mlmtl_cli.predictors.series_trees import TreeSmoother
 from mlmtl_cli.solvers.forecast.effects import usual_features
 from mlmtl_cli.solvers.forecast.forecaster import prepared, with_history
 from mlmtl_cli.solvers.forecast.members import TREES, Members, Shared
-from mlmtl_cli.solvers.forecast.panel import Panel, refuse_stray_times
+from mlmtl_cli.solvers.forecast.panel import Panel
+from mlmtl_cli.solvers.forecast.strays import refuse_stray_times
 
 PROFILES = 24  # a longer cycle is held as a mix of that many, which the sample gives
 KEPT_TURNS, KEPT_CELLS = 4, 28  # of a series' history: turns of its short cycle, and the fewest cells
