@@ -46,6 +46,7 @@ class Calendar(Stored):
     day: int = 0  # the day of the month that dates a period of months, counted from 0
     days: tuple[int, ...] = ()  # in its place, those of a month's several periods, such as the 1st and 15th
     restarts: bool = False  # the periods are 52 weeks from each 1 January, of which the last is longer
+    aligned: bool = False  # years of periods longer than a day count from period 0, not from 1 January
 
     def periods(self, times: Floats) -> Ints:
         """The nearest period to each time."""
@@ -90,6 +91,9 @@ class Calendar(Stored):
         """Each period's place in a cycle of that many periods, from 0 to below `phase_count`."""
         if not self.is_year(cycle):
             return periods % round(cycle)
+        if self.aligned and self.step > 1:  # so the coming year meets each earlier one at the nearest period
+            first = np.round(np.floor((periods - 0.5) / cycle) * cycle).astype(np.int64) + 1
+            return (periods - first).clip(0, round(cycle) - 1)
         if len(periods) and 2 * np.ptp(periods) + 2 < len(periods):  # dates are slow, so each is found once
             return self.phases(np.arange(periods.min(), periods.max() + 1), cycle)[periods - periods.min()]
         months, days = months_and_days(self.times(periods) + 1e-6)

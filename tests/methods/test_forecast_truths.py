@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli import load
+from mlmtl_cli.predictors.calendar import Calendar
 from tests.panels import covered, fit, grid, months, relative_error, split
 
 
@@ -156,3 +157,20 @@ def test_trees_learn_what_a_promotion_does_on_each_weekday_and_keep_to_a_directi
     assert relative_error(load(tmp_path / "model"), future) < 0.08  # one effect for all days leaves 0.18
     rising = fit(past, "promoted", intervals=False, rising="promoted")
     assert (rising.predict(future.assign(promoted=1)) >= rising.predict(future.assign(promoted=0))).all()
+
+
+def test_a_month_with_more_working_days_sells_more():
+    frame = grid(months(60), 3, 2)
+    first = frame.time.to_numpy().astype("datetime64[M]")
+    days = np.busday_count(first.astype("datetime64[D]"), (first + 1).astype("datetime64[D]"))
+    frame["truth"] = 10.0 * (1 + frame.s) * days
+    frame["y"] = frame.truth * np.random.default_rng(0).normal(1, 0.02, len(frame))
+    past, future = split(frame, 12)
+    assert relative_error(fit(past, intervals=False), future) < 0.015  # 0.04 from the season alone
+
+
+def test_a_peak_of_one_week_returns_52_weeks_later_whatever_its_date():
+    calendar = Calendar("day", 19_000.0, 7.0, aligned=True)
+    coming, (year,) = np.arange(1, 53), calendar.cycles
+    for back in 52, 104, 157:
+        np.testing.assert_array_equal(calendar.phases(coming - back, year), calendar.phases(coming, year))

@@ -20,7 +20,7 @@ from mlmtl_cli.solvers.forecast.profiles import Learned
 GROWTH = 1.15  # of the history, after which a backtest fits the features' effects and the trees again
 EFFECT_ROWS, EFFECT_CELLS = 300_000, 12  # enough rows for the effects, and the fewest cells of each series
 TREE_CELLS = 3000  # a smaller panel has too little to teach trees
-TESTED_PAIRS, FINAL_PAIRS = 8000, 30_000  # from which they are grown
+TESTED_PAIRS, FINAL_PAIRS = 8000, (16_000, 30_000)  # that they are grown from; finally, half the cells
 ADDING_MARGIN = 0.5  # of deviance for each row, by which effects that add must win among unlike series
 
 
@@ -52,7 +52,7 @@ class Forecaster:
             closures,
             multiplies and live.is_positive,
             self.context.holidays,
-            self._has_trees * (FINAL_PAIRS if is_final else TESTED_PAIRS),
+            self._has_trees * (int(np.clip(len(live.cell) // 2, *FINAL_PAIRS)) if is_final else TESTED_PAIRS),
             self._trees,
         )
         forecast = Members(live, self.shared, {} if is_final else self._seasons).fit(self.context.seed)

@@ -19,6 +19,7 @@ FROM_EASTER = np.append(AROUND, [-48, -47, -46, 39, 49, 50, 60])  # with Carniva
 # Standard errors by which an event must stand out: one of the user's, and one of the many that are tried.
 NAMED, SEARCHED = 2.0, 3.7
 MOST_EVENTS = 100
+MONTHS_AROUND = 5
 
 
 def fit_holidays(
@@ -31,7 +32,7 @@ def fit_holidays(
     place, span = slots - slots.min(), int(np.ptp(slots)) + 1
     places, is_event = occasions.clip(-1, span), np.zeros(len(place), dtype=bool)
     for _ in range(2):  # the second time, the level is known without the events
-        left, trust, _ = _departures(panel, values, weights, scale, is_event)
+        left, trust, _ = departures(panel, values, weights, scale, is_event)
         totals = np.bincount(place, trust)
         shared = np.bincount(place, trust * left) / np.where(totals > 0, totals, np.nan)
         if not is_event.any():
@@ -50,7 +51,11 @@ def with_strengths(known: Holidays, panel: Panel, values: Floats, weights: Float
     own = replace(known, table=np.ones((1, 1)), least=None).at(panel.calendar, panel.series, panel.period)
     if not own.any():
         return replace(known, table=np.full((len(panel.tasks), 1), 1.0 * (scale != "plain")))
-    left, trust, unit = _departures(panel, values, weights, scale, own != 0)
+    is_event = (own != 0) & (
+        np.count_nonzero(own) < len(own) / 2
+    )  # or too few periods are left for the level
+    left, trust, unit = departures(panel, values, weights, scale, is_event)
+    own = own - _level(panel, own, weights, is_event)
     agreement, power = (np.bincount(panel.series, trust * own * each) for each in (left, own))
     # What the series' strengths differ by, beyond their noise, says how far each may leave the panel's.
     excess = float(np.sum((agreement - power) ** 2 - power) / (power @ power + 1e-300))
@@ -60,15 +65,19 @@ def with_strengths(known: Holidays, panel: Panel, values: Floats, weights: Float
 
 def _window(calendar: Calendar) -> int:
     """The days or periods around an event that show the level."""
-    return 29 if calendar.is_daily else 9
+    return 29 if calendar.is_daily else MONTHS_AROUND if calendar.unit == "month" else 9
 
 
-def _departures(
+def _level(panel: Panel, values: Floats, weights: Floats, is_event: Mask) -> Floats:
+    length = round(_window(panel.calendar) / (panel.calendar.step if panel.calendar.is_daily else 1))
+    return panel.moving_mean(values, weights * np.where(is_event, 1e-3, 1), length)
+
+
+def departures(
     panel: Panel, values: Floats, weights: Floats, scale: Scale, is_event: Mask
 ) -> tuple[Floats, Floats, Floats]:
     """(C,) from the level, in units that suit all series; their precisions; and (S,) those units."""
-    length = round(_window(panel.calendar) / (panel.calendar.step if panel.calendar.is_daily else 1))
-    level = panel.moving_mean(values, weights * np.where(is_event, 1e-3, 1), length)
+    level = _level(panel, values, weights, is_event)
     left = values - level
     if scale == "ratio":
         left = np.divide(left, level, out=np.zeros(len(left)), where=level > 0)

@@ -1,6 +1,8 @@
 """The unlike forecasts that are blended, each from one history and nothing later."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import nnls
@@ -27,6 +29,7 @@ from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned
 from mlmtl_cli.solvers.forecast.seasons import fit_season, undisturbed, without_season
 from mlmtl_cli.solvers.forecast.smoothing import Adjusted, memory
+from mlmtl_cli.solvers.forecast.trading_days import fit_trading_days, has_trading_days
 from mlmtl_cli.solvers.forecast.trees import LONGEST, Pasts, tree_inputs
 
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
@@ -35,6 +38,8 @@ TREES = "trees"
 SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
 OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
+
+Events = Callable[[Panel, Floats, Floats, Scale], Holidays]  # from the cells' values and weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,8 +156,9 @@ class Members:
             values = np.log(values + offsets[series])
         seasons: list[Season | Holidays] = []
         for cycle in self._stages(cycles):
-            if cycle is None:
-                seasons.append(self._holidays(values, weights, scale))
+            if callable(cycle):
+                number = sum(isinstance(each, Holidays) for each in seasons)
+                seasons.append(self._events(cycle, number, values, weights, scale))
             elif cycle < max(self.shared.cycles):
                 seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
             else:
@@ -170,17 +176,23 @@ class Members:
         """Whether there are years of days, in which holidays can be found that nobody named."""
         return self.panel.calendar.is_daily and any(map(self.panel.calendar.is_year, self.shared.cycles))
 
-    def _stages(self, cycles: tuple[float, ...]) -> list[float | None]:
-        """None stands for the holidays. They come before a year of days or weeks, which would blur them."""
-        years = [each for each in cycles if self.panel.calendar.is_year(each)]
-        holidays = [None] * bool(self.shared.named or self._searches)
-        return [*(each for each in cycles if each not in years), *holidays, *years]
+    def _stages(self, cycles: tuple[float, ...]) -> list[float | Events]:
+        """Holidays come before a year of days or weeks, which would blur them."""
+        calendar, named = self.panel.calendar, self.shared.named
+        years = [each for each in cycles if calendar.is_year(each)]
+        stages: list[float | Events] = [each for each in cycles if each not in years]
+        stages += [fit_trading_days] * has_trading_days(calendar, cycles)
+        stages += [partial(fit_holidays, named=named, searches=self._searches)] * bool(
+            named or self._searches
+        )
+        return [*stages, *years]
 
-    def _holidays(self, values: Floats, weights: Floats, scale: Scale) -> Holidays:
+    def _events(self, fit: Events, number: int, values: Floats, weights: Floats, scale: Scale) -> Holidays:
+        """`number` counts the member's earlier Holidays."""
         if (sample := self.shared.sample) is None:
-            return fit_holidays(self.panel, values, weights, scale, self.shared.named, self._searches)
+            return fit(self.panel, values, weights, scale)
         seasons = next(each.seasons for each in sample.members.values() if each.scale == scale)
-        known = next(each for each in seasons if isinstance(each, Holidays))
+        known = [each for each in seasons if isinstance(each, Holidays)][number]
         return with_strengths(known, self.panel, values, weights, scale)
 
     def _within_cells(self, plain: _Decomposed) -> Floats:

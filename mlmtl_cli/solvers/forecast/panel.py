@@ -7,7 +7,6 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, compress, distinct_rows, scramble, sum_by
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
@@ -15,7 +14,6 @@ from mlmtl_cli.solvers.doubts import tamed
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
 from mlmtl_cli.solvers.forecast.kernels import moving_means
 
-STRAY_GAP = 50  # periods
 UNLIKE = 0.5  # the spread of the series' log sizes, beyond which they can lend each other only ratios
 SURPRISE = 9.0  # −log of the chance, beyond which so many zeros together are no accident
 
@@ -23,7 +21,7 @@ SURPRISE = 9.0  # −log of the chance, beyond which so many zeros together are 
 def calendar_of(data: Dataset) -> Calendar:
     assert data.time is not None
     dated = bool(data.schema and data.schema.time and data.schema.time.kind == "date")
-    return read_calendar(data.time, distinct_rows(series_tasks(data))[1], dated)
+    return replace(read_calendar(data.time, distinct_rows(series_tasks(data))[1], dated), aligned=True)
 
 
 def target_shifts(data: Dataset) -> Floats:
@@ -209,19 +207,3 @@ class Panel:
     def is_dense(self, phases: int) -> bool:
         """Whether a table of that many phases for each series is not much larger than the panel."""
         return len(self.tasks) * phases <= 20 * len(self.series)
-
-
-def refuse_stray_times(panel: Panel) -> None:
-    """A mistyped year would become the present, from which every backtest and forecast is counted."""
-    periods = np.sort(panel.period)
-    most = len(periods) - 1 - max(len(periods) // 100, 1)
-    gaps = np.diff(periods[most:]) > max(periods[most] - periods[0], STRAY_GAP)
-    if gaps.any() and panel.data.schema and (column := panel.data.schema.time):
-        times = panel.calendar.times(periods[most + gaps.argmax() :][:2])
-        last, stray = (
-            str(np.datetime64(int(each), "D")) if column.kind == "date" else f"{each:.12g}" for each in times
-        )
-        raise InputError(
-            f"{column.name!r} jumps from {last} to {stray}, further than the whole history before it, and "
-            "hardly any rows are that late. Correct the time of those rows, or delete them."
-        )

@@ -1,4 +1,4 @@
-"""Each series' profile over a cycle: the panel's, plus its levels', plus its own as far as each repeats."""
+"""Each series' profile over a cycle: the panel's, its levels', like series' and its own, as they repeat."""
 
 from dataclasses import replace
 
@@ -41,7 +41,27 @@ def shrunk_profiles(
         table += _of_levels(panel, sums - totals * table, totals, precision, learned)
     # A series that has seen little of the cycle has no level from which its own profile could be measured.
     seen = totals.any(axis=0).sum(axis=1, keepdims=True)
-    return table + _repeating(sums - totals * table, totals, OWN_REPEATS) * (seen / max(seen.max(), 1)) ** 2
+    own = (seen / max(seen.max(), 1)) ** 2
+    table += _of_like_series(sums - totals * table, totals, precision) * own
+    return table + _repeating(sums - totals * table, totals, OWN_REPEATS) * own
+
+
+def _of_like_series(sums: Floats, totals: Floats, precision: Floats) -> Floats:
+    """(S, phases) along the profiles that many series have more or less of, such as a peak at Christmas.
+
+    These are the principal components beyond the largest that noise gives (Marchenko and Pastur, 1967).
+    """
+    profile, trust = _means(sums, totals), np.sqrt(totals.sum(axis=0).mean(axis=1)[:, None] * precision)
+    _, sizes, directions = np.linalg.svd(profile * trust, full_matrices=False)
+    noise = np.median(sizes) ** 2 / max(profile.shape) * np.sqrt(profile.shape).sum() ** 2
+    gains = SHARED_REPEATS * np.maximum(sizes**2 - noise, 0) / (sizes**2 + 1e-300)
+    return (profile @ directions.T * gains) @ directions
+
+
+def _means(sums: Floats, totals: Floats) -> Floats:
+    """(S, phases), nearer to 0 where a phase was seldom seen."""
+    weights = totals.sum(axis=0)
+    return sums.sum(axis=0) / np.maximum(weights, 0.2 * weights.max(axis=1, keepdims=True) + 1e-300)
 
 
 def _of_levels(panel: Panel, sums: Floats, totals: Floats, precision: Floats, learned: Learned) -> Floats:
@@ -76,11 +96,10 @@ def _repeating(sums: Floats, totals: Floats, prior: float) -> Floats:
     phases = sums.shape[2]
     weights = totals.sum(axis=0)
     typical = weights.max(axis=1, keepdims=True) + 1e-300
-    profile = sums.sum(axis=0) / np.maximum(weights, 0.2 * typical)
     both = (totals > 1e-6 * typical).all(axis=0)
     halves = sums / (totals + 1e-300)
     gap = both * (halves[0] - halves[1]) * np.sqrt(totals.prod(axis=0)) / (weights + 1e-300)
-    waves = np.fft.rfft(profile)[:, 1:]
+    waves = np.fft.rfft(_means(sums, totals))[:, 1:]
     power, noise = np.abs(waves) ** 2, np.abs(np.fft.rfft(gap)[:, 1:]) ** 2
     band = np.unique(np.round(2 * np.log2(np.arange(1, waves.shape[1] + 1))), return_inverse=True)[1]
     member = np.eye(band.max() + 1)[band]

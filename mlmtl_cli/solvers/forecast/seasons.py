@@ -32,12 +32,12 @@ def fit_season(
     # In less than a cycle, a season cannot be told from a trend.
     whole = np.minimum((panel.last - panel.first + 1) / length, 1) ** 8
     recency = weights * np.exp2(np.maximum(-ago / half_life, -30)) * whole[series]
-    # At a series' ends the window is off centre, so the trend is taken out first.
+    # At a series' ends the window is off centre, so the trend is taken out first, if enough pairs show it.
     earlier, later = panel.pairs(length)
     rise, pairs = (
         np.bincount(series[later], each, len(whole)) for each in (values[later] - values[earlier], None)
     )
-    line = (rise / (pairs + 1) / length)[series] * (panel.period - panel.last[series])
+    line = (rise / (pairs + length / 2) / length)[series] * (panel.period - panel.last[series])
     table = np.zeros((count, phases))
     for is_final in False, True:  # a window with gaps holds some season, which the second pass knows
         part = table[row, phase]
