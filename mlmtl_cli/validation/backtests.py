@@ -17,7 +17,7 @@ from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.validation.origins import rolling_origins
 from mlmtl_cli.validation.stacking import stack
 
-UNLIKE_SHARPNESS = 4
+ALIKE_SHARPNESS, UNLIKE_SHARPNESS = 16, 4  # members that err alike gain little from each other
 MIXING_ROUNDS = 40  # stopping this early keeps some weight on every term
 FAR_SAY = 0.3  # of a row beyond the horizon
 GROSS = 20.0  # times its scale; a larger error tells no more
@@ -92,7 +92,7 @@ class Backtests:
         spans = np.unique((self.periods.max() - self.periods[near]) // self.horizon, return_inverse=True)[1]
         rows, forecasts = self.rows.take(near), self.forecasts[near]
         is_alike = np.array([name != TREES for name in self.each[0].forecast.members])
-        shares = stack(rows, forecasts[:, is_alike], spans, Squared(), np.ones(is_alike.sum()))
+        shares = stack(rows, forecasts[:, is_alike], spans, Squared(), np.ones(is_alike.sum()), ALIKE_SHARPNESS)
         if is_alike.all():
             return shares
         # The trees' errors are unlike the others', so they help even where they are somewhat larger.

@@ -98,7 +98,7 @@ class Members:
         for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
             paths, variances[name] = each.adjusted.smoothed(*drifts)
             members[f"{name} smoothing"] = each.along(paths, variances[name])
-            if self._wants(f"{name} regression"):
+            if name != "added" and self._wants(f"{name} regression"):  # a third would add nothing
                 paths = each.adjusted.regressed(paths, any(drifts))
                 members[f"{name} regression"] = each.along(paths, variances[name])
         if self._wants("level"):
