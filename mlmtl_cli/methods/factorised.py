@@ -31,7 +31,7 @@ from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, warm_state
 from mlmtl_cli.solvers.tensor.extension import extend_tucker
-from mlmtl_cli.solvers.tensor.tucker import State, fit_tucker, has_gaps, usable_ranks
+from mlmtl_cli.solvers.tensor.tucker import State, fit_tucker, has_gaps, natural_penalty, usable_ranks
 from mlmtl_cli.validation.tuning import (
     WORTHWHILE,
     Params,
@@ -90,7 +90,7 @@ class TuckerMethod(Penalised):
     def search_penalty(self, search: Search, problem: Problem) -> None:
         stats = problem.stats
         search.default(ranks=self.ranks(stats, FIRST_RANK))
-        start = self._natural_penalty(stats, search.params["ranks"])
+        start = natural_penalty(stats, self.ranks(stats, search.params["ranks"]))
         search.default(penalty=start)
         if "penalty" in search.grids:
             for ranks in search.grids.get("ranks", [search.params["ranks"]]):
@@ -115,20 +115,14 @@ class TuckerMethod(Penalised):
             if search.context.likelihood.quadratic:
                 error = validation_error(search.fits, search.plan, replace(search.context, criterion=None))
                 noise = min(error * len(stats) / stats.energy.sum(), 0.1)
-            return LOWEST_PENALTY * 10 * noise * self._natural_penalty(stats, search.params["ranks"])
+            return (
+                LOWEST_PENALTY
+                * 10
+                * noise
+                * natural_penalty(stats, self.ranks(stats, search.params["ranks"]))
+            )
 
         search.ladder("penalty", ratio, patience, lowest)
-
-    def _natural_penalty(self, stats: TaskStats, asked: Any) -> float:
-        """Noise variance over the prior variance of a factor's entries, if a tenth of the target is noise."""
-        ranks = self.ranks(stats, asked)
-        terms, parts = (
-            (ranks, len(self.sizes(stats))) if isinstance(ranks, int) else (math.prod(ranks), len(ranks) + 1)
-        )
-        energy, spread = stats.energy.sum(), stats.traces.sum()
-        if not energy or not spread:
-            return 1.0
-        return float(0.1 * energy / len(stats) / (energy / spread / terms) ** (1 / parts))
 
     def _search_ranks(self, search: Search, stats: TaskStats) -> None:
         """Move all ranks together, then one mode at a time: up while that gains, or else down."""

@@ -26,11 +26,13 @@ def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Flo
             weights = weights * np.take(part.rows.shape, mode) / np.bincount(mode)[mode]
         return replace(part.rows, weights=weights)
 
+    # The other members all rest on the terms, so trees on attributes count as much as they do together.
+    votes = 1 + (len(names) - 3) * alone.get("attribute trees", 0 * is_mean)
     shares = np.tile(is_leader, (Status.NEW_LEVEL + len(candidates.rows.shape), 1))
     for case, own in enumerate(shares):
         if held and (part := _evidence(held, case)):
             # The leader was chosen on seen tasks, which gives it no claim to the others.
-            prior = is_leader if case == Status.SEEN else np.ones(len(names))
+            prior = is_leader if case == Status.SEEN else votes
             own[mixed] = stack(weighed(part), part.scores[:, mixed], part.units(), likelihood, prior[mixed])
     if held and (gaps := _of_case(held, Status.NEW_COMBINATION)):
         # A few tasks often look alike by chance, and guessing wildly is worse than guessing the mean. So

@@ -14,7 +14,8 @@ from mlmtl_cli.solvers.additive.equations import STALE, Equations
 from mlmtl_cli.solvers.additive.interaction import Curvature, Interaction
 from mlmtl_cli.solvers.additive.spectra import leading, unfolding
 from mlmtl_cli.solvers.additive.variances import Reml
-from mlmtl_cli.solvers.tensor.tucker import usable_ranks
+from mlmtl_cli.solvers.problem import Problem
+from mlmtl_cli.solvers.tensor.tucker import fit_tucker, has_gaps, natural_penalty, usable_ranks
 
 MAX_RANK = 8
 MAX_CORE = 256  # entries
@@ -23,6 +24,7 @@ GRAM_CELLS = 3e7  # tasks × columns²
 SWEEPS = 3  # in each round
 FIRST_SWEEPS, TRUSTING = 4, 0.5  # these take the noise to be smaller, so that no component goes too soon
 ALIGNED = 1.04  # times the leading singular value under shuffled signs
+SPARSE_GRID = 0.45  # the share of tasks with rows, below which leading directions end in poor minima
 FEW_TASKS, FEW_CELLS = 1000, 3e5  # with these a pattern is hard to see, and cheap to fit
 
 
@@ -84,6 +86,25 @@ def shows_low_rank(reml: Reml, seed: int) -> bool:
     return False
 
 
+def _leading_directions(
+    curvature: Curvature, moment: Floats, tasks: Ints, shape: tuple[int, ...], ranks: tuple[int, ...]
+) -> Tucker:
+    """Of the weights that each task would have alone."""
+    width, rng = moment.shape[1], np.random.default_rng(0)
+    ridge = np.eye(width) * curvature.block.traces().mean() / width / 2
+    alone = np.linalg.solve(curvature.block.gram + ridge, moment[:, :, None])[:, :, 0]
+    levels = [
+        leading(unfolding(tasks, alone, mode, size), rank, rng)[1]
+        for mode, (size, rank) in enumerate(zip(shape, ranks[1:], strict=True))
+    ]
+    features = np.linalg.eigh(alone.T @ alone)[1][:, -ranks[0] :]
+    products = row_products(
+        [factor[codes] for factor, codes in zip(levels, tasks.T, strict=True)], len(tasks)
+    )
+    core = np.linalg.lstsq(products.T @ products, products.T @ alone @ features, rcond=1e-6)[0]
+    return Tucker(core.reshape(*ranks[1:], -1), tuple(levels), features)
+
+
 class LowRankPart:
     def __init__(self, equations: Equations, columns: Ints) -> None:
         self.equations, self.columns = equations, columns
@@ -112,7 +133,7 @@ class LowRankPart:
         )
 
     def start_from_terms(self, reml: Reml, ranks: tuple[int, ...]) -> None:
-        """A close fit of what the tasks' terms and the residuals hold, from its leading directions."""
+        """A close fit of what the tasks' terms and the residuals hold."""
         equations, rows = self.equations, self.equations.rows
         # It takes a group's rows for independent, and so would never hand back what levels explain of them.
         grouped = any(term.index == (rows.group_key,) for term in equations.terms)
@@ -129,21 +150,15 @@ class LowRankPart:
             self._moments(y),
             self.tasks.codes,
         )
-        ridge = np.eye(len(self.columns)) * curvature.block.traces().mean() / len(self.columns) / 2
-        alone, rng = (
-            np.linalg.solve(curvature.block.gram + ridge, moment[:, :, None])[:, :, 0],
-            np.random.default_rng(0),
-        )
-        levels = [
-            leading(unfolding(tasks, alone, mode, size), rank, rng)[1]
-            for mode, (size, rank) in enumerate(zip(rows.data.shape, ranks[1:], strict=True))
-        ]
-        features = np.linalg.eigh(alone.T @ alone)[1][:, -ranks[0] :]
-        products = row_products(
-            [factor[codes] for factor, codes in zip(levels, tasks.T, strict=True)], len(tasks)
-        )
-        core = np.linalg.lstsq(products.T @ products, products.T @ alone @ features, rcond=1e-6)[0]
-        self.start_at(Tucker(core.reshape(*ranks[1:], -1), tuple(levels), features))
+        if has_gaps(rows.data, SPARSE_GRID) and len(tasks) <= min(FEW_TASKS, len(rows) / 2):
+            problem = Problem(Dataset(self.z, y, rows.data.tasks, rows.data.shape, equations.weights))
+            start = fit_tucker(
+                problem, natural_penalty(problem.stats, ranks), ranks, tol=1e-3, max_iter=60, thorough=False
+            ).predictor
+            assert isinstance(start, Tucker)
+        else:
+            start = _leading_directions(curvature, moment, tasks, rows.data.shape, ranks)
+        self.start_at(start)
         for _ in range(FIRST_SWEEPS):
             if self.interaction.alive:
                 self.interaction.sweep(curvature, moment, reml.noise * TRUSTING)

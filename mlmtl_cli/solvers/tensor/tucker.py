@@ -69,6 +69,17 @@ def fit_tucker(
     return _descend(problem, penalty, ranks, free, tol, max_iter, warm, history)
 
 
+def natural_penalty(stats: TaskStats, ranks: Ranks) -> float:
+    """Noise variance over the prior variance of a factor's entries, if a tenth of the target is noise."""
+    terms, parts = (
+        (ranks, len(stats.shape) + 1) if isinstance(ranks, int) else (math.prod(ranks), len(ranks) + 1)
+    )
+    energy, spread = stats.energy.sum(), stats.traces.sum()
+    if not energy or not spread:
+        return 1.0
+    return float(0.1 * energy / len(stats) / (energy / spread / terms) ** (1 / parts))
+
+
 def has_gaps(data: Sample, full: float = FULL_GRID) -> bool:
     """Whether so many tasks are empty that a fit can suit the others well, and them very badly."""
     return len(data.shape) > 1 and observed_share(data.observed) < full
