@@ -59,3 +59,17 @@ def test_the_forecasting_page_runs_and_does_what_it_says(mlmtl):
     price = pd.read_csv("effects.csv").query("term == 'overall' and feature == 'price'").estimate.item()
     assert round(100 * np.expm1(price)) in (-34, -35, -36)
     assert Path("forecast.png").stat().st_size
+
+
+def test_the_explaining_page_runs_and_does_what_it_says(mlmtl):
+    shutil.copytree(ROOT / "data", "data")
+    for line in "".join(blocks("explaining.md", "sh")).splitlines():
+        result = mlmtl(*shlex.split(line)[1:])
+        assert result.exit_code == 0, (line, result.stderr)
+
+    assert "The model " in result.stdout
+    cut = pd.read_csv("cut.csv")
+    assert list(cut["product"]) == sorted(set(pd.read_csv("data/next_week.csv")["product"]))
+    assert ((cut.lower > 0) & (cut.lower < cut.change) & (cut.change < cut.upper)).all()
+    page = (ROOT / "docs" / "explaining.md").read_text(encoding="utf-8")
+    assert all(f"`{name}`" in page for name in [*cut.columns[1:], *pd.read_csv("effects.csv")])

@@ -92,7 +92,9 @@ class Backtests:
         spans = np.unique((self.periods.max() - self.periods[near]) // self.horizon, return_inverse=True)[1]
         rows, forecasts = self.rows.take(near), self.forecasts[near]
         is_alike = np.array([name != TREES for name in self.each[0].forecast.members])
-        shares = stack(rows, forecasts[:, is_alike], spans, Squared(), np.ones(is_alike.sum()), ALIKE_SHARPNESS)
+        shares = stack(
+            rows, forecasts[:, is_alike], spans, Squared(), np.ones(is_alike.sum()), ALIKE_SHARPNESS
+        )
         if is_alike.all():
             return shares
         # The trees' errors are unlike the others', so they help even where they are somewhat larger.
