@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from mlmtl_cli.core.errors import FitError, InputError
     from mlmtl_cli.estimators import MultilinearClassifier, MultilinearRegressor, load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["FitError", "InputError", "MultilinearClassifier", "MultilinearRegressor", "load"]
 
 
