@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from mlmtl_cli import __version__
+from mlmtl_cli.cli.starting import collect_rarely
 from mlmtl_cli.core.errors import FitError, InputError
 
 COMMANDS = (
@@ -62,6 +63,7 @@ class _Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack some of a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
+        collect_rarely()
         return super().main(*args, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -16,6 +16,7 @@ from mlmtl_cli.cli.options import (
     seed_option,
     warn,
 )
+from mlmtl_cli.cli.starting import load_trees
 
 
 @click.command()
@@ -81,6 +82,8 @@ def command(
         scheduler=scheduler,
         attributes=read_attributes(attributes, reading),
     )
+    if method in (None, "auto"):
+        load_trees()
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))
     save_model(model, output)
     click.echo("\n".join(fit_lines(model)))

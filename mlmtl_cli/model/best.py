@@ -18,6 +18,7 @@ from mlmtl_cli.tables.table import Table
 
 PIECE_ROWS = 2**16
 EXPLORED = 20  # candidates for each row of a batch
+BOLDNESS = 1 / 3  # of the draws' spread; all of it pays only over very many batches (Chapelle and Li, 2011)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def best(model: Model, chunks: Iterable[Table] | None, wish: Wish) -> pd.DataFra
             "there is no row to choose from: every combination has been tried. Give a table of candidates."
         )
     if wish.explore:
-        rows = _explored(sign * mean_draws(model, kept, wish.top, wish.seed), group, wish.top)
+        rows = _explored(sign * mean_draws(model, kept, wish.top, wish.seed, BOLDNESS), group, wish.top)
         kept, values, group = kept.take(rows), values[rows], group[rows]
     place = np.argsort(groups.frame({"(group)": np.arange(len(groups))})["(group)"].to_numpy())
     kept = kept.take(np.lexsort([-values, place[group]]))

@@ -75,8 +75,9 @@ def draws(
         yield rows, outcomes.reshape(-1, width, count)
 
 
-def mean_draws(model: Model, table: Table, count: int, seed: int) -> Floats:
-    """(rows, count) of one target's expected value: the prediction, moved by the shocks that rows share.
+def mean_draws(model: Model, table: Table, count: int, seed: int, spread: float) -> Floats:
+    """(rows, count) of one target's expected value: the prediction, moved by `spread` times the shocks
+    that rows share.
 
     For two classes they are log-odds.
     """
@@ -85,6 +86,7 @@ def mean_draws(model: Model, table: Table, count: int, seed: int) -> Floats:
     predictions = model.predict(table)
     assert model.shocks is not None and predictions.encoded is not None
     keys, weights = model.shocks.loadings(_identities(model, table, predictions.encoded.data, 0))
+    weights = spread * weights
     scores = normal_scores(scramble(keys[:, 1:] ^ scramble(np.array([seed % 2**63]))), weights[:, 1:], count)
     if model.classifies:
         return predictions.scores + LOGISTIC_SPREAD * scores

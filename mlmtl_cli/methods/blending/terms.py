@@ -27,7 +27,7 @@ FIRST_ROUNDS = 5  # after which likelihoods are compared
 CLOSE = 1.1  # a likelihood with up to this multiple of the least error stays in the race
 AHEAD = 1.5  # standard errors, by which a model must lead to replace one that is easier to explain
 FEWEST_FOR_INTERACTION = 50  # rows
-RELEARNED = 150  # rows or tasks; with fewer, the variances are learned anew whenever some are hidden
+RELEARNED_ROWS, RELEARNED_TASKS = 150, 50  # with fewer, variances are learned anew when some are hidden
 
 
 class Terms:
@@ -65,8 +65,8 @@ class Terms:
     def _would_remember(self, data: Dataset) -> bool:
         """Whether the variances, or the interaction's start, tell too much of what `data` leaves out."""
         learned = self.candidates.rows
-        of_tasks = self.model.interaction or len(learned.observed) < RELEARNED
-        return len(learned) < RELEARNED or bool(of_tasks and _hides_tasks(data, learned))
+        of_tasks = self.model.interaction or len(learned.observed) < RELEARNED_TASKS
+        return len(learned) < RELEARNED_ROWS or bool(of_tasks and _hides_tasks(data, learned))
 
     def enter(self, name: str) -> None:
         self.candidates.enter(name, Candidate(self.refit, converged=self.converged), self.on_pilots)

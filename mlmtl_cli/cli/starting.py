@@ -1,0 +1,22 @@
+"""What saves a short command its seconds. Only a program that owns its process may do these."""
+
+import atexit
+import gc
+import sys
+from importlib import import_module
+
+
+def collect_rarely() -> None:
+    """Importing the libraries makes a million lasting objects, which Python would search again and again."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
+def load_trees() -> None:
+    """Without LightGBM's wrappers for scikit-learn, which take longer to import than a small fit takes."""
+    is_hidden = sys.modules.setdefault("sklearn", None) is None  # type: ignore[arg-type]
+    try:
+        import_module("mlmtl_cli.solvers.trees")
+    finally:
+        if is_hidden:
+            del sys.modules["sklearn"]
