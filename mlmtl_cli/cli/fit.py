@@ -46,8 +46,9 @@ def command(
     scheduler: str | None,
     output: Path,
 ) -> None:
-    """Fit a model to TABLE, a file or - for standard input, or to several with the same columns.
+    """Fit a model that predicts a column of TABLE.
 
+    TABLE is a file, several files with the same columns, or - for standard input.
     With --penalty, --ranks or --no-preprocess, the default method is mlmtl-nc.
 
     \b

@@ -65,7 +65,7 @@ spec_options = _options(
 @data_dir_option
 @click.option("--skip-missing", is_flag=True, help="If the data set is absent, say so and exit 0.")
 def command(spec: str, skip_missing: bool, **options: Any) -> None:
-    """Run an experiment, and write its scores, tests, table and figure.
+    """Run an experiment, and write its scores, tests and figure.
 
     SPEC is a YAML file, or the name of a shipped spec; `mlmtl spec` lists those. Results are stored as they
     arrive, so the same command resumes a run that was stopped.
