@@ -11,6 +11,7 @@ from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.model.grid import is_nested
+from mlmtl_cli.predictors.blend import Blend
 from mlmtl_cli.tables.cells.column import TEXT
 from mlmtl_cli.tables.roles import Header, listed
 from mlmtl_cli.tables.table import Table
@@ -53,7 +54,8 @@ class _Grid:
 
     def __init__(self, model: Model) -> None:
         self.model, encoder, seen = model, model.encoder, model.seen
-        described = {trait.columns[0] for trait in getattr(model.predictor, "traits", ())}
+        traits = model.predictor.traits if isinstance(model.predictor, Blend) else ()
+        described = {trait.columns[0] for trait in traits}
         known = {
             each.name
             for each in encoder.schema.features

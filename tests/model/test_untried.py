@@ -135,6 +135,15 @@ def test_compare_gives_auto_the_attributes(trial, mlmtl):
     assert error(found.auto, found.actual) < 0.7
 
 
+def test_best_asks_a_forecast_for_a_table_of_rows():
+    X = pd.DataFrame({"shop": list("abcd"), "region": list("nnss")}).merge(
+        pd.DataFrame({"week": range(12)}), how="cross"
+    )
+    y = np.random.default_rng(0).normal(size=len(X))
+    with pytest.raises(InputError, match="Give a table of rows"):
+        MultilinearRegressor(tasks=["shop"], time="week").fit(X, y).best(2)
+
+
 def test_a_new_series_starts_where_those_like_it_stand(tmp_path):
     rng = np.random.default_rng(0)
     items = pd.DataFrame({"item": [f"I{at}" for at in range(50)], "size": rng.uniform(-2, 2, 50)})

@@ -149,6 +149,13 @@ def test_a_grids_wrong_cell_is_named_by_line_and_header(mlmtl, tmp_path):
     )
 
 
+def test_a_grids_column_of_labels_gets_the_options_that_set_it_aside(mlmtl, tmp_path):
+    (tmp_path / "grid.csv").write_text("drug,family,hela,a549\na,taxane,1,2\nb,kinase,3,4\nc,kinase,5,7\n")
+    fit = "fit", "grid.csv", *UNPIVOT, "-o", "m"
+    assert "name it in --features or --ignore" in mlmtl(*fit).stderr
+    assert mlmtl(*fit, "--ignore", "family").exit_code == 0
+
+
 def test_months_across_are_forecast_once_they_are_unpivoted(mlmtl, tmp_path):
     (tmp_path / "t.csv").write_text("shop,Nov-23,Dec-23,Jan-24,Feb-24\na,1,2,3,4\nb,5,6,7,8\n")
     fit = "fit", "t.csv", "--tasks", "shop", "--method", "seasonal-naive", "-o", "m", "--target"

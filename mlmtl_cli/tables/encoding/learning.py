@@ -61,13 +61,16 @@ def fit_encoder(
 
 
 class _NumberTargets:
-    def __init__(self, names: tuple[str, ...], like: Encoder | None) -> None:
+    def __init__(self, roles: Roles, like: Encoder | None) -> None:
+        names, self.is_grid = roles.targets, roles.unpivot is not None
         self.readings = {code.reading.name: code.reading for code in like.targets} if like else {}
         self.moments = {name: Moments() for name in names}
         self.missing_codes = {name: MissingCodes() for name in names}
 
     def read(self, name: str, column: Column) -> Floats:
         fix = f"{CORRECT_IT} For classes, use --loss logistic."
+        if self.is_grid:
+            fix += " If that column of the grid holds no targets, name it in --features or --ignore."
         if name in self.readings:
             values, self.readings[name] = self.readings[name].read(column, fix)
         elif (guess := guess_values(column)) and guess[0] != "date":
@@ -176,7 +179,7 @@ class _Learner:
         columns = [first.column(name) for name in roles.targets]
         if classify is None:
             classify = bool(like.classes) if like else all(map(_holds_classes, columns))
-        self.targets = _ClassTargets(columns, like) if classify else _NumberTargets(roles.targets, like)
+        self.targets = _ClassTargets(columns, like) if classify else _NumberTargets(roles, like)
         if classify and roles.exposure:
             raise InputError(
                 f"{self.table}: classes have no exposure. Leave out --exposure, or use --weight."
