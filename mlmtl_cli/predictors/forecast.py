@@ -95,8 +95,8 @@ class Spreads(Stored):
 
         The first two are the errors of the series' own smoothing.
         """
-        sizes = np.abs(values) * self.relative.any()
-        relative = along(self.relative, series, horizons) * (sizes + self.offsets[series]) ** 2
+        sizes = (np.abs(values) + self.offsets[series]) * self.relative.any()
+        relative = along(self.relative, series, horizons) * sizes**2
         own = np.array([along(self.plain, series, horizons), relative, self.steps[series]])
         # A series that has never moved may yet do so, as the quietest others have.
         quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
@@ -112,7 +112,7 @@ class Spreads(Stored):
         # Against the others', or it would only tell the backtests apart.
         counts = self.counts[series] / self.counts.max()
         known = [*(terms.T[:2] / guess**2 + SLIGHT), horizons, self.weights[series], counts]
-        return np.column_stack([guess, sizes / guess, np.log(known).T, np.log((sizes / guess) ** 2 + SLIGHT)])
+        return np.column_stack([guess, sizes / guess, np.log(known).T])
 
 
 @dataclass(frozen=True, eq=False)

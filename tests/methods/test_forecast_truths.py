@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli import load
+from mlmtl_cli.model.explain.effects import Effects
 from mlmtl_cli.predictors.calendar import Calendar
 from tests.panels import covered, fit, grid, months, relative_error, split
 
@@ -157,6 +158,15 @@ def test_trees_learn_what_a_promotion_does_on_each_weekday_and_keep_to_a_directi
     assert relative_error(load(tmp_path / "model"), future) < 0.08  # one effect for all days leaves 0.18
     rising = fit(past, "promoted", intervals=False, rising="promoted")
     assert (rising.predict(future.assign(promoted=1)) >= rising.predict(future.assign(promoted=0))).all()
+
+
+def test_the_stated_elasticity_is_the_one_that_the_forecasts_have():
+    frame = priced()
+    model = fit(frame, "price", "display", intervals=False)
+    (effects,) = Effects.of(model.model_)
+    stated, _ = effects.elasticity(next(each for each in effects.quantities if each.name == "price"))
+    ratios = model.predict(frame.assign(price=1.01 * frame.price)) / model.predict(frame)
+    assert stated == pytest.approx(np.log(ratios).mean() / np.log(1.01), rel=0.03)
 
 
 def test_a_month_with_more_working_days_sells_more():

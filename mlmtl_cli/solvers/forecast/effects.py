@@ -16,11 +16,12 @@ from mlmtl_cli.predictors.basis import Basis, Curve
 from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.predictors.series import FeatureEffects, LinkName, with_logs
 from mlmtl_cli.solvers.additive.basis import choose_basis
-from mlmtl_cli.solvers.additive.explaining import explaining_models
+from mlmtl_cli.solvers.additive.explaining import ELASTICITY_ROWS, explaining_models
 from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.forecast.kernels import earlier_means
 from mlmtl_cli.solvers.forecast.panel import Panel
+from mlmtl_cli.solvers.forecast.smoothing import memory
 
 ROUNDS, KNOTS = 12, 41
 OWN_SEASON = 4  # cycles, from which each series' own season is taken out
@@ -28,6 +29,7 @@ STEADY = 0.3  # a feature drifts if its correlation with time is larger
 CLUSTERS = 10  # series for each line, from which their disagreement gives its standard error
 SHOWN = 0.1  # of a bend's variance over a feature's range, which its rows must show
 FAR_OUT = 1e3  # standard deviations of a feature
+STEP = 0.1  # of a feature's log, over which its elasticity is measured
 CROWDED = 3  # rows a cell, from which features may also be read as categories
 
 
@@ -77,10 +79,11 @@ class EffectsFit:
     """The regression of one history under one link. A task's intercept is the recent level of its series."""
 
     def __init__(
-        self, panel: Panel, link: LinkName, season: int, half_life: float, earlier: FeatureEffects | None
+        self, panel: Panel, link: LinkName, season: int, horizon: int, earlier: FeatureEffects | None
     ) -> None:
         """`earlier` lends its logs, terms and variances."""
         self.panel, self.link, self.season, self.earlier = panel, link, season, earlier
+        self.horizon = horizon
         data, series, used = panel.data, panel.series[panel.cell], feature_columns(panel.data)
         z, log_slopes = (data.y, 0.0) if link == "identity" else _logs(panel)
         self.logs = (earlier.logged, earlier.logs) if earlier else _feature_logs(panel, used, link)
@@ -94,13 +97,14 @@ class EffectsFit:
         ridge = np.diag(x[:, used].var(axis=0)) * np.mean(root**2) * 1e-3
         slopes = np.linalg.solve(weighted.T @ weighted + ridge, left[:, 0] * root @ weighted)
         rate = _smoothing_rate(panel, (left[:, 0] - left[:, 1:] @ slopes) * root)
-        self.within = _Filter(panel, season, rate)
+        # What a change does at once may differ from what it does over the horizon, which is what is asked.
+        self.within = _Filter(panel, season, min(rate, 1 / (horizon + 1)))
         residuals = self.within.changes((z - x[:, used] @ slopes)[:, None])[:, 0]
         noise = _noise(panel, residuals)[series]
         # −2 log likelihood for each row, in the target's own units, so that links compare
         self.deviance = float(np.mean(np.log(noise) + residuals**2 / noise - 2 * log_slopes))
         self.precision = data.row_weights / noise
-        weights = self.precision * panel.recency(half_life)[panel.cell]
+        weights = self.precision * panel.recency(4 * memory(horizon))[panel.cell]
         # The intercepts get each series' recent level. The target's unit must leave no trace in the fit.
         levels = self.within.recent((z - x[:, used] @ slopes)[:, None])[:, 0]
         self.centre, self.unit = float(levels.mean()), float(np.mean(1 / noise) ** -0.5)
@@ -138,14 +142,29 @@ class EffectsFit:
             rows = replace(self.rows, weights=self.precision / self.precision.mean())
             scaled = replace(effects.additive, noise=effects.additive.noise / self.unit**2)
             fitted = explaining_models(scaled, rows, Squared(), seed, self.within)
-            return tuple(self._in_units(self._clustered(each, rows)) for each in fitted)
+            return tuple(
+                self._with_elasticities(self._in_units(self._clustered(each, rows))) for each in fitted
+            )
         models: tuple[Additive, ...] = ()
         for target in range(len(schema.targets)):
             own = panel.take(panel.tasks[panel.series, -1] == target)
             own = replace(own, data=replace(own.data, schema=replace(schema, targets=schema.targets[:1])))
-            fit = EffectsFit(own, self.link, self.season, np.inf, None)
+            fit = EffectsFit(own, self.link, self.season, self.horizon, None)
             models += fit.explaining(fit.fit(seed), seed)
         return models
+
+    def _with_elasticities(self, model: Additive) -> Additive:
+        """The mean over the rows, of each feature that enters as a log."""
+        assert model.covariance is not None
+        rows, found = replace(self.rows, groups=None), []
+        rows = rows.take(np.arange(0, len(rows), len(rows) // ELASTICITY_ROWS + 1))
+        for column, slope in zip(self.logs[0], self.logs[1][2], strict=True):
+            step = STEP * slope * (np.arange(rows.n_features) == column)
+            below, above = (model.predict(replace(rows, x=rows.x + sign * step / 2)) for sign in (-1, 1))
+            line = np.isin(model.terms[0].columns, 1 + np.flatnonzero(model.basis.lines == column))
+            error = slope * np.sqrt(np.diag(model.covariance)[line].sum())
+            found.append((column, np.mean(above - below) / STEP, error))
+        return replace(model, elasticities=np.array(found).reshape(-1, 3))
 
     def _clustered(self, model: Additive, rows: Dataset) -> Additive:
         """With the shared lines' errors from how the series disagree, for the levels that the panel has."""

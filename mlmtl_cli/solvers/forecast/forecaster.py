@@ -61,9 +61,8 @@ class Forecaster:
 
     def _fit_effects(self, history: Panel, season: int, earlier: FeatureEffects | None) -> None:
         links: list[LinkName] = ["identity", "log"] if history.is_positive else ["identity"]
-        recent, half_life = _latest(history), max(4 * self.horizon, 24)
-        known = {earlier.link: earlier} if earlier else {}
-        fits = [EffectsFit(recent, link, season, half_life, known.get(link)) for link in links]
+        recent, known = _latest(history), {earlier.link: earlier} if earlier else {}
+        fits = [EffectsFit(recent, link, season, self.horizon, known.get(link)) for link in links]
         self._leader = self._suited(fits)
         self._effects = self._leader.fit(self.context.seed)
 

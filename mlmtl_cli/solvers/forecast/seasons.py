@@ -32,12 +32,8 @@ def fit_season(
     # In less than a cycle, a season cannot be told from a trend.
     whole = np.minimum((panel.last - panel.first + 1) / length, 1) ** 8
     recency = weights * np.exp2(np.maximum(-ago / half_life, -30)) * whole[series]
-    # At a series' ends the window is off centre, so the trend is taken out first, if enough pairs show it.
-    earlier, later = panel.pairs(length)
-    rise, pairs = (
-        np.bincount(series[later], each, len(whole)) for each in (values[later] - values[earlier], None)
-    )
-    line = (rise / (pairs + length / 2) / length)[series] * (panel.period - panel.last[series])
+    # At a series' ends the window is off centre, so the trend is taken out first.
+    line = _slopes(panel, values, length)[series] * (panel.period - panel.last[series])
     table = np.zeros((count, phases))
     for is_final in False, True:  # a window with gaps holds some season, which the second pass knows
         part = table[row, phase]
@@ -58,6 +54,16 @@ def fit_season(
         table = shrunk_profiles(panel, sums, totals, noise, learned if is_final else None) * unit[:, None]
         table = table.clip(LEAST_FACTOR - 1) if scale == "ratio" else table
     return Season(cycle, table)
+
+
+def _slopes(panel: Panel, values: Floats, length: int) -> Floats:
+    """(S,) from cells a cycle apart. A rise that is no larger than a usual step needs many such pairs."""
+    earlier, later = panel.pairs(length)
+    rises, count = values[later] - values[earlier], len(panel.tasks)
+    total, pairs = (np.bincount(panel.series[later], each, count) for each in (rises, None))
+    steps = panel.series_means(np.diff(values, prepend=0) ** 2, 1.0 * (np.diff(panel.series, prepend=-1) == 0))
+    doubt = steps / np.maximum((total / (pairs + 1)) ** 2, steps + 1e-300)
+    return total / (pairs + 1 + doubt * length / 2) / length
 
 
 def undisturbed(panel: Panel, values: Floats, weights: Floats, cycle: float) -> tuple[Floats, Mask]:
