@@ -23,6 +23,17 @@ def available_memory() -> int:
     return min(limits)
 
 
+def give_back() -> None:
+    """Freed memory that Arrow and glibc keep for this process, where other processes need it."""
+    import ctypes
+
+    import pyarrow
+
+    pyarrow.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def control_groups(controller: str) -> Iterator[Path]:
     """The folders of this process's control group and of each above it, in either version of cgroups."""
     for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():

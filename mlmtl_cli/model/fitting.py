@@ -142,7 +142,9 @@ def fit_model(
         if prepared.blocks is None:
             return model
         assert trained.for_blocks is not None
-        return prepared.blocks.completed(model, trained.for_blocks(), settings.scheduler)
+        block_fit = trained.for_blocks()
+        del trained  # the workers need the memory of its backtests
+        return prepared.blocks.completed(model, block_fit, settings.scheduler)
 
 
 def _when_asked(work: Callable[[], Any], plan: Plan, step: str) -> Any:

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows, scramble, stable_order
@@ -15,6 +14,7 @@ from mlmtl_cli.core.cluster import in_processes
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.errors import InputError
+from mlmtl_cli.core.memory import give_back
 from mlmtl_cli.core.threads import overlapped
 from mlmtl_cli.methods.forecasting import as_panel
 from mlmtl_cli.model.fitted import Model
@@ -65,7 +65,8 @@ class Blocks:
         ):
             notes.add(encoded.marks)
             sample.append(encoded.data.take(sampled))
-            origins.append((places, encoded.rows[sampled]))
+            kept, rows = np.unique(encoded.rows[sampled], return_inverse=True)
+            origins.append((replace(places, numbers=places.numbers[kept]), rows))
             total += len(encoded.data)
             for path, rows in zip(files[1:], others, strict=True):
                 if len(rows):
@@ -79,7 +80,6 @@ class Blocks:
         """The `model` of the sample, with all the series."""
         encoder, timing = model.encoder, model.encoder.timing
         work = partial(_fit_block, fit, replace(encoder, timing=replace(timing, own_dates=())))
-        pa.default_memory_pool().release_unused()  # the workers need it
         results = in_processes(work, self._read(encoder, fit), scheduler)
         forecast = joined([fit.sample, *(each for each, _ in results)])
         timing = replace(timing, own_dates=sum((each for _, each in results), timing.own_dates))
@@ -108,6 +108,7 @@ class Blocks:
         periods, unfinished = fit.sample.calendar.periods, encoder.timing.unfinished
         for at, path in enumerate(self.files):
             progress.report(f"forecasting block {at + 1:,} of {len(self.files):,}")
+            give_back()
             parts = []
             with path.open("rb") as file:
                 while file.peek(1):

@@ -61,7 +61,9 @@ def _slopes(panel: Panel, values: Floats, length: int) -> Floats:
     earlier, later = panel.pairs(length)
     rises, count = values[later] - values[earlier], len(panel.tasks)
     total, pairs = (np.bincount(panel.series[later], each, count) for each in (rises, None))
-    steps = panel.series_means(np.diff(values, prepend=0) ** 2, 1.0 * (np.diff(panel.series, prepend=-1) == 0))
+    steps = panel.series_means(
+        np.diff(values, prepend=0) ** 2, 1.0 * (np.diff(panel.series, prepend=-1) == 0)
+    )
     doubt = steps / np.maximum((total / (pairs + 1)) ** 2, steps + 1e-300)
     return total / (pairs + 1 + doubt * length / 2) / length
 
