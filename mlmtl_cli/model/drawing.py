@@ -9,13 +9,14 @@ from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.dataset import Dataset, task_cases
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.memory import available_memory
+from mlmtl_cli.core.threads import overlapped
 from mlmtl_cli.model.fitted import Model, Predictions
 from mlmtl_cli.predictors.marginals import SCORES
 from mlmtl_cli.predictors.shocks import Identities
 from mlmtl_cli.tables.cells.labels import label_hashes
 from mlmtl_cli.tables.table import Table
 
-PIECE_CELLS = 2**19  # rows × draws
+PIECE_CELLS = 2**20  # rows × draws
 LOGISTIC_SPREAD = 1.7  # the standard deviation of the normal distribution that is nearest to the logistic
 MOST_DRAWS = 1_000_000
 
@@ -64,15 +65,15 @@ def draws(
                 yield rows, 1.0 * (own > -ndtri(chances[..., 1:]))
         return
     marginals = model.marginals(predictions.encoded, predictions.scores.ravel())
-    for piece, nodes, tilts in marginals.pieces(step * width):
-        rows, limits = (
-            slice(piece.start // width, piece.stop // width),
-            (marginals.low, marginals.high, marginals.whole),
-        )
-        outcomes = read_nodes(
-            scores(rows), tilts - SCORES[0], SCORES[1] - SCORES[0], nodes, *(each[piece] for each in limits)
-        )
-        yield rows, outcomes.reshape(-1, width, count)
+
+    def outcomes(part: tuple[slice, Floats, Floats]) -> tuple[slice, Floats]:
+        piece, nodes, tilts = part
+        rows = slice(piece.start // width, piece.stop // width)
+        limits = marginals.low[piece], marginals.high[piece], marginals.whole[piece]
+        found = read_nodes(scores(rows), tilts - SCORES[0], SCORES[1] - SCORES[0], nodes, *limits)
+        return rows, found.reshape(-1, width, count)
+
+    yield from overlapped(outcomes, marginals.pieces(step * width))
 
 
 def mean_draws(model: Model, table: Table, count: int, seed: int, spread: float) -> Floats:
