@@ -8,7 +8,7 @@ from importlib import import_module
 
 def collect_rarely() -> None:
     """Importing the libraries makes a million lasting objects, which Python would search again and again."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(700, 10, 1000)  # only the full searches become rare
     atexit.register(gc.freeze)
 
 

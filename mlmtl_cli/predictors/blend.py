@@ -61,7 +61,7 @@ class Member(Stored):
 
     predictor: Predictor
     link: Link | None = None
-    base: str | None = None  # an earlier member, to whose scores this one's are added
+    base: str | None = None  # a member without a base, to whose scores this one's are added
     # (2, d) the usual range of x. If given, only what the base gains beyond that range is added, which is
     # what trees cannot learn.
     edges: Floats | None = None
@@ -86,18 +86,14 @@ class Member(Stored):
 def member_scores(members: dict[str, Member], data: Dataset, wanted: list[str] | None = None) -> Floats:
     """(n, wanted members), all on the blend's scale."""
 
-    @cache
-    def linked(name: str) -> Floats:
-        member = members[name]
-        scores = member.predictor.predict(data)
-        if member.base is None:
-            return scores
-        known = linked(member.base) if member.edges is None else None
-        return scores + member.start(members[member.base].predictor, data, known)
+    own = cache(lambda name: members[name].predictor.predict(data))
 
     def on_target_scale(name: str) -> Floats:
-        link = members[name].link
-        return linked(name) if link is None else link.to_target(linked(name), data.tasks)
+        member, scores = members[name], own(name)
+        if member.base is not None:
+            known = own(member.base) if member.edges is None else None
+            scores = scores + member.start(members[member.base].predictor, data, known)
+        return scores if member.link is None else member.link.to_target(scores, data.tasks)
 
     return np.column_stack([on_target_scale(name) for name in wanted or members])
 
