@@ -65,8 +65,8 @@ class Blocks:
         ):
             notes.add(encoded.marks)
             sample.append(encoded.data.take(sampled))
-            kept, rows = np.unique(encoded.rows[sampled], return_inverse=True)
-            origins.append((replace(places, numbers=places.numbers[kept]), rows))
+            kept, among = np.unique(encoded.rows[sampled], return_inverse=True)
+            origins.append((replace(places, numbers=places.numbers[kept]), among))
             total += len(encoded.data)
             for path, rows in zip(files[1:], others, strict=True):
                 if len(rows):
