@@ -152,3 +152,29 @@ def test_a_new_series_starts_where_those_like_it_stand(tmp_path):
     MultilinearRegressor(tasks=["item"], time="week", attributes=items).fit(X, y).save(tmp_path / "m")
     found = load(tmp_path / "m").predict(items[40:][["item"]].assign(week=30))
     assert error(found, 50 + 10 * items["size"][40:]) < 0.2
+
+
+def test_the_interaction_places_a_new_level_by_its_attributes():
+    """Sites come in two kinds that rank the lines in opposite ways, so only the interaction is left."""
+    rng = np.random.default_rng(0)
+    markers, kinds = rng.uniform(-2, 2, size=(80, 3)), rng.permutation(60) % 2 * 2 - 1
+    lines = pd.DataFrame(markers).add_prefix("m").assign(line=[f"L{at}" for at in range(80)])
+    line, site = np.divmod(np.arange(80 * 60), 60)
+    X = pd.DataFrame({"line": lines.line.to_numpy()[line], "site": [f"S{at}" for at in site]})
+    truth, sown = markers[line, 0] * kinds[site], (line < 65) & (rng.random(len(X)) < 0.15)
+    y = truth + rng.normal(size=len(X)) / 2
+    model = MultilinearRegressor(tasks=TASKS, attributes=lines).fit(X[sown], y[sown])
+
+    assert error(model.predict(X[line >= 65]), truth[line >= 65]) < 0.45
+    assert model.model_.predictor.describe()["blend"]["new_level"]["interaction"] > 0.3
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_tasks_that_share_nothing_are_given_about_the_mean(seed):
+    rng = np.random.default_rng(seed)
+    task, z = np.arange(2000) // 20, rng.normal(size=(2000, 6))
+    X = pd.DataFrame(z).add_prefix("x").assign(line=task // 10, site=task % 10)
+    y, sown = (z * rng.standard_t(4, size=(100, 6))[task]).sum(axis=1), (rng.permutation(100) < 20)[task]
+    model = MultilinearRegressor(tasks=TASKS).fit(X[sown], y[sown] + rng.normal(size=400) / 4)
+
+    assert error(model.predict(X[~sown]), y[~sown]) < 1.03

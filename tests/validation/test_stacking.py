@@ -4,7 +4,7 @@ import pytest
 
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Squared, get_likelihood
-from mlmtl_cli.validation.stacking import lead, minimise_on_simplex, stack
+from mlmtl_cli.validation.stacking import lead, minimise_on_simplex, stack, trust
 
 FIRST = np.array([1.0, 0.0, 0.0])
 
@@ -52,3 +52,13 @@ def test_one_huge_error_does_not_hide_a_consistent_lead():
     rival[0] = 1000
 
     assert lead(targets(np.zeros(200)), rng.normal(size=200), rival, np.arange(200), Squared()) > 2
+
+
+@pytest.mark.parametrize(("agreeing", "trusted"), [(3, False), (16, True)])
+def test_trust_needs_many_units_however_large_a_few_are(agreeing, trusted):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(16, 30)) * np.where(np.arange(16) < 3, 20, 1)[:, None]
+    y = np.where(np.arange(16)[:, None] < agreeing, scores, 0) + rng.normal(size=(16, 30))
+
+    found = trust(targets(y.ravel()), scores.ravel(), np.zeros(480), np.arange(480) // 30, Squared())
+    assert found > 0.95 if trusted else found < 0.3

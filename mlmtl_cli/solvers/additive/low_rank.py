@@ -13,6 +13,7 @@ from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.equations import STALE, Equations
 from mlmtl_cli.solvers.additive.interaction import Curvature, Interaction
 from mlmtl_cli.solvers.additive.spectra import leading, unfolding
+from mlmtl_cli.solvers.additive.structure import kernel_columns
 from mlmtl_cli.solvers.additive.variances import Reml
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.tucker import fit_tucker, has_gaps, natural_penalty, usable_ranks
@@ -137,8 +138,9 @@ class LowRankPart:
         equations, rows = self.equations, self.equations.rows
         # It takes a group's rows for independent, and so would never hand back what levels explain of them.
         grouped = any(term.index == (rows.group_key,) for term in equations.terms)
+        crossed = np.append(self.columns, kernel_columns(rows.basis))
         given = [
-            np.isin(term.columns, self.columns)
+            np.isin(term.columns, crossed if number else self.columns)
             & (number == self._own if grouped else max(term.index, default=0) < rows.modes)
             for number, term in enumerate(equations.terms)
         ]
