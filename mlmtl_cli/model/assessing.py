@@ -15,7 +15,7 @@ from mlmtl_cli.validation.metrics import Errors, Outcomes, typical
 from mlmtl_cli.validation.splits import Plan, held_out_rows
 from mlmtl_cli.validation.tuning import Trained
 
-MOST_ROWS = 500_000  # of a longer table, the training error is that of an even sample
+MOST_ROWS = 50_000  # of a longer table, the training error is that of an even sample
 
 
 def training_error(model: Model, data: Sample, reduced: bool) -> float:

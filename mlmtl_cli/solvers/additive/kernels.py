@@ -13,6 +13,11 @@ from mlmtl_cli.core.compiling import compiled
 def add_scores(z: Floats, unit: Ints, effects: Floats, scores: Floats) -> None:
     for system in range(len(effects)):
         own, out = effects[system], scores[system]
+        if z.shape[1] == 1:  # most terms; starting a vector loop for each row would cost more than its work
+            for i in range(len(unit)):
+                if unit[i] >= 0:
+                    out[i] += z[i, 0] * own[np.uint64(unit[i]), 0]
+            continue
         for i in range(len(unit)):
             if unit[i] >= 0:
                 u, total = np.uint64(unit[i]), np.float32(0.0)
@@ -27,6 +32,11 @@ def moments(z: Floats, unit: Ints, values: Floats, count: int) -> Floats:
     sums = np.zeros((len(values), count, z.shape[1]), np.float32)
     for system in range(len(values)):
         own, given = sums[system], values[system]
+        if z.shape[1] == 1:
+            for i in range(len(unit)):
+                if unit[i] >= 0:
+                    own[np.uint64(unit[i]), 0] += z[i, 0] * given[i]
+            continue
         for i in range(len(unit)):
             if unit[i] >= 0:
                 u, value = np.uint64(unit[i]), given[i]

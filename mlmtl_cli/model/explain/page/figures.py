@@ -80,7 +80,9 @@ def plain(values: Floats, digits: int = 3) -> list[Any]:
         if not math.isfinite(value):
             return None
         if abs(value) < 10**kept:
-            value = float(f"{value:.{kept}g}")
+            # A last digit of 5 would be rounded up again when shown, so such a value keeps more.
+            is_tie = f"{value:.{kept - 1}e}".partition("e")[0].rstrip("0").endswith("5")
+            value = float(f"{value:.{kept + 3 * is_tie}g}")
         return round(value) if abs(value) < 1e15 and (abs(value) >= 10**kept or not value % 1) else value
 
     kept = digits + SPARE_DIGITS
