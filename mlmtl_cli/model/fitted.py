@@ -264,10 +264,13 @@ class Model:
         has the errors of one at the range's edge, widened, and also the difference between the two.
         """
         assert isinstance(self.intervals, Distribution)
-        data, widening = encoded.data, self._widening(encoded)
+        data, (unknown, beyond) = encoded.data, self._doubts(encoded)
+        is_far = unknown + beyond > 0
+        # A forecast's features drift in its backtests too, whose errors therefore hold that already.
+        widening = 1 + unknown + (0 if self.predictor.needs_time else beyond)
         at_edge, data = means.copy(), replace(data, tasks=self.predictor.own_tasks(data.tasks))
-        if len(far := np.flatnonzero(widening > 1)):
-            data = replace(data, x=np.where(widening[:, None] > 1, self.encoder.within_range(data.x), data.x))
+        if len(far := np.flatnonzero(is_far)):
+            data = replace(data, x=np.where(is_far[:, None], self.encoder.within_range(data.x), data.x))
             at_edge[far] = self.means(self.predictor.predict(data.take(far)), data.take(far))
         (tasks, position), (centre, unit) = data.task_index, data.units
         status, y = (
@@ -282,15 +285,15 @@ class Model:
             means, low, high, whole, self.intervals.shapes, places, scales, np.abs(means - at_edge)
         )
 
-    def _widening(self, encoded: Encoded) -> Floats:
-        """(n,) the factor by which the errors of doubtful rows are taken to be larger."""
-        factors = np.ones(encoded.rows.max(initial=0) + 1)
+    def _doubts(self, encoded: Encoded) -> Floats:
+        """(2, n) the shares by which a row's errors grow: for unknown labels, and for numbers far out."""
+        unknown, beyond = shares = np.zeros((2, encoded.rows.max(initial=0) + 1))
         for mark in encoded.marks:
-            if mark.caution:
-                factors[mark.rows] += (
-                    self._worth(mark.column) if mark.finding is Finding.UNSEEN else mark.beyond
-                )
-        return factors[encoded.rows]
+            if mark.caution and mark.finding is Finding.UNSEEN:
+                unknown[mark.rows] += self._worth(mark.column)
+            elif mark.caution:
+                beyond[mark.rows] += mark.beyond
+        return shares[:, encoded.rows]
 
     def _worth(self, column: str) -> float:
         """The share by which the error rises without a column, or without its view."""
