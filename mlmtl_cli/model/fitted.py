@@ -238,7 +238,7 @@ class Model:
                 np.array(list(map(NormalDist().inv_cdf, shares)))
             )
         elif found.size and interval is not None:
-            found = old_bounds(self, data, status, interval, self._widening(encoded)).T
+            found = old_bounds(self, data, status, interval, 1 + self._doubts(encoded).sum(axis=0)).T
         found = found.reshape(len(data) // width, width, len(shares))
         return Predictions(
             values.reshape(-1, width),
