@@ -24,12 +24,9 @@ def available_memory() -> int:
 
 
 def give_back() -> None:
-    """Freed memory that Arrow and glibc keep for this process, where other processes need it."""
+    """Freed memory that glibc keeps for this process, where other processes need it."""
     import ctypes
 
-    import pyarrow
-
-    pyarrow.default_memory_pool().release_unused()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows, scramble, stable_order
@@ -108,6 +109,7 @@ class Blocks:
         periods, unfinished = fit.sample.calendar.periods, encoder.timing.unfinished
         for at, path in enumerate(self.files):
             progress.report(f"forecasting block {at + 1:,} of {len(self.files):,}")
+            pa.default_memory_pool().release_unused()
             give_back()
             parts = []
             with path.open("rb") as file:

@@ -12,7 +12,6 @@ SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
 FEWEST_UNITS = 4  # fewer agree too often by chance to count as evidence
 GROSS = 4.0  # a level whose errors are larger than the usual ones by this factor counts no more
 LEAST_COUNT = 0.05  # of the mean
-CONVINCING = 3.0  # standard errors, at which a finding is half believed
 SHARPNESS = 4  # before any evidence on how members combine, a share falls as this power of the error
 
 
@@ -61,8 +60,11 @@ def lead(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: 
     return float(gain / np.sqrt(variance + 1e-12 * gain**2 + 1e-300))
 
 
-def trust(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: Likelihood) -> float:
-    """From 0 to 1, how surely independent `units` follow `scores` where those leave `rival`."""
+def trust(
+    rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood: Likelihood, bar: float
+) -> float:
+    """From 0 to 1, how surely independent `units` follow `scores` where those leave `rival`. It is a half
+    at `bar` standard errors."""
     targets, weights = working_rows(rows, scores, likelihood)
     change, left = scores - rival, targets - rival
     sizes, pulls, errors, counts = (
@@ -75,7 +77,7 @@ def trust(rows: Dataset, scores: Floats, rival: Floats, units: Ints, likelihood:
     slopes = (pulls.sum() - pulls) / (sizes.sum() - sizes + 1e-300)
     slope, variance = pulls.sum() / (sizes.sum() + 1e-300), slopes.var() * (len(slopes) - 1)
     evidence = max(slope, 0.0) ** 4
-    return float(evidence / (evidence + (CONVINCING**2 * variance) ** 2 + 1e-300))
+    return float(evidence / (evidence + (bar**2 * variance) ** 2 + 1e-300))
 
 
 def minimise_on_simplex(gram: Floats) -> Floats:

@@ -60,5 +60,5 @@ def test_trust_needs_many_units_however_large_a_few_are(agreeing, trusted):
     scores = rng.normal(size=(16, 30)) * np.where(np.arange(16) < 3, 20, 1)[:, None]
     y = np.where(np.arange(16)[:, None] < agreeing, scores, 0) + rng.normal(size=(16, 30))
 
-    found = trust(targets(y.ravel()), scores.ravel(), np.zeros(480), np.arange(480) // 30, Squared())
+    found = trust(targets(y.ravel()), scores.ravel(), np.zeros(480), np.arange(480) // 30, Squared(), 3.0)
     assert found > 0.95 if trusted else found < 0.3

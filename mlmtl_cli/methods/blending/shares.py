@@ -6,10 +6,13 @@ from itertools import pairwise
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.dataset import Dataset, Status
+from mlmtl_cli.core.dataset import Dataset, Status, observed_share
 from mlmtl_cli.methods.blending.candidates import Candidates
 from mlmtl_cli.validation.held_out import HeldOut
 from mlmtl_cli.validation.stacking import FEWEST_UNITS, fair_weights, stack, trust, without_slight
+
+# Standard errors, times the share of empty tasks: the more there are, the less the hidden ones are like them.
+CONVINCING = 4.0
 
 
 def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Floats:
@@ -37,9 +40,10 @@ def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Flo
     if held and (gaps := _of_case(held, Status.NEW_COMBINATION)):
         # A few tasks often look alike by chance, and guessing wildly is worse than guessing the mean. So
         # tasks without rows borrow from others only as far as that clearly served the hidden ones.
+        bar = CONVINCING * (1 - observed_share(candidates.rows.observed))
         rows, steps = weighed(gaps), [is_mean, is_pooled, shares[Status.NEW_COMBINATION]]
         common, borrowed = (
-            trust(rows, gaps.scores @ bolder, gaps.scores @ safer, gaps.units(), likelihood)
+            trust(rows, gaps.scores @ bolder, gaps.scores @ safer, gaps.units(), likelihood, bar)
             for safer, bolder in pairwise(steps)
         )
         safe = is_mean + common * (is_pooled - is_mean)
