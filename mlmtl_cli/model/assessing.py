@@ -15,7 +15,7 @@ from mlmtl_cli.validation.metrics import Errors, Outcomes, typical
 from mlmtl_cli.validation.splits import Plan, held_out_rows
 from mlmtl_cli.validation.tuning import Trained
 
-MOST_ROWS = 50_000  # of a longer table, the training error is that of an even sample
+MOST_ROWS = 50_000  # of a longer table, the training error is that of a sample
 
 
 def training_error(model: Model, data: Sample, reduced: bool) -> float:
@@ -35,9 +35,8 @@ def training_error(model: Model, data: Sample, reduced: bool) -> float:
             return error
     block = len(encoder.outputs)
     if len(rows) > MOST_ROWS * block:
-        rows = rows.take(
-            np.flatnonzero(np.arange(len(rows)) // block % -(-len(rows) // (MOST_ROWS * block)) == 0)
-        )
+        lots = np.random.default_rng(0).random(len(rows))[np.arange(len(rows)) // block]
+        rows = rows.take(np.flatnonzero(lots < MOST_ROWS * block / len(rows)))
     rows = rows if rows.groups is None else replace(rows, groups=None)  # as in `predict`
     outcomes = _outcomes(model, rows, model.predictor.predict(rows))
     return outcomes.mean(outcomes.losses)
