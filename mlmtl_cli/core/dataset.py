@@ -189,13 +189,12 @@ def observed_share(tasks: Ints) -> float:
 
 def task_status(seen: Ints, tasks: Ints) -> Ints:
     """The Status of each row of `tasks` for a model trained on the tasks `seen`."""
-    status = np.where(find_rows(seen, tasks) >= 0, Status.SEEN, Status.NEW_COMBINATION)
-    for known, levels in zip(seen.T, tasks.T, strict=True):
-        status[~np.isin(levels, known)] = Status.NEW_LEVEL
-    return status
+    return np.minimum(task_cases(seen, tasks, (1,) * tasks.shape[1]), Status.NEW_LEVEL)
 
 
 def task_cases(seen: Ints, tasks: Ints, shape: tuple[int, ...]) -> Ints:
     """The Status, but NEW_LEVEL + m where m is the mode with the fewest levels of those with a new one."""
-    is_new = np.column_stack([~np.isin(levels, known) for known, levels in zip(seen.T, tasks.T, strict=True)])
-    return task_status(seen, tasks) + np.where(is_new, shape, np.inf).argmin(axis=1)
+    cases = np.where(find_rows(seen, tasks) >= 0, Status.SEEN, Status.NEW_COMBINATION)
+    for mode in np.argsort(shape, kind="stable")[::-1]:  # the coarsest is written last
+        cases[~np.isin(tasks[:, mode], seen[:, mode])] = Status.NEW_LEVEL + mode
+    return cases
