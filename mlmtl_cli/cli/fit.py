@@ -60,7 +60,7 @@ def command(
     from mlmtl_cli.model.explain.inspection import fit_lines
     from mlmtl_cli.model.file import save_model
     from mlmtl_cli.model.fitting import fit_model
-    from mlmtl_cli.model.settings import Settings
+    from mlmtl_cli.model.settings import Settings, choose_method
     from mlmtl_cli.tables.encoding.encoder import Encoder
     from mlmtl_cli.tables.encoding.marks import Notes
     from mlmtl_cli.tables.reading.reader import Chunks
@@ -83,7 +83,7 @@ def command(
         scheduler=scheduler,
         attributes=read_attributes(attributes, reading),
     )
-    if method in (None, "auto"):
+    if choose_method(settings, roles).name == "auto":
         load_trees()
     model = interruptible(lambda: fit_model(chunks, roles, settings, on_read=show_reading))
     save_model(model, output)
