@@ -22,16 +22,12 @@ def training_error(model: Model, data: Sample, reduced: bool) -> float:
     """The MSE of what `predict` gives, or its log loss. With `reduced`, the statistics are at hand."""
     encoder, rows = model.encoder, data.rows
     if rows is None:
-        return _error_from_statistics(model, data)
-    if (
-        reduced
-        and isinstance(model.predictor, LinearPredictor)
-        and rows.weights is None
-        and encoder.preprocess
-    ):
+        return _error_from_statistics(model, data)[0]
+    is_clipped = any(limit.binds and (limit.low, limit.high) != (None, None) for limit in model.limits)
+    if reduced and isinstance(model.predictor, LinearPredictor) and rows.weights is None and not is_clipped:
         # Statistics save a pass over the rows, unless the error is so small that they cancel.
-        error = _error_from_statistics(model, data)
-        if error > 1e-6 * np.max(encoder.target_scale(data.stats.tasks)) ** 2:
+        error, terms = _error_from_statistics(model, data)
+        if error > 1e-7 * terms:
             return error
     block = len(encoder.outputs)
     if len(rows) > MOST_ROWS * block:
@@ -42,15 +38,18 @@ def training_error(model: Model, data: Sample, reduced: bool) -> float:
     return outcomes.mean(outcomes.losses)
 
 
-def _error_from_statistics(model: Model, data: Sample) -> float:
+def _error_from_statistics(model: Model, data: Sample) -> tuple[float, float]:
+    """The error, and a bound on the terms that cancel in it."""
     assert isinstance(model.predictor, LinearPredictor)
     stats, weight = data.stats, model.encoder.weight
     weights, intercepts = model.predictor.coefficients(stats.tasks)
     if intercepts.any():  # only with preprocessing, whose last column is the constant
         weights = np.column_stack([weights[:, :-1], weights[:, -1] + intercepts])
     errors = stats.energy - np.einsum("td,td->t", weights, 2 * stats.moment - stats.apply(weights))
-    total = max(float(errors @ model.encoder.target_scale(stats.tasks) ** 2), 0.0)
-    return total / len(stats) / (weight.mean / weight.scale if weight else 1.0)
+    terms = stats.energy + stats.traces * np.einsum("td,td->t", weights, weights)
+    shares = model.encoder.target_scale(stats.tasks) ** 2 / len(stats)
+    shares /= weight.mean / weight.scale if weight else 1.0
+    return max(float(errors @ shares), 0.0), float(terms @ shares)
 
 
 def validation_error(

@@ -61,7 +61,7 @@ class Column:
     def is_text(self) -> bool:
         return pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
 
-    @property
+    @cached_property
     def is_number(self) -> bool:
         kind = self.cells.type.value_type if pa.types.is_dictionary(self.cells.type) else self.cells.type
         return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
@@ -70,9 +70,11 @@ class Column:
     def distinct(self) -> tuple[pa.Array, Ints]:
         """The distinct cells as trimmed text ("" if blank), and the position of each cell among them."""
         coded = self.cells if pa.types.is_dictionary(self.cells.type) else self.cells.dictionary_encode()
-        text, position = pc.utf8_trim_whitespace(as_text(coded.dictionary)), coded.indices
-        if pc.any(pc.starts_with(text, "'")).as_py():
-            text = pc.replace_substring_regex(text, *UNESCAPING)
+        text, position = as_text(coded.dictionary), coded.indices
+        if not self.is_number:
+            text = pc.utf8_trim_whitespace(text)
+            if pc.any(pc.starts_with(text, "'")).as_py():
+                text = pc.replace_substring_regex(text, *UNESCAPING)
         if self.missing:
             codes, cells = (
                 pc.replace_substring_regex(plain_text(each), r"^(-?\d+)[.,](00?|0{4,})$", r"\1")
@@ -89,6 +91,21 @@ class Column:
         """The distinct cells in lower case, without typographic variants of digits, spaces and signs."""
         return pc.replace_substring(plain_text(self.distinct[0]), "−", "-")
 
+    @cached_property
+    def doubles(self) -> Floats | None:
+        """The cells as they are stored, if that is as float64 without nulls."""
+        return (
+            self.cells.to_numpy() if self.cells.type == pa.float64() and not self.cells.null_count else None
+        )
+
+    @cached_property
+    def _span(self) -> tuple[float, float]:
+        return span_of(self.doubles)
+
+    def span(self, values: Floats) -> tuple[float, float]:
+        """`span_of` values that were read from this column. Its own `doubles` are searched only once."""
+        return self._span if values is self.doubles else span_of(values)
+
     def error(self, row: Any, problem: str) -> InputError:
         text, position = self.distinct
         cell = text[int(position[row])].as_py()
@@ -96,10 +113,15 @@ class Column:
         return InputError(f"{self.place(int(row))}: column {self.name!r} {holds}, {problem}")
 
 
+def span_of(values: Any) -> tuple[float, float]:
+    """The least and the greatest value, NaN aside."""
+    return float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+
+
 def to_arrow(series: pd.Series) -> pa.Array:
     """The cells of a pandas column, without a copy where their type allows."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
-        values = np.asarray(series.array)
+        values = series.to_numpy()
         return pa.array(values.astype(np.float64) if values.dtype.char in "eg" else values)
     if isinstance(series.dtype, pd.SparseDtype):
         return to_arrow(series.sparse.to_dense())
@@ -184,7 +206,7 @@ def plain_text(text: pa.Array) -> pa.Array:
 
 
 def mask(flags: pa.Array) -> Mask:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:

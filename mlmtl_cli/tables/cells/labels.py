@@ -29,10 +29,13 @@ _RESPELLINGS = (
 )
 _EXPONENT = r"^-?\d(\.\d+[eE][+-]?|[eE][+-])\d\d?$"  # as programs write it; 1E5 may be a code
 _MORE_ZEROS = r"^(-?\d+)\.0{4,}$|^(-?\d{4,})\.000$"  # 1.000 may be a thousand
+_NO_TEXT = pa.array([], TEXT)
 
 
 def label_keys(text: pa.Array, keep_case: bool = False, *, format_1: bool = False) -> pa.Array:
     """What spellings of one label share: no case, single spaces, no full stop after a word, 7 for 7.0."""
+    if pc.all(pc.ascii_is_decimal(text)).as_py():
+        return text
     keys = text if keep_case else plain_text(text)
     if not matches(keys, r"\s\s|[\x00-\x1f]|[.,]\d*$|^'|\d[eE][+-]?\d\d?$").any():
         return keys
@@ -154,7 +157,7 @@ class Tally:
     """Counts of labels, added chunk by chunk."""
 
     def __init__(self) -> None:
-        self.text = pa.array([], TEXT)
+        self.text = _NO_TEXT
         self.counts: Any = np.zeros(0)
 
     def __len__(self) -> int:

@@ -82,6 +82,8 @@ def _numeric_codes(codes: tuple[str, ...]) -> list[float]:
 
 def _numbers(column: Column, style: str, unit: str, booleans: bool) -> Parsed:
     cells = column.cells
+    if column.doubles is not None:
+        return Parsed(column.doubles, **column.notation or {})
     if pa.types.is_duration(cells.type):
         return Parsed(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), unit=SECONDS)
     if column.is_number or pa.types.is_boolean(cells.type):

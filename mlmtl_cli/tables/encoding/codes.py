@@ -1,5 +1,6 @@
 """How one column's cells become columns of numbers, once the training rows have been seen."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -43,8 +44,8 @@ class Numbers:
     def read(self, column: Column, marks: Marks) -> list[Any]:
         """The values before scaling, unless they never varied, and then which are missing."""
         values = self.reading.read(column)[0]
-        missing = np.broadcast_to(False, len(values))
-        if np.isnan(values @ values):
+        missing = np.zeros(len(values), dtype=bool)
+        if math.isnan(values @ values):
             missing = np.isnan(values)
             values = np.where(missing, self.mean, values)
             marks.add(Finding.FILLED, column, missing)
@@ -59,7 +60,8 @@ class Numbers:
         if self.low is None or self.high is None or not self.varies or not len(values):
             return
         width = self.high - self.low
-        if max(self.low - values.min(), values.max() - self.high) > FAR * width:
+        low, high = column.span(values)
+        if max(self.low - low, high - self.high) > FAR * width:
             beyond = np.maximum(self.low - values, values - self.high) / width
             far = (beyond > FAR) & ~missing
             span = f"{self.shown(self.low)} to {self.shown(self.high)}"

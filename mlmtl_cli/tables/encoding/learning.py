@@ -360,11 +360,12 @@ def with_leak_warnings(encoder: Encoder, data: Dataset) -> Encoder:
     for at, target in enumerate(encoder.outputs):
         rows = np.flatnonzero(data.tasks[:, -1] == at) if len(encoder.outputs) > 1 else np.arange(len(data))
         rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
-        x, y = data.x[rows], data.y[rows]
+        x, y = data.x.take(rows, axis=0), data.y[rows]
         if len(y) < 20:
             continue
-        x, y = x - x.mean(axis=0), y - y.mean()
-        norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y)
+        x -= np.ones(len(x)) @ x / len(x)
+        y -= y.mean()
+        norms = np.sqrt(np.einsum("nd,nd->d", x, x)) * np.linalg.norm(y)
         correlations = np.divide(y @ x, norms, out=np.zeros_like(norms), where=norms > 0)
         warnings += [
             f"{encoder.feature_names[feature]!r} nearly determines the target {target!r} (correlation "

@@ -31,7 +31,8 @@ def dense_columns(
     is_scaled = centre.any() or (scale != 1).any()
     # An odd number of cache lines: at a power of two, the block's rows would evict each other.
     step = min(_BLOCK_ROWS, _BLOCK_CELLS // max(x.shape[1], 1)) // 16 * 16 + 8
-    block = np.ones((x.shape[1], min(step, len(x))))
+    block = np.empty((x.shape[1], min(step, len(x))))
+    block[edges[-1] :] = 1.0
     for start in range(0, len(x), step):
         rows: Any = slice(start, start + step)
         part = block[:, : len(x[rows])]
@@ -44,7 +45,8 @@ def dense_columns(
     blank = np.zeros(x.shape, dtype=bool)
     for code, values, first in zip(codes, cells, edges, strict=False):
         rows, width = code.blanks(values)
-        blank[rows, first : first + width] = True
+        if rows.any():
+            blank[rows, first : first + width] = True
     return x, np.column_stack(coded) if coded else None, blank
 
 

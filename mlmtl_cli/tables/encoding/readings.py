@@ -1,6 +1,5 @@
 """A column's cells read as its kind, in later tables as in the training rows."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -112,10 +111,12 @@ class Reading:
         is_first = self.kind == "date" and self.low is None and not self.format_1
         zone = zone_of(parsed) if is_first else self.zone
         values = on_the_clock(parsed, zone)
-        low = float(np.fmin.reduce(values, initial=math.inf if self.low is None else self.low))
-        high = float(np.fmax.reduce(values, initial=-math.inf if self.high is None else self.high))
+        low, high = column.span(values)
+        if self.low is not None and self.high is not None:
+            low, high = min(low, self.low), max(high, self.high)
         if max(-low, high) > MAX_MAGNITUDE:
             huge = np.abs(values) > MAX_MAGNITUDE
             raise column.error(huge.argmax(), f"not a finite number within ±{MAX_MAGNITUDE:g}. {CORRECT_IT}")
-        reading = replace(self, style=parsed.style or self.style, unit=parsed.unit or self.unit, zone=zone)
-        return values, replace(reading, low=low, high=high) if low <= high else reading
+        style, unit = parsed.style or self.style, parsed.unit or self.unit
+        least, most = (low, high) if low <= high else (None, None)
+        return values, Reading(self.name, self.kind, style, unit, least, most, self.format_1, zone)

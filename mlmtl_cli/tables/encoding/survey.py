@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.cells.column import TEXT, Column, among
+from mlmtl_cli.tables.cells.column import TEXT, Column, among, span_of
 from mlmtl_cli.tables.cells.labels import Labels, Tally, split_words
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Code, Numbers, Tokens
 from mlmtl_cli.tables.encoding.guessing import FEW_LABELS, guess_feature, holds_words
@@ -31,20 +31,28 @@ class Moments:
     high: float = -math.inf
     near_values: set[float] = field(default_factory=set)  # a few, while rounding could explain the range
 
-    def add(self, values: Floats, weights: Floats | None = None) -> None:
-        if np.isnan(values.sum()):
+    def add(
+        self, values: Floats, weights: Floats | None = None, span: tuple[float, float] | None = None
+    ) -> None:
+        """`span` is that of the values, if it is known."""
+        if math.isnan(total := values.sum()):
             known = ~np.isnan(values)
             values, weights = values[known], None if weights is None else weights[known]
+            total = values.sum()
         if not len(values):
             return
         added = len(values) if weights is None else float(weights.sum())
-        mean, count = float(np.average(values, weights=weights)), self.count + added
+        mean, count = (
+            float(total if weights is None else (values * weights).sum()) / added,
+            self.count + added,
+        )
         deviations, shift = values - mean, mean - self.mean
         squares = deviations @ (deviations if weights is None else weights * deviations)
         self.squares += float(squares) + shift**2 * self.count * added / count
         self.mean += shift * (added / count)
         self.count = count
-        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        low, high = span or span_of(values)
+        self.low, self.high = min(self.low, low), max(self.high, high)
         if self._within(2**-22):
             self.near_values.update(np.unique(values)[:5].tolist())
 
@@ -140,7 +148,7 @@ class Survey:
         check_levels(self.tally, table, self.name)
 
     def _add_values(self, column: Column, values: Floats, reading: Reading) -> None:
-        self.moments.add(values)
+        self.moments.add(values, span=column.span(values))
         self.counter.add(column, values)
         if not self.is_time:
             self.missing_codes.add(column, values, reading)
