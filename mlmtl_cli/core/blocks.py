@@ -1,11 +1,13 @@
 """Batches of tasks, each held in its smaller dimension: as its rows, or as XᵀX.
 
-Both kinds offer the same products with the tasks' Gram matrices G_t = X_tᵀX_t.
+Both kinds offer the same products with the tasks' Gram matrices G_t = X_tᵀX_t. A block `is_compiled` if its
+table is large enough to repay the loading of Numba.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from types import ModuleType
 
 import numpy as np
 
@@ -24,19 +26,24 @@ def transposed_times(matrices: Floats, vectors: Floats) -> Floats:
     return (vectors[:, None, :] @ matrices)[:, 0, :]
 
 
+def _kernels() -> ModuleType:
+    from mlmtl_cli.core import block_kernels
+
+    return block_kernels
+
+
 class ShiftedSystems:
     """Solves (S_t + shift·I) v_t = b_t for a batch of positive semi-definite S_t.
 
-    A large batch is factorised for each shift. A small one is inverted for the first few shifts, and after
+    A compiled batch is factorised for each shift. Any other is inverted for the first few shifts, and after
     that one eigendecomposition serves all.
     """
 
-    LARGE = 400_000  # entries; below, the faster code would not repay its import
     INTERLEAVED = 80  # the largest size at which the compiled loops beat LAPACK
     INVERTED_SHIFTS = 6  # which cost about as much as the eigendecomposition
 
-    def __init__(self, matrices: Floats) -> None:
-        self.matrices = matrices
+    def __init__(self, matrices: Floats, is_compiled: bool) -> None:
+        self.matrices, self.is_compiled = matrices, is_compiled
         self.shifts_seen = 0
 
     @cached_property
@@ -49,7 +56,7 @@ class ShiftedSystems:
         return float(np.einsum("tii->t", self.matrices).max())
 
     def _factorises(self, shift: float) -> bool:
-        return self.matrices.size >= self.LARGE and shift > 1e-10 * self._largest_trace
+        return self.is_compiled and shift > 1e-10 * self._largest_trace
 
     def interleaves(self, shift: float) -> bool:
         """Whether the compiled loops of `small_cholesky` serve this shift."""
@@ -88,23 +95,30 @@ class ShiftedSystems:
 class RowBlock:
     x: Floats  # (T, r, d), padded with zero rows, and scaled by the roots of the row weights
     y: Floats  # (T, r), likewise
+    is_compiled: bool = False
 
     def __len__(self) -> int:
         return len(self.x)
 
     def systems(self) -> ShiftedSystems:
-        return ShiftedSystems(self.x @ self.x.mT)
+        return ShiftedSystems(
+            _kernels().row_grams(self.x) if self.is_compiled else self.x @ self.x.mT, self.is_compiled
+        )
 
     def select(self, keep: Mask) -> "RowBlock":
-        return RowBlock(self.x[keep], self.y[keep])
+        return replace(self, x=self.x[keep], y=self.y[keep])
 
     def moment(self) -> Floats:
         return transposed_times(self.x, self.y)
 
     def apply(self, weights: Floats) -> Floats:
+        if self.is_compiled:
+            return _kernels().apply(self.x, np.ascontiguousarray(weights), False)
         return transposed_times(self.x, times(self.x, weights))
 
     def project(self, basis: Floats) -> Floats:
+        if self.is_compiled:
+            return _kernels().project(self.x, basis.T[None].copy(), False)
         projected = (self.x.reshape(-1, len(basis)) @ basis).reshape(*self.y.shape, -1)
         return projected.mT.copy() @ projected
 
@@ -116,7 +130,7 @@ class RowBlock:
         return rows.T @ rows
 
     def traces(self) -> Floats:
-        return np.einsum("trd,trd->t", self.x, self.x)
+        return np.vecdot(*[self.x.reshape(len(self), -1)] * 2)
 
     def proximal(self, systems: ShiftedSystems, shift: float) -> Solve:
         if systems.interleaves(shift):
@@ -133,25 +147,36 @@ class RowBlock:
 class GramBlock:
     gram: Floats  # (T, d, d) XᵀX
     xy: Floats  # (T, d) Xᵀy
+    is_compiled: bool = False
 
     def __len__(self) -> int:
         return len(self.gram)
 
     def systems(self) -> ShiftedSystems:
-        return ShiftedSystems(self.gram)
+        return ShiftedSystems(self.gram, self.is_compiled)
 
     def select(self, keep: Mask) -> "GramBlock":
-        return GramBlock(self.gram[keep], self.xy[keep])
+        return replace(self, gram=self.gram[keep], xy=self.xy[keep])
 
     def moment(self) -> Floats:
         return self.xy
 
     def apply(self, weights: Floats) -> Floats:
+        if self.is_compiled:
+            return _kernels().apply(self.gram, np.ascontiguousarray(weights), True)
         return times(self.gram, weights)
 
     def project(self, basis: Floats) -> Floats:
+        if self.is_compiled:
+            return _kernels().project(self.gram, basis.T[None].copy(), True)
         half = (self.gram.reshape(-1, len(basis)) @ basis).reshape(len(self), *basis.shape)
         return np.ascontiguousarray(basis.T) @ half
+
+    def project_each(self, bases: Floats) -> Floats:
+        """(T, k, d) → (T, k, k): A_t G_t A_tᵀ."""
+        if self.is_compiled:
+            return _kernels().project(self.gram, bases, True)
+        return bases @ self.gram @ bases.mT.copy()
 
     def grams(self) -> Floats:
         return self.gram

@@ -31,9 +31,7 @@ def factorise(matrices: Floats, shift: float) -> Floats:
                 other = j * (j + 1) // 2
                 for lane in range(len(total)):
                     total[lane] = lower[row + j, lane]
-                for k in range(j):
-                    for lane in range(len(total)):
-                        total[lane] -= lower[row + k, lane] * lower[other + k, lane]
+                _subtract_products(total, lower[row : row + j], lower[other : other + j])
                 if i == j:
                     for lane in range(len(total)):
                         lower[row + j, lane] = 1 / np.sqrt(total[lane] + shift)
@@ -89,14 +87,28 @@ def correct(packed: Floats, x: Floats, y: Floats, centres: Floats) -> Floats:
 
 
 @compiled
+def _subtract_products(total: Floats, left: Floats, right: Floats) -> None:
+    """total −= Σ_k left[k]·right[k], four terms for each time that `total` is stored."""
+    for k in range(len(left) // 4):
+        for lane in range(len(total)):
+            total[lane] -= (
+                left[4 * k, lane] * right[4 * k, lane]
+                + left[4 * k + 1, lane] * right[4 * k + 1, lane]
+                + left[4 * k + 2, lane] * right[4 * k + 2, lane]
+                + left[4 * k + 3, lane] * right[4 * k + 3, lane]
+            )
+    for k in range(len(left) // 4 * 4, len(left)):
+        for lane in range(len(total)):
+            total[lane] -= left[k, lane] * right[k, lane]
+
+
+@compiled
 def _substitute(lower: Floats, work: Floats) -> None:
     """Overwrite `work` (n, LANES) with the solutions of one group."""
     size, width = work.shape
     for i in range(size):
         row = i * (i + 1) // 2
-        for k in range(i):
-            for lane in range(width):
-                work[i, lane] -= lower[row + k, lane] * work[k, lane]
+        _subtract_products(work[i], lower[row : row + i], work)
         for lane in range(width):
             work[i, lane] *= lower[row + i, lane]
     for i in range(size - 1, -1, -1):

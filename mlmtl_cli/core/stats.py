@@ -11,6 +11,7 @@ from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock, times
 
 BUCKET_RATIO = 1.3  # tasks this close in size share a batch, which bounds the padding
 GATHER_CELLS = 2**18  # rows are gathered in pieces that stay in the processor's cache
+COMPILED_CELLS = 2**17  # in all blocks; below, the compiled loops would not repay their loading
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,10 @@ class TaskStats:
         """(T, d) → (T, d): XᵀX w for each task."""
         return _join([block.apply(weights[span]) for block, span in self.spans()])
 
-    def project(self, basis: Floats) -> Floats:
-        """(d, k) → (T, k, k): AᵀXᵀXA for each task."""
-        return _join([block.project(basis) for block in self.blocks])
+    def project(self, basis: Floats) -> GramBlock:
+        """The tasks with XA for X, where A is `basis` (d, k)."""
+        grams = _join([block.project(basis) for block in self.blocks])
+        return GramBlock(grams, self.moment @ basis, self.blocks[0].is_compiled)
 
     def grams(self) -> Floats:
         """(T, d, d) XᵀX. For tasks with few rows this is larger than the rows."""
@@ -196,16 +198,16 @@ class _Batches:
         blocks: list[Block] = []
         d, y = self.x.shape[1], np.append(y, 0.0)
         gram, xy = np.empty((len(self.large), d, d)), np.empty((len(self.large), d))
+        is_compiled = bool(gram.size + d * (len(self.x) - self.counts[self.large].sum()) >= COMPILED_CELLS)
         for members, picked, x in self:
-            block = RowBlock(
-                x if roots is None else np.einsum("trd,tr->trd", x, roots.take(picked)), y.take(picked)
-            )
+            x = x if roots is None else np.einsum("trd,tr->trd", x, roots.take(picked))
+            block = RowBlock(x, y.take(picked), is_compiled)
             if len(blocks) < self.row_batches:
                 blocks.append(block)
             else:
                 position = np.searchsorted(self.large, members)
                 gram[position], xy[position] = block.grams(), block.moment()
-        return (*blocks, GramBlock(gram, xy)) if len(self.large) else tuple(blocks)
+        return (*blocks, GramBlock(gram, xy, is_compiled)) if len(self.large) else tuple(blocks)
 
 
 def _buckets(counts: Ints, members: Ints) -> list[Ints]:

@@ -25,7 +25,7 @@ def assert_reduces(stats, data):
         stats.moment,
         stats.energy,
         stats.apply(probes),
-        stats.project(basis),
+        stats.project(basis).gram,
         probes,
         strict=True,
     )
@@ -39,9 +39,10 @@ def assert_reduces(stats, data):
         np.testing.assert_allclose(projected, basis.T @ gram @ basis, atol=1e-8)
 
 
-@pytest.mark.parametrize("d", [2, 20, 40])
+@pytest.mark.parametrize("d", [2, 20, 40, 400])
 def test_statistics_equal_each_tasks_own_products(d):
     data = uneven_rows(0, d)
+    assert data.stats.blocks[0].is_compiled == (d == 400)
     assert_reduces(data.stats, data)
 
 

@@ -8,7 +8,7 @@ from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.factors import Factors
-from mlmtl_cli.solvers.tensor.tucker import State, _annealed, fit_tucker
+from mlmtl_cli.solvers.tensor.tucker import State, _annealed, _best_start, _direct_start, fit_tucker
 from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 from mlmtl_cli.validation.tuning import hidden_tasks
 from tests.problems import mse
@@ -27,6 +27,14 @@ def test_a_cold_fit_reaches_the_minimum_that_lies_by_the_truth(seed):
     truth = State(Factors.of_tensor(np.moveaxis(weights, 0, -1), (3, 3, 3)), 0.03, (3, 3, 3))
     cold, ideal = (fit_tucker(Problem(train), 0.03, (3, 3, 3), warm=start) for start in (None, truth))
     assert cold.objective <= 1.01 * ideal.objective
+
+
+def test_a_grid_with_many_tasks_a_level_needs_only_the_direct_start():
+    rng = np.random.default_rng(0)
+    problem = Problem(draw_rows(tucker_weights((10, 30, 30), 3, rng), 10 * (rng.random((30, 30)) < 0.6), rng))
+    direct, best = _direct_start(problem, 0.1, (3, 3, 3)), _best_start(problem, 0.1, (3, 3, 3), (), True)
+    objectives = [fit_tucker(problem, 0.1, (3, 3, 3), warm=start).objective for start in (direct, best)]
+    assert direct is not None and objectives[0] == pytest.approx(objectives[1], rel=1e-5)
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("mlmtl-nc", 3), ("cp", 5)])

@@ -52,9 +52,8 @@ def _feature_directions(stats: TaskStats, moment: Floats, rank: int) -> tuple[Fl
     estimates = (moment / (stats.counts + np.median(stats.counts))[:, None]) @ whiten
     leading = np.linalg.eigh(estimates.T @ estimates)[1][:, ::-1][:, :rank]
     estimates = estimates @ leading
-    signs = np.where(
-        (estimates**3).sum(axis=0) < 0, -1.0, 1.0
-    )  # so that the order of features is of no account
+    # So that the order of features is of no account.
+    signs = np.where(np.einsum("tk,tk->k", estimates**2, estimates) < 0, -1.0, 1.0)
     return whiten @ (leading * signs), estimates * signs
 
 

@@ -44,8 +44,9 @@ def improve_shared(tasks: Quadratics, loadings: Floats, start: Floats, penalty: 
     (count, b), a = loadings.shape, start.shape[1]
     right = loadings.T @ tasks.moment
     if tasks.grams is not None and a * b <= DIRECT_SIZE and count * (a * b) ** 2 <= DIRECT_WORK:
-        outer = (loadings[:, :, None] * loadings[:, None, :]).reshape(count, -1)
-        sums = (outer.T @ tasks.grams.reshape(count, -1)).reshape(b, b, a, a)
+        columns = loadings.T.copy()  # so that the products run along the tasks, which are many
+        outer = (columns[:, None] * columns).reshape(-1, count)
+        sums = (outer @ tasks.grams.reshape(count, -1)).reshape(b, b, a, a)
         normal = sums.transpose(0, 2, 1, 3).reshape(a * b, a * b)
         normal.flat[:: a * b + 1] += penalty
         return np.linalg.solve(normal, right.ravel()).reshape(b, a)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.blocks import GramBlock, times
+from mlmtl_cli.core.blocks import GramBlock
 from mlmtl_cli.core.dataset import Dataset, Sample, observed_share
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.stats import TaskStats
@@ -24,6 +24,7 @@ from mlmtl_cli.solvers.tensor.trace_norm import fit_trace_norm, vanishing_penalt
 # With a smaller share of the tasks observed, a direct start ends in poor local minima. A rough fit takes more
 # risk, so that holding out a fifth of a full grid does not slow it.
 FULL_GRID, ROUGHLY_FULL_GRID = 0.85, 0.75
+QUICK_SWEEPS = 8
 CONVEX_CELLS = 2**18  # the largest tensor that is formed for a convex start
 SPARE_RANK, SPARE_CORE = 3, 1300  # more in each mode, while the core stays this small
 ANNEAL_RATIO, ANNEAL_STEPS, ANNEAL_SWEEPS = 3.0, 7, 50
@@ -65,7 +66,8 @@ def fit_tucker(
     if (warm is None or not warm.factors.matrices[-1].any()) and has_gaps(
         problem.data, FULL_GRID if thorough else ROUGHLY_FULL_GRID
     ):
-        warm = _best_start(problem, penalty, ranks, free, thorough)
+        direct = _direct_start(problem, penalty, ranks) if thorough and not free else None
+        warm = direct or _best_start(problem, penalty, ranks, free, thorough)
     return _descend(problem, penalty, ranks, free, tol, max_iter, warm, history)
 
 
@@ -83,6 +85,23 @@ def natural_penalty(stats: TaskStats, ranks: Ranks) -> float:
 def has_gaps(data: Sample, full: float = FULL_GRID) -> bool:
     """Whether so many tasks are empty that a fit can suit the others well, and them very badly."""
     return len(data.shape) > 1 and observed_share(data.observed) < full
+
+
+def _direct_start(problem: Problem, penalty: float, ranks: Ranks) -> State | None:
+    """The minimum by the singular vectors, if it is found at once: the way into a poor one is a long crawl.
+
+    That does not hold for CP, for a rank of 1, or where a level has too few tasks to fix its row.
+    """
+    if isinstance(ranks, int) or min(ranks) < 2:
+        return None
+    for levels, rank in zip(problem.stats.tasks.T, ranks[1:], strict=True):
+        if np.unique(levels, return_counts=True)[1].min() <= rank:
+            return None
+    fit = _descend(problem, penalty, ranks, (), 1e-6, QUICK_SWEEPS, None, History())
+    state = warm_state(fit, State)
+    assert state is not None
+    is_whole = state.factors.ranks == state.ranks and state.factors.matrices[-1].any()
+    return state if fit.converged and is_whole else None
 
 
 def _best_start(
@@ -241,7 +260,7 @@ def _improve_tasks(
 ) -> tuple[Factors, float]:
     """Solve for each task mode's factor and for the core; also return how much of yᵀy is then explained."""
     stats, basis = problem.stats, factors.matrices[-1]
-    projected = GramBlock(stats.project(basis), stats.moment @ basis)
+    projected = stats.project(basis)
     if core_first and factors.core is not None:
         factors, _ = _improve_core(stats, projected, factors, penalty)
         return factors, math.nan
@@ -281,13 +300,9 @@ def level_equations(
         return projected.gram * slopes[:, :, None] * slopes[:, None, :], slopes * projected.xy
     axes = [axis for axis in range(len(rows)) if axis != mode]
     products = row_products(others, count)
-    slopes, transposed = (
-        (products @ core.transpose(*axes, *last).reshape(products.shape[1], -1)).reshape(
-            count, core.shape[last[0]], -1
-        )
-        for last in ((mode, len(rows)), (len(rows), mode))
-    )
-    return slopes @ projected.gram @ transposed, times(slopes, projected.xy)
+    slopes = products @ core.transpose(*axes, mode, len(rows)).reshape(products.shape[1], -1)
+    slopes = slopes.reshape(count, core.shape[mode], -1)
+    return projected.project_each(slopes), np.einsum("tka,ta->tk", slopes, projected.xy)
 
 
 def _level_sums(problem: Problem, mode: int) -> sparse.csc_array:
