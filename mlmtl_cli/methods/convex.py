@@ -23,6 +23,7 @@ from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit, warm_state
 from mlmtl_cli.solvers.tensor.ridge import fit_ridge
 from mlmtl_cli.solvers.tensor.trace_norm import State, fit_trace_norm, vanishing_penalty
+from mlmtl_cli.solvers.tensor.tucker import has_gaps
 from mlmtl_cli.validation.tuning import (
     Params,
     Search,
@@ -46,7 +47,7 @@ class Overlapped(Penalised):
     parameter_model: type[Parameters] = OverlappedParameters
     transfers = True
     latent = False
-    tolerances = (1e-2, 1e-4)  # the gap is of first order in the error, and the objective of second
+    tolerances = (1e-2, 1e-4)
 
     def shares(self, stats: TaskStats, params: Params) -> list[float]:
         """Each mode's share of the penalty, feature mode first."""
@@ -103,6 +104,8 @@ class Overlapped(Penalised):
             max_iter=max_iter,
             warm=warm_state(warm, State),
             traced=context.traces and not context.rough,
+            # Reweighting needs the dual scale, and empty tasks settle long after the objective has.
+            sharp=context.likelihood.quadratic and not context.rough and not has_gaps(problem.stats),
         )
 
     def check(self, data: Sample, context: Context) -> None:

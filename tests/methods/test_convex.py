@@ -6,9 +6,13 @@ import pytest
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
+from mlmtl_cli.core.tensor import unfold
+from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Context
+from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Stop
+from mlmtl_cli.solvers.tensor.trace_norm import fit_trace_norm
 from tests.problems import convex_optimum, loss_value, ragged, trace_norms, whole_tensor
 
 SIZES = [(3, 4, 5), (2, 3, 2, 4)]  # features last
@@ -45,6 +49,22 @@ def test_the_gap_bounds_the_distance_to_the_optimum(max_iter):
     result = fit("mlmtl-c", data, penalty=3.0, max_iter=max_iter)
     assert result.stop is Stop.MAX_ITER
     assert 0 < 1 - convex_optimum(data, [1.0] * 3) / result.objective <= result.gap
+
+
+def test_the_sharp_gap_proves_the_same_in_fewer_iterations():
+    rng = np.random.default_rng(0)
+    problem = Problem(draw_rows(tucker_weights((12, 12, 12), 3, rng), 6, rng))
+    plain, sharp = (fit_trace_norm(problem, [1.0] * 3, tol=1e-6, sharp=each) for each in (False, True))
+    assert 1 - plain.objective / sharp.objective <= sharp.gap <= 1e-6
+    assert sharp.iterations < 0.75 * plain.iterations
+
+
+def test_the_weights_have_the_ranks_that_a_high_penalty_leaves():
+    rng = np.random.default_rng(0)
+    data = draw_rows(tucker_weights((8, 8, 8), 2, rng), 20, rng)
+    predictor = fit("mlmtl-c", data, penalty=60.0).predictor
+    tensor = predictor.weights[:-1, :-1]
+    assert [np.linalg.matrix_rank(unfold(tensor, axis), 1e-9) for axis in (2, 0, 1)] == list(predictor.ranks)
 
 
 @pytest.mark.parametrize("weights", [(3.0, 0.5, 1.0), (0.0, 2.0, 0.0)])

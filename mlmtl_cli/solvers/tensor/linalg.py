@@ -1,5 +1,7 @@
 """Small dense decompositions, guarded against rounding and LAPACK's rare failures."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
@@ -34,19 +36,30 @@ def unfolding(tensor: Floats, axis: int) -> Floats:
     return tensor.reshape(-1, tensor.shape[-1]).T if axis == tensor.ndim - 1 else unfold(tensor, axis)
 
 
-def shrink_singular_values(tensor: Floats, axis: int, threshold: float, out: Floats) -> int:
-    """Write `tensor` to `out` with an unfolding's singular values less `threshold`; return the rank left."""
+def scale_singular_values(tensor: Floats, axis: int, gains: Callable[[Floats], Floats], out: Floats) -> int:
+    """Write `tensor` to `out` with an unfolding's singular values, ascending, multiplied by their `gains`.
+
+    Zero gains come first. Returns the number of the others.
+    """
     matrix = unfolding(tensor, axis)
     squares, vectors = np.linalg.eigh(small_gram(matrix))
-    dropped = int(np.searchsorted(squares, threshold**2, side="right"))
-    vectors = vectors[:, dropped:]
-    shrunk, rank = vectors * (1 - threshold / np.sqrt(squares[dropped:])), vectors.shape[1]
+    factors = gains(np.sqrt(np.maximum(squares, 0.0)))
+    rank = int(np.count_nonzero(factors))
+    vectors = vectors[:, len(factors) - rank :]
+    scaled = vectors * factors[len(factors) - rank :]
     if len(matrix) > matrix.shape[1]:
-        out[...] = fold(np.linalg.multi_dot([matrix, vectors, shrunk.T]), axis, tensor.shape)
+        out[...] = fold(np.linalg.multi_dot([matrix, vectors, scaled.T]), axis, tensor.shape)
     elif 2 * rank > len(vectors):
-        mode_product(tensor, shrunk @ vectors.T, axis, out)
+        mode_product(tensor, scaled @ vectors.T, axis, out)
     elif rank:
-        mode_product(mode_product(tensor, vectors.T, axis), shrunk, axis, out)
+        mode_product(mode_product(tensor, vectors.T, axis), scaled, axis, out)
     else:
         out[...] = 0.0
     return rank
+
+
+def shrink_singular_values(tensor: Floats, axis: int, threshold: float, out: Floats) -> int:
+    """Write `tensor` to `out` with an unfolding's singular values less `threshold`; return the rank left."""
+    return scale_singular_values(
+        tensor, axis, lambda values: 1 - threshold / np.maximum(values, threshold), out
+    )
