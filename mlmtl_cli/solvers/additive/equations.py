@@ -10,11 +10,14 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
+from mlmtl_cli.solvers.additive.design import Design
+from mlmtl_cli.solvers.additive.lanes import bundled, unbundled
 from mlmtl_cli.solvers.additive.priors import Independent, Prior
 from mlmtl_cli.solvers.additive.rows import Rows
 
@@ -33,10 +36,10 @@ class Equations:
         rows.columns(np.unique(np.concatenate([term.columns for term in terms])))  # computed together
         columns = {term.columns.tobytes(): term.columns for term in terms}
         matrices = {key: rows.columns(wanted) for key, wanted in columns.items()}
-        self.z = [matrices[term.columns.tobytes()] for term in terms]
         self.units = [rows.units(term.index) for term in terms]
-        widths = [len(term.columns) for term in terms]
-        self.starts = np.cumsum([0, *(len(units) * k for units, k in zip(self.units, widths, strict=True))])
+        self.design = Design([matrices[term.columns.tobytes()] for term in terms], self.units)
+        self.z, self.starts, widths = self.design.z, self.design.starts, [len(each.columns) for each in terms]
+        self.scores, self.moments = self.design.scores, self.design.moments
         self.slot_starts = np.cumsum([0, *widths])
         self.slot = np.concatenate(
             [
@@ -66,22 +69,6 @@ class Equations:
     def slots(self, term: int) -> slice:
         return slice(self.slot_starts[term], self.slot_starts[term + 1])
 
-    def scores(self, effects: Floats) -> Floats:
-        scores = np.ascontiguousarray((self.z[0] @ effects[:, : self.starts[1]].T.astype(np.float32)).T)
-        for term in range(1, len(self.terms)):
-            own = self.of_term(effects, term).astype(np.float32, order="C")
-            kernels.add_scores(self.z[term], self.units[term].of_row, own, scores)
-        return scores
-
-    def moments(self, values: Floats) -> Floats:
-        """The transpose of `scores`."""
-        values = values.astype(np.float32)
-        parts = [
-            kernels.moments(z, units.of_row, values, len(units)).reshape(len(values), -1)
-            for z, units in zip(self.z[1:], self.units[1:], strict=True)
-        ]
-        return np.concatenate([values @ self.z[0], *parts], axis=1, dtype=float)
-
     def solve(
         self,
         residuals: Floats,
@@ -94,71 +81,55 @@ class Equations:
         `done` sees the steps taken, and for each system about how far its objective is above the minimum.
         `right_side` is added to the equations' right-hand side.
         """
-        prior = self.prior
+        prior, systems, weights = self.prior, len(effects), self.weights.astype(np.float32)
         precondition = self._preconditioner(prior.precision)
-        gradient = (
-            self.moments(residuals * self.weights)
-            - prior.apply(effects)
-            + (0 if right_side is None else right_side)
-        )
-        direction = precondition(gradient)
-        excess, steps = _inner(gradient, direction), 0
-        while not done(steps, excess):
-            change = self.scores(direction)
-            image = self.moments(change * self.weights)
+        gradient = self.design.bundled_moments(residuals, weights) - prior.apply(bundled(effects))
+        if right_side is not None:
+            gradient += bundled(right_side)
+        direction, moved = precondition(gradient), np.zeros(gradient.shape)
+        excess, steps = kernels.inner(gradient, direction), 0
+        while not done(steps, excess.ravel()[:systems]):
+            image = self.design.normal(direction, weights)
             image += prior.apply(direction)
-            length = (excess / np.maximum(_inner(direction, image), 1e-300))[:, None]
-            effects += length * direction
-            residuals -= length * change
-            image *= length
-            gradient -= image
+            length = excess / np.maximum(kernels.inner(direction, image), 1e-300)
+            kernels.add_multiple(moved, length, direction)
+            kernels.add_multiple(gradient, -length, image)
             steepest = precondition(gradient)
-            excess, before = _inner(gradient, steepest), excess
-            direction *= (excess / np.maximum(before, 1e-300))[:, None]
-            direction += steepest
-            steps += 1
+            excess, before = kernels.inner(gradient, steepest), excess
+            kernels.add_multiple(steepest, excess / np.maximum(before, 1e-300), direction)
+            direction, steps = steepest, steps + 1
+        if steps:
+            effects += (moved := unbundled(moved, systems))
+            residuals -= self.scores(moved)
 
-    def block_inverse(self, values: Floats) -> Floats:
+    def block_inverse(self, bundle: Floats) -> Floats:
         """Each unit's own equations, solved as if all others were known."""
-        result = np.zeros_like(values)
-        for term, (_, factor) in self._factors.items():
-            if (span := slice(self.starts[term], self.starts[term + 1])).start >= values.shape[1]:
-                break
-            if factor.ndim == 2:
-                result[:, span] = linalg.cho_solve((factor, True), values[:, span].T, check_finite=False).T
-            elif factor.ndim == 1:
-                result[:, span] = values[:, span] * factor
-            else:
-                kernels.add_solutions(factor, values, span.start, result)
+        result = np.zeros(bundle.shape)
+        for term, (_, roots) in self._factors.items():
+            kernels.add_solutions(roots, bundle, self.starts[term], result)
         return result
 
     def block_variances(self, term: int) -> Floats:
         """(units, k) the variances of a term's effects, if all other terms were known."""
         gram, precision = self._grams[term], 1 / self.variances[self.slots(term)]
-        if gram.ndim == 2:
-            return 1 / (gram + precision)
-        return kernels.inverse_diagonals(self._factors[term][1])
+        return 1 / (gram + precision) if gram.ndim == 2 else np.square(self._factors[term][1]).sum(axis=1)
 
     def refresh(self) -> None:
         """Factorise the blocks for exactly the present weights and variances."""
         self._gram_weights = None
         self._factorise()
 
-    def prepare(self) -> tuple[sparse.csr_array, ...]:
-        """Bring the preconditioner up to date, after which solves may run side by side."""
-        self._factorise()
-        return self._shifts
-
     def _preconditioner(self, precision: Floats) -> Callable[[Floats], Floats]:
-        shifts, spread, squares = self.prepare()
+        self._factorise()
+        shifts, squares = self._shifts
         freedom = 1 / (squares @ precision)
         if self.free is not None:
             freedom *= squares @ (1 - self.free) == 0
 
         def precondition(gradient: Floats) -> Floats:
             result = self.block_inverse(gradient)
-            result += (spread @ (freedom[:, None] * (shifts @ gradient.T))).T
-            return result if self.free is None else result * self.free
+            kernels.add_shifts(shifts.indptr, shifts.indices, shifts.data, freedom, gradient, result)
+            return result if self.free is None else result * self.free[:, None]
 
         return precondition
 
@@ -177,11 +148,12 @@ class Equations:
             ):
                 continue
             if term == 0 and len(variances) <= DENSE_COLUMNS:  # rounding must not cost it its definiteness
-                factor = np.linalg.cholesky(gram + np.diag(1 / variances + 1e-5 * np.diag(gram)))
+                lower = np.linalg.cholesky(gram + np.diag(1 / variances + 1e-5 * np.diag(gram)))
+                factor = lapack.dtrtri(lower.T)[0].T[None]
             elif gram.ndim == 2:
-                factor = (1 / (gram + 1 / variances)).ravel()
+                factor = 1 / np.sqrt(gram + 1 / variances).reshape(-1, 1, 1)
             else:
-                factor = kernels.factorise(gram, 1 / variances)
+                factor = kernels.inverse_roots(gram, 1 / variances)
             self._factors[term] = variances, factor
 
     def _gram(self, term: int) -> Floats:
@@ -198,11 +170,11 @@ class Equations:
             and len(units) * k**2 <= BLOCK_CELLS
         ):
             return kernels.unit_grams(z, units.of_row, self.weights, len(units))
-        return kernels.moments(z * z, units.of_row, self.weights[None].astype(np.float32), len(units))[0]
+        return Design([z * z], [units]).moments(self.weights[None]).reshape(len(units), k)
 
     @cached_property
     def _shifts(self) -> tuple[sparse.csr_array, ...]:
-        """Moves (J, P), their transpose and their squares. They change no score, so only the prior resists
+        """Moves (J, P) and their squares. They change no score, so only the prior resists
         them, and the blocks alone would precondition them badly.
 
         One kind goes from a unit to the units nested in it, and the other from a shared column to the
@@ -234,7 +206,7 @@ class Equations:
             count += len(own)
         entries = np.concatenate(signs), (np.concatenate(moves), np.concatenate(places))
         shifts = sparse.csr_array(entries, shape=(count, len(positions)))
-        return shifts, shifts.T.tocsr(), shifts.power(2)
+        return shifts, shifts.power(2)
 
     def _described(self) -> Iterator[tuple[int, Ints, Floats]]:
         """For each shared column that is constant within units, the coarsest such term: the term, its
@@ -249,7 +221,3 @@ class Equations:
                 same = (np.abs(z[example[units.of_row[tried]]] - z[tried]) < 1e-6).all(axis=0) & is_open
                 is_open &= ~same
                 yield term, np.flatnonzero(same), z[np.ix_(example, same)]
-
-
-def _inner(first: Floats, second: Floats) -> Floats:
-    return np.einsum("kp,kp->k", first, second)

@@ -1,48 +1,13 @@
-"""Compiled passes over the rows for one term.
+"""Compiled loops over rows, units and bundles of effects.
 
-`z` (n, k) holds the term's columns and `unit` (n,) each row's unit, or -1. Effects are (systems, units, k).
+`z` (n, k) holds a term's columns and `unit` (n,) each row's unit, or -1.
 """
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.compiling import compiled
-
-
-@compiled
-def add_scores(z: Floats, unit: Ints, effects: Floats, scores: Floats) -> None:
-    for system in range(len(effects)):
-        own, out = effects[system], scores[system]
-        if z.shape[1] == 1:  # most terms; starting a vector loop for each row would cost more than its work
-            for i in range(len(unit)):
-                if unit[i] >= 0:
-                    out[i] += z[i, 0] * own[np.uint64(unit[i]), 0]
-            continue
-        for i in range(len(unit)):
-            if unit[i] >= 0:
-                u, total = np.uint64(unit[i]), np.float32(0.0)
-                for j in range(z.shape[1]):
-                    total += z[i, j] * own[u, j]
-                out[i] += total
-
-
-@compiled
-def moments(z: Floats, unit: Ints, values: Floats, count: int) -> Floats:
-    """The transpose of `add_scores`."""
-    sums = np.zeros((len(values), count, z.shape[1]), np.float32)
-    for system in range(len(values)):
-        own, given = sums[system], values[system]
-        if z.shape[1] == 1:
-            for i in range(len(unit)):
-                if unit[i] >= 0:
-                    own[np.uint64(unit[i]), 0] += z[i, 0] * given[i]
-            continue
-        for i in range(len(unit)):
-            if unit[i] >= 0:
-                u, value = np.uint64(unit[i]), given[i]
-                for j in range(z.shape[1]):
-                    own[u, j] += z[i, j] * value
-    return sums
+from mlmtl_cli.solvers.additive.lanes import LANES, gather, scatter
 
 
 @compiled
@@ -63,56 +28,83 @@ def unit_grams(z: Floats, unit: Ints, weights: Floats, count: int) -> Floats:
 
 
 @compiled
-def factorise(grams: Floats, precision: Floats) -> Floats:
-    """The Cholesky factor of each gram + diag(precision), with its diagonal inverted."""
-    lowers, k = np.zeros_like(grams), len(precision)
+def inverse_roots(grams: Floats, precision: Floats) -> Floats:
+    """For each unit, the lower triangle R for which RᵀR is the inverse of gram + diag(precision)."""
+    roots, k = np.zeros(grams.shape), len(precision)
+    lower = np.empty(k)  # one row of the Cholesky factor
     for u in range(len(grams)):
-        gram, lower = grams[u], lowers[u]
+        gram, root = grams[u], roots[u]
         for a in range(k):
-            for b in range(a + 1):
-                total = gram[a, b]
-                for j in range(b):
-                    total -= lower[a, j] * lower[b, j]
-                if a == b:
-                    lower[a, a] = 1 / np.sqrt(max(total, 1e-7 * gram[a, a]) + precision[a])
-                else:
-                    lower[a, b] = total * lower[b, b]
-    return lowers
+            left = gram[a, a]
+            for b in range(a):
+                total = 0.0
+                for j in range(b + 1):
+                    total += root[b, j] * gram[a, j]
+                lower[b] = total
+                left -= total * total
+            root[a, a] = 1 / np.sqrt(max(left, 1e-7 * gram[a, a]) + precision[a])
+            for b in range(a):
+                factor = lower[b] * root[a, a]
+                for j in range(b + 1):
+                    root[a, j] -= factor * root[b, j]
+    return roots
 
 
 @compiled
-def add_solutions(lowers: Floats, right: Floats, start: int, solutions: Floats) -> None:
-    k = lowers.shape[1]
-    work = np.empty(k)
-    for u in range(len(lowers)):
-        lower, at = lowers[u], start + u * k
-        for system in range(len(right)):
+def add_solutions(roots: Floats, right: Floats, start: int, solutions: Floats) -> None:
+    """RᵀR times each unit's part of a bundle, from `start` on."""
+    k = roots.shape[1]
+    halves = np.empty((k, LANES))
+    for bundle in range(len(right)):
+        given, found = right[bundle], solutions[bundle]
+        for u in range(len(roots)):
             for a in range(k):
-                total = right[system, at + a]
-                for j in range(a):
-                    total -= lower[a, j] * work[j]
-                work[a] = total * lower[a, a]
-            for a in range(k - 1, -1, -1):
-                value = work[a] * lower[a, a]
-                solutions[system, at + a] += value
-                for j in range(a):
-                    work[j] -= lower[a, j] * value
+                for lane in range(LANES):
+                    halves[a, lane] = 0.0
+                gather(roots, (u * k + a) * k, a + 1, given, start + u * k, halves, a)
+            for a in range(k):
+                scatter(roots, (u * k + a) * k, a + 1, found, start + u * k, halves, a)
 
 
 @compiled
-def inverse_diagonals(lowers: Floats) -> Floats:
-    """(count, k) the diagonal of the inverse of each factorised matrix."""
-    count, k, _ = lowers.shape
-    diagonals, column = np.zeros((count, k)), np.empty(k)
-    for u in range(count):
-        for b in range(k):
-            for a in range(b, k):
-                total = 1.0 if a == b else 0.0
-                for j in range(b, a):
-                    total -= lowers[u, a, j] * column[j]
-                column[a] = total * lowers[u, a, a]
-                diagonals[u, b] += column[a] ** 2
-    return diagonals
+def add_shifts(
+    ends: Ints, places: Ints, entries: Floats, freedom: Floats, right: Floats, solutions: Floats
+) -> None:
+    """Sᵀ·diag(freedom)·S times a bundle, for a matrix S in CSR form."""
+    total = np.empty((1, LANES))
+    for bundle in range(len(right)):
+        given, found = right[bundle], solutions[bundle]
+        for move in range(len(freedom)):
+            for lane in range(LANES):
+                total[0, lane] = 0.0
+            for at in range(ends[move], ends[move + 1]):
+                gather(entries, at, 1, given, places[at], total, 0)
+            for lane in range(LANES):
+                total[0, lane] *= freedom[move]
+            for at in range(ends[move], ends[move + 1]):
+                scatter(entries, at, 1, found, places[at], total, 0)
+
+
+@compiled
+def inner(first: Floats, second: Floats) -> Floats:
+    """(bundles, LANES) for two bundles."""
+    sums = np.zeros((len(first), LANES))
+    for bundle in range(len(first)):
+        for lane in range(LANES):
+            total = 0.0
+            for p in range(first.shape[1]):
+                total += first[bundle, p, lane] * second[bundle, p, lane]
+            sums[bundle, lane] = total
+    return sums
+
+
+@compiled
+def add_multiple(total: Floats, factors: Floats, other: Floats) -> None:
+    """Of bundles, with a factor (bundles, LANES) for each system."""
+    for bundle in range(len(total)):
+        for p in range(total.shape[1]):
+            for lane in range(LANES):
+                total[bundle, p, lane] += factors[bundle, lane] * other[bundle, p, lane]
 
 
 @compiled

@@ -10,6 +10,7 @@ from mlmtl_cli.core.tensor import row_products
 from mlmtl_cli.predictors.additive import LowRank
 from mlmtl_cli.predictors.tensors import Tucker
 from mlmtl_cli.solvers.additive import kernels
+from mlmtl_cli.solvers.additive.design import Design
 from mlmtl_cli.solvers.additive.equations import STALE, Equations
 from mlmtl_cli.solvers.additive.interaction import Curvature, Interaction
 from mlmtl_cli.solvers.additive.spectra import leading, unfolding
@@ -72,11 +73,9 @@ def shows_low_rank(reml: Reml, seed: int) -> bool:
     if len(tasks) <= FEW_TASKS and curves * len(equations.rows) <= FEW_CELLS:
         return True
     z = equations.rows.columns(columns)
-    weighted = (reml.residuals[:1] * equations.weights).astype(np.float32)
     values, vectors = np.linalg.eigh(z.T.astype(float) @ z)
-    moments = kernels.moments(z, tasks.of_row, weighted, len(tasks))[0] @ (
-        vectors / np.sqrt(values + 1e-3 * values[-1])
-    )
+    moments = Design([z], [tasks]).moments(reml.residuals[:1] * equations.weights).reshape(len(tasks), -1)
+    moments = moments @ (vectors / np.sqrt(values + 1e-3 * values[-1]))
     sizes = np.linalg.norm(moments, axis=1, keepdims=True)
     moments /= np.maximum(sizes / (2 * np.median(sizes) + 1e-300), 1.0)  # no single task is a pattern
     shuffled = moments * rng.choice([-1.0, 1.0], moments.shape)
@@ -111,6 +110,7 @@ class LowRankPart:
         self.equations, self.columns = equations, columns
         self.z = equations.rows.columns(columns)
         self.tasks = equations.rows.units(tuple(range(equations.rows.modes)))
+        self._design = Design([self.z], [self.tasks])
         self.interaction: Interaction
         self._noise: float | None = None
         self._waits = False
@@ -170,11 +170,9 @@ class LowRankPart:
         return self.interaction.uncertainty * self.interaction.alive
 
     def scores(self) -> Floats:
-        scores = np.zeros((1, len(self.z)), dtype=np.float32)
-        if self.interaction.alive and not self._waits:
-            weights = self.interaction.weights()[None].astype(np.float32)
-            kernels.add_scores(self.z, self.tasks.of_row, weights, scores)
-        return scores[0]
+        if self._waits or not self.interaction.alive:
+            return np.zeros(len(self.z))
+        return self._design.scores(self.interaction.weights().reshape(1, -1))[0]
 
     def update(self, reml: Reml) -> None:
         """`reml` has just been solved for what this part leaves."""
@@ -221,5 +219,4 @@ class LowRankPart:
         return kernels.unit_grams(self.z, self.tasks.of_row, self.equations.weights, len(self.tasks))
 
     def _moments(self, values: Floats) -> Floats:
-        weighted = (values * self.equations.weights)[None].astype(np.float32)
-        return kernels.moments(self.z, self.tasks.of_row, weighted, len(self.tasks))[0].astype(float)
+        return self._design.moments(values[None] * self.equations.weights).reshape(len(self.tasks), -1)

@@ -1,9 +1,11 @@
 """What is believed of the effects before any row is seen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.solvers.additive.lanes import LANES
 
 
 class Prior(Protocol):
@@ -13,8 +15,8 @@ class Prior(Protocol):
     def precision(self) -> Floats:
         """(P,) the diagonal of its inverse covariance, which is enough to precondition with."""
 
-    def apply(self, effects: Floats) -> Floats:
-        """The inverse covariance times each row of `effects`."""
+    def apply(self, bundle: Floats) -> Floats:
+        """The inverse covariance times each system's effects."""
 
     def draw(self, standard: Floats) -> Floats:
         """Effects from it, for rows of independent values with variance 1."""
@@ -24,8 +26,12 @@ class Prior(Protocol):
 class Independent:
     precision: Floats
 
-    def apply(self, effects: Floats) -> Floats:
-        return self.precision * effects
+    @cached_property
+    def _in_lanes(self) -> Floats:
+        return self.precision.repeat(LANES).reshape(-1, LANES)
+
+    def apply(self, bundle: Floats) -> Floats:
+        return self._in_lanes * bundle
 
     def draw(self, standard: Floats) -> Floats:
         return standard * self.precision**-0.5

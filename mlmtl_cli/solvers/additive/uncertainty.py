@@ -12,6 +12,7 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.additive.equations import Equations
+from mlmtl_cli.solvers.additive.lanes import bundled, unbundled
 from mlmtl_cli.solvers.additive.structure import kernel_columns
 
 DRAWS = 8, 48  # the fewest and the most
@@ -52,10 +53,12 @@ def with_errors(
     others, doubts = np.zeros(size), [of_quoted(exact)]
     for systems in np.diff([*range(0, draws, step), draws]):
         right_side = equations.moments(rng.standard_normal((systems, count)) * np.sqrt(equations.weights))
-        right_side += equations.prior.apply(equations.prior.draw(rng.standard_normal(right_side.shape)))
+        drawn = equations.prior.draw(rng.standard_normal(right_side.shape))
+        right_side += unbundled(equations.prior.apply(bundled(drawn)), systems)
         draw = _solved(equations, right_side, PRECISION / 10, 0.1)  # it spans many variances
         draw -= draw[:, quoted] @ regression
-        others += np.square(draw - equations.block_inverse(right_side)).sum(axis=0) / draws
+        alone = unbundled(equations.block_inverse(bundled(right_side)), systems)
+        others += np.square(draw - alone).sum(axis=0) / draws
         doubts.append(draw / np.sqrt(draws))
     if residuals is not None and len(quoted) * count <= 10 * SYSTEM_CELLS:
         residuals = residuals / np.sqrt(model.noise)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
-from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.solvers.additive.equations import Equations
+from mlmtl_cli.solvers.additive.lanes import bundled, unbundled
 
 FLAT = 1e30  # the variance of the overall intercept
 SMALLEST, LARGEST = 1e-9, 1e7  # for rows of weight 1
@@ -19,7 +19,6 @@ TIE = 3.0  # degrees of freedom that tie a component's variance to its family's
 OFF_ZERO = 0.5  # a weak prior that keeps a variance off zero, where the likelihood alone often puts it
 SETTLED = 0.25  # standard errors
 PATIENCE = 8  # updates, after which that tolerance has doubled
-HALVED_ROWS = 12_000  # from which the systems are solved in two halves, however many cores there are
 MAX_STEP, MAX_STEP_SIZE = np.log(8.0), 4.0
 # Between updates, a solve ends within TOLERANCE noise variances of its minimum, or on cutting its excess to
 # REDUCTION of what it was, or after MAX_SOLVE steps.
@@ -125,31 +124,22 @@ class Reml:
             )
             targets = np.vstack([targets, drawn])
         self.residuals, noises = targets - self._fitted, np.append(self.noise, np.ones(len(targets) - 1))
+        excesses: list[Floats] = []  # before each step
 
-        def solve(systems: slice) -> list[Floats]:
-            """Returns the systems' excess before each step."""
-            excesses: list[Floats] = []
+        def done(steps: int, excess: Floats) -> bool:
+            excesses.append(excess)
+            allowed = noises * TOLERANCE + self.reduction * excesses[0]
+            return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
 
-            def done(steps: int, excess: Floats) -> bool:
-                excesses.append(excess)
-                allowed = noises[systems] * TOLERANCE + self.reduction * excesses[0]
-                return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
-
-            equations.solve(self.residuals[systems], self.effects[systems], done)
-            return excesses
-
-        half = len(targets) // 2 * (len(y) >= HALVED_ROWS)
-        equations.prepare()
-        first = in_parallel(solve, [slice(half), slice(half, None)] if half else [slice(None)])[0]
+        equations.solve(self.residuals, self.effects, done)
         self._fitted = targets - self.residuals
-        sizes = np.array(
-            [np.bincount(equations.slot, each) for each in self.effects * equations.prior.apply(self.effects)]
-        )
+        pulls = unbundled(equations.prior.apply(bundled(self.effects)), len(self.effects))
+        sizes = np.array([np.bincount(equations.slot, each) for each in self.effects * pulls])
         objectives = np.square(self.residuals) @ equations.weights + sizes.sum(axis=1)
         self.objective = float(objectives[0])
         self.noise, self.drawn_noise = self.noise_for(self.objective + uncertainty), 1.0
         if not len(self._signs):
-            self.settled = len(first) <= 2 or first[0][0] <= TOLERANCE * self.noise * len(y) / 100
+            self.settled = len(excesses) <= 2 or excesses[0][0] <= TOLERANCE * self.noise * len(y) / 100
             return
         if self.known_noise is None:
             # Judging the draws by their own estimate of the noise cancels much of their randomness.
