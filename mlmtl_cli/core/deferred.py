@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from mlmtl_cli.core.threads import using_cores
 
@@ -21,3 +21,20 @@ class Deferred(Generic[Value]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_value": self.value, "_work": None}
+
+
+class DeferredField(Generic[Value]):
+    """A field of a dataclass that may be given a `Deferred`, and is read as its value."""
+
+    def __init__(self, default: Value) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: Any, given: Value | Deferred[Value]) -> None:
+        vars(instance)[self._name] = given
+
+    def __get__(self, instance: Any, owner: type) -> Value:
+        given: Any = self._default if instance is None else vars(instance)[self._name]
+        return cast(Value, given.value if isinstance(given, Deferred) else given)

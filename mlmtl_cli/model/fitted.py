@@ -10,7 +10,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset, Status, task_status
-from mlmtl_cli.core.deferred import Deferred
+from mlmtl_cli.core.deferred import Deferred, DeferredField
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Likelihood, probability
 from mlmtl_cli.core.limits import Limit, Limits, limits_of_rows
@@ -56,7 +56,7 @@ class Record:
     validation_split: str = ""
     extension_rows: int = 0
     accuracy: dict[str, dict[str, Any]] = field(default_factory=dict)  # held-out errors, by target and status
-    importance: list[dict[str, Any]] = field(default_factory=list)
+    importance: DeferredField[Sequence[dict[str, Any]]] = DeferredField(())  # noqa: RUF009
     wild: str = ""  # a sentence that names the targets which the fit did not believe
     widens: bool = True  # the intervals of doubtful rows; a model of format 1 keeps its own
 

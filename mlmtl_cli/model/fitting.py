@@ -260,7 +260,8 @@ def _assessed(
             found["wild"] = _doubt_warning(model, trained.doubted, prepared.rows)
         if fully and trained.predictions is not None:
             found["accuracy"] = held_out_accuracy(model, trained, plan, sample)
-            found["importance"] = measure_importance(model, folds)
+            importance = partial(measure_importance, model, folds)
+            found["importance"] = _when_asked(importance, prepared.plan, "measuring importance")
         return found
 
     error = training_error(model, prepared.plan.final, method.takes_stats(context.likelihood))

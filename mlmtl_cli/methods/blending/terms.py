@@ -18,7 +18,7 @@ from mlmtl_cli.predictors.blend import Link, Member
 from mlmtl_cli.predictors.explanation import Explanation
 from mlmtl_cli.solvers.additive.basis import bent
 from mlmtl_cli.solvers.additive.explaining import explaining_models
-from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting
+from mlmtl_cli.solvers.additive.fit import ROUGH, SEARCH_ROUNDS, Fitting
 from mlmtl_cli.solvers.additive.long_tables import refit_at_any_length
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.validation.stacking import lead
@@ -40,16 +40,16 @@ class Terms:
         self.likelihood, self.seed = fitting.likelihood, fitting.seed
         self.rounds, self.converged = fitting.rounds, fitting.converged
         self.model = fitting.model(ROUGH / 10)
-        self.on_pilots = in_parallel(lambda fold: self.refit(fold.train, {}), candidates.pilots)
+        self.on_pilots = in_parallel(lambda fold: self.refit(fold.train, fold.members), candidates.pilots)
 
     @cached_property
     def scores(self) -> Floats:
         return self.candidates.scores(self.on_pilots)
 
-    def refit(self, data: Dataset, _: Members) -> Member:
-        return directed(self._refitted(data), self.candidates.directions)
+    def refit(self, data: Dataset, members: Members) -> Member:
+        return directed(self._refitted(data, members), self.candidates.directions)
 
-    def _refitted(self, data: Dataset) -> Member:
+    def _refitted(self, data: Dataset, members: Members) -> Member:
         learned, likelihood = self.candidates.rows, self.likelihood
         if data is learned:
             return Member(self.model, self.link)
@@ -57,9 +57,14 @@ class Terms:
         if not self._would_remember(data):
             return Member(refit_at_any_length(self.model, data, likelihood), self.link)
         fitting = Fitting.started(Rows.ordered(data, self.model.basis), likelihood, self.seed)
-        (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
         if self.model.interaction:
+            without = members["terms"].predictor
+            assert isinstance(without, Additive)
+            fitting.use(without.terms)
+            fitting.run(SEARCH_ROUNDS)
             fitting.add_interaction(2 * FIRST_ROUNDS)
+        else:
+            (fitting.search_terms if self.searched else fitting.run)(FIRST_ROUNDS)
         return Member(fitting.model(ROUGH), self.link)
 
     def _would_remember(self, data: Dataset) -> bool:
@@ -69,7 +74,8 @@ class Terms:
         return len(learned) < RELEARNED_ROWS or bool(of_tasks and _hides_tasks(data, learned))
 
     def enter(self, name: str) -> None:
-        self.candidates.enter(name, Candidate(self.refit, converged=self.converged), self.on_pilots)
+        base = "terms" if self.model.interaction else None
+        self.candidates.enter(name, Candidate(self.refit, base, self.converged), self.on_pilots)
         del self.fitting  # it holds the columns of every term
 
     def explainer(self, data: Dataset) -> Callable[[], Explanation]:

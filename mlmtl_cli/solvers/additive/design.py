@@ -79,7 +79,10 @@ def _pass(
             for term in range(len(layout) * (len(effects) > 0)):
                 z, own, unit = others if term else first, effects[bundle], units[term, low:]
                 at, k, place = layout[term, 0], layout[term, 1], layout[term, 2]
-                for i in range(size):
+                for i in range(size * (k == 1)):  # a loop of its own lets intercepts go without inner loops
+                    if unit[i] >= 0:
+                        gather(z, at + low + i, 1, own, place + unit[i], tile, i)
+                for i in range(size * (k > 1)):
                     if unit[i] >= 0:
                         gather(z, at + (low + i) * k, k, own, place + unit[i] * k, tile, i)
             for lane in range(min(LANES, len(values) - bundle * LANES)):
@@ -98,6 +101,9 @@ def _pass(
             for term in range(len(layout)):
                 z, own, unit = others if term else first, sums[bundle], units[term, low:]
                 at, k, place = layout[term, 0], layout[term, 1], layout[term, 2]
-                for i in range(size):
+                for i in range(size * (k == 1)):
+                    if unit[i] >= 0:
+                        scatter(z, at + low + i, 1, own, place + unit[i], tile, i)
+                for i in range(size * (k > 1)):
                     if unit[i] >= 0:
                         scatter(z, at + (low + i) * k, k, own, place + unit[i] * k, tile, i)

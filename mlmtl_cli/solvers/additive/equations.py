@@ -4,28 +4,25 @@ Effects are (systems, P) arrays and targets (systems, n): several right-hand sid
 A *slot* is one column of one term. Variances, one for each slot, are in units of the noise variance.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import permutations
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
-from mlmtl_cli.core.arrays import Floats, Ints
+from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.design import Design
 from mlmtl_cli.solvers.additive.lanes import bundled, unbundled
 from mlmtl_cli.solvers.additive.priors import Independent, Prior
 from mlmtl_cli.solvers.additive.rows import Rows
+from mlmtl_cli.solvers.additive.shifts import Shifts
 
 STALE = 2.0  # a term's blocks are factorised afresh once a variance or the weights have moved by this factor
 # A term is preconditioned by its diagonal if its blocks are larger, or have more columns for each row.
 BLOCK_CELLS, BLOCK_ROWS, BLOCK_COLUMNS = 3e7, 3, 200
 DENSE_COLUMNS = 1500  # likewise for the shared term
-TRIED_ROWS = 500
 GRAM_ROWS = 2**16  # of the shared term, at a time
 
 
@@ -121,14 +118,11 @@ class Equations:
 
     def _preconditioner(self, precision: Floats) -> Callable[[Floats], Floats]:
         self._factorise()
-        shifts, squares = self._shifts
-        freedom = 1 / (squares @ precision)
-        if self.free is not None:
-            freedom *= squares @ (1 - self.free) == 0
+        freedom = self._shifts.freedom(precision, self.free)
 
         def precondition(gradient: Floats) -> Floats:
             result = self.block_inverse(gradient)
-            kernels.add_shifts(shifts.indptr, shifts.indices, shifts.data, freedom, gradient, result)
+            self._shifts.add_solutions(freedom, gradient, result)
             return result if self.free is None else result * self.free[:, None]
 
         return precondition
@@ -173,51 +167,5 @@ class Equations:
         return Design([z * z], [units]).moments(self.weights[None]).reshape(len(units), k)
 
     @cached_property
-    def _shifts(self) -> tuple[sparse.csr_array, ...]:
-        """Moves (J, P) and their squares. They change no score, so only the prior resists
-        them, and the blocks alone would precondition them badly.
-
-        One kind goes from a unit to the units nested in it, and the other from a shared column to the
-        intercepts of the units that it describes.
-        """
-        moves: list[Any] = [np.empty(0, int)]
-        places: list[Any] = [np.empty(0, int)]
-        signs: list[Any] = [np.empty(0)]
-        count = 0
-        own: Ints
-        positions = np.arange(self.starts[-1])
-        for outer, inner in permutations(range(len(self.terms)), 2):
-            _, above, below = np.intersect1d(self.terms[outer].columns, self.terms[inner].columns, True, True)
-            if not len(above) or (parent := self.units[inner].within(self.units[outer])) is None:
-                continue
-            own = count + np.arange(len(self.units[outer]) * len(above)).reshape(-1, len(above))
-            moves += [own.ravel(), own[parent].ravel()]
-            places += [
-                self.of_term(positions, outer)[:, above].ravel(),
-                self.of_term(positions, inner)[:, below].ravel(),
-            ]
-            signs += [np.ones(own.size), -np.ones(len(moves[-1]))]
-            count += own.size
-        for inner, columns, values in self._described():
-            own = count + np.arange(len(columns))
-            moves += [own, np.tile(own, len(values))]
-            places += [columns, np.repeat(self.of_term(positions, inner)[:, 0], len(columns))]
-            signs += [np.ones(len(own)), -values.ravel()]
-            count += len(own)
-        entries = np.concatenate(signs), (np.concatenate(moves), np.concatenate(places))
-        shifts = sparse.csr_array(entries, shape=(count, len(positions)))
-        return shifts, shifts.power(2)
-
-    def _described(self) -> Iterator[tuple[int, Ints, Floats]]:
-        """For each shared column that is constant within units, the coarsest such term: the term, its
-        columns, and their values (units, columns)."""
-        z, is_open = self.z[0], np.arange(self.z[0].shape[1]) > 0
-        tried = np.linspace(0, len(z) - 1, min(len(z), TRIED_ROWS)).astype(int)
-        for term in np.argsort([len(units) for units in self.units], kind="stable"):
-            units = self.units[term]
-            if term and self.terms[term].columns[0] == 0 and len(units) and units.of_row.min() >= 0:
-                example = np.empty(len(units), dtype=int)
-                example[units.of_row] = np.arange(len(z))
-                same = (np.abs(z[example[units.of_row[tried]]] - z[tried]) < 1e-6).all(axis=0) & is_open
-                is_open &= ~same
-                yield term, np.flatnonzero(same), z[np.ix_(example, same)]
+    def _shifts(self) -> Shifts:
+        return Shifts(self.rows, self.terms, self.design)

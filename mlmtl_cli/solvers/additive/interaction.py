@@ -4,18 +4,19 @@ The core's entries are standard normal, and the rows of each factor share a lear
 that the data do not support shrinks to zero and is dropped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.blocks import GramBlock, times
-from mlmtl_cli.core.tensor import mode_product, row_products, unfold
+from mlmtl_cli.core.tensor import fold, mode_product, row_products, unfold
 from mlmtl_cli.predictors.additive import LowRank
 from mlmtl_cli.predictors.blocks import LevelKernel
-from mlmtl_cli.predictors.tensors import Tucker, loadings
+from mlmtl_cli.predictors.tensors import Tucker
 from mlmtl_cli.solvers.additive.factor_priors import FactorPrior
-from mlmtl_cli.solvers.additive.kernels import sum_outer, times_level
+from mlmtl_cli.solvers.additive.kernels import inverse_roots, sum_outer, times_level
 
 DEAD = 0.25  # a component goes once its posterior mean holds less than this share of its second moment
 FAINT = 6.0  # or once its part of the squared scores is less than this many noise variances
@@ -71,7 +72,7 @@ class Interaction:
         self._fix_gauge()
 
     def weights(self) -> Floats:
-        return loadings(self.core, self._rows(), self.count) @ self.means[-1].T
+        return self._of_tasks(self.core, self._rows) @ self.means[-1].T
 
     def result(self, columns: Ints, shape: tuple[int, ...]) -> LowRank:
         """The posterior mean. A level without rows has what its attributes say, and the others' mean rest."""
@@ -92,76 +93,83 @@ class Interaction:
 
     def sweep(self, curvature: Curvature, moment: Floats, noise: float) -> float:
         """Update every block for the loss Σ_t w_tᵀG_t w_t − 2 moment_t·w_t; return that loss at the mean."""
-        spread = self._update_features(curvature, moment, noise)
+        paired = self._paired_square() / noise
+        spread = self._update_features(curvature, moment / noise, paired)
         projected = curvature.block.project(self.means[-1])
         expected = (projected + curvature.shares[:, None, None] * spread).reshape(self.count, -1)
         right_side = moment @ self.means[-1]
         for mode in range(len(self.codes)):
-            summed = self._update_levels(mode, expected, right_side, noise)
+            summed, pulled = self._update_levels(mode, expected, right_side, paired, noise)
 
         ranks, axes = self.core.shape, self.core.ndim
-        paired = (self._square(mode).T @ summed).reshape(ranks[mode] ** 2, *np.delete(np.square(ranks), mode))
-        paired = np.moveaxis(paired, 0, mode).reshape(np.repeat(ranks, 2))
-        normal = paired.transpose(*range(0, 2 * axes, 2), *range(1, 2 * axes, 2)).reshape(self.core.size, -1)
-        products = row_products(self._rows(), self.count)
+        normal = fold(self._square(mode).T @ summed, mode, paired.shape)
+        for axis, rank in enumerate(ranks[:-1]):
+            normal = mode_product(normal, _packing(rank).T, axis)
+        normal = normal.reshape(np.repeat(ranks, 2)).transpose(*range(0, 2 * axes, 2), *range(1, 2 * axes, 2))
+        normal = normal.reshape(self.core.size, -1)
         covariance = np.linalg.inv(normal / noise + np.eye(self.core.size))
-        core = covariance @ (products.T @ right_side).ravel() / noise
+        core = covariance @ fold(self.means[mode].T @ pulled, mode, ranks).ravel() / noise
         square = covariance + np.outer(core, core)
         self.core, self.core_square = core.reshape(ranks), square.reshape(ranks * 2)
 
-        fitted = products @ core.reshape(-1, ranks[-1])
+        fitted = self._of_tasks(self.core, self._rows)
         quadratic = np.vdot(fitted, times(projected, fitted))
         self.uncertainty = max(float(np.vdot(normal, square) - quadratic), 0.0)
         self._fix_gauge(quadratic / noise if self.prunes else np.inf)
         return float(quadratic - 2 * np.vdot(fitted, right_side))
 
-    def _rows(self) -> list[Floats]:
-        return [rows[position] for rows, position in zip(self.means, self.positions, strict=False)]
+    def _rows(self, mode: int) -> Floats:
+        return self.means[mode]
 
     def _square(self, mode: int) -> Floats:
-        """(levels, k²) the second moment of each level's row."""
+        """(levels, pairs) the second moment of each level's row, packed."""
         rows = self.means[mode]
-        return (rows[:, :, None] * rows[:, None, :] + self.covariances[mode]).reshape(len(rows), -1)
+        squares = (rows[:, :, None] * rows[:, None, :] + self.covariances[mode]).reshape(len(rows), -1)
+        return squares @ _packing(rows.shape[1]).T
 
-    def _other_squares(self, mode: int) -> list[Floats]:
-        """(T, k²) for each task mode but `mode`."""
+    def _others(self, table: Callable[[int], Floats], mode: int) -> list[Floats]:
+        """Each task's row of the table of each task mode but `mode`."""
         others = (other for other in range(len(self.codes)) if other != mode)
-        return [self._square(other).take(self.positions[other], axis=0) for other in others]
+        return [table(other).take(self.positions[other], axis=0) for other in others]
+
+    def _of_tasks(self, core: Floats, table: Callable[[int], Floats]) -> Floats:
+        """(T, last axis) a core times each task's rows. The mode with the fewest levels goes in first."""
+        mode = int(np.argmin([len(codes) for codes in self.codes]))
+        first, *others = self._others(table, mode) or [np.ones((self.count, 1))]
+        by_level = (table(mode) @ unfold(core, mode)).reshape(len(self.codes[mode]), first.shape[1], -1)
+        found = times_level(self.positions[mode], first, by_level)
+        for other in others:
+            found = np.einsum("ta,tab->tb", other, found.reshape(self.count, other.shape[1], -1))
+        return found
 
     def _paired_square(self) -> Floats:
-        """The core's second moment as (k₁², …, k₀²), which is to squares what the core is to rows."""
+        """The core's second moment as (pairs₁, …, k₀²), which is to squares what the core is to rows."""
         axes = self.core.ndim
         interleaved = [axis + copy * axes for axis in range(axes) for copy in (0, 1)]
-        return self.core_square.transpose(interleaved).reshape(np.square(self.core.shape))
+        paired = self.core_square.transpose(interleaved).reshape(np.square(self.core.shape))
+        for axis, rank in enumerate(self.core.shape[:-1]):
+            paired = mode_product(paired, _packing(rank), axis)
+        return paired
 
-    def _update_levels(self, mode: int, expected: Floats, right_side: Floats, noise: float) -> Floats:
-        """Returns, for each level, the sum over its tasks of all other modes' second moments."""
-        rows, rank, level = [*self._rows(), right_side], self.core.shape[mode], self.positions[mode]
-        del rows[mode]
-        count = len(self.codes[mode])
-        summed, pulled = (
-            _sum_products(level, count, each) for each in ([*self._other_squares(mode), expected], rows)
-        )
-        normal = summed @ unfold(self._paired_square(), mode).T / noise
+    def _update_levels(
+        self, mode: int, expected: Floats, right_side: Floats, paired: Floats, noise: float
+    ) -> tuple[Floats, Floats]:
+        """Returns, for each level, the sums over its tasks of all other modes' squares, and of their rows."""
+        rank, level, count = self.core.shape[mode], self.positions[mode], len(self.codes[mode])
+        summed = _sum_products(level, count, [*self._others(self._square, mode), expected])
+        pulled = _sum_products(level, count, [*self._others(self._rows, mode), right_side])
+        normal = summed @ unfold(paired, mode).T @ _packing(rank)
         right = pulled @ unfold(self.core, mode).T / noise
         centres, covariance = self._prior(mode)
         precision = np.linalg.inv(covariance)
-        self.covariances[mode] = np.linalg.inv(normal.reshape(-1, rank, rank) + precision)
+        self.covariances[mode] = _inverses(normal.reshape(-1, rank, rank) + precision)
         self.means[mode] = times(self.covariances[mode], right + centres @ precision)
-        return summed
+        return summed, pulled
 
-    def _update_features(self, curvature: Curvature, moment: Floats, noise: float) -> Floats:
+    def _update_features(self, curvature: Curvature, moment: Floats, paired: Floats) -> Floats:
         """The covariance treats the tasks' G_t as proportional to their sum S. Returns E[AᵀSA] − ĀᵀSĀ."""
         rank = self.core.shape[-1]
-        mode = int(np.argmin([len(codes) for codes in self.codes]))
-        first, *others = self._other_squares(mode) or [np.ones((self.count, 1))]
-        by_level = self._square(mode) @ unfold(self._paired_square(), mode) / noise
-        squares = times_level(
-            self.positions[mode], first, by_level.reshape(len(by_level), first.shape[1], -1)
-        )
-        for other in others:
-            squares = np.einsum("ta,tab->tb", other, squares.reshape(self.count, other.shape[1], -1))
-        squares = squares.reshape(-1, rank, rank)
+        squares = self._of_tasks(paired, self._square).reshape(-1, rank, rank)
         covariance = self._prior(len(self.codes))[1]
         root, precision = np.linalg.cholesky(covariance), np.linalg.inv(covariance)
         values, vectors = np.linalg.eigh(root.T @ np.tensordot(curvature.shares, squares, 1) @ root)
@@ -172,7 +180,7 @@ class Interaction:
             return curvature.sandwich(basis, squares) + basis @ precision
 
         basis = self.means[-1]
-        gradient = moment.T @ loadings(self.core, self._rows(), self.count) / noise - apply(basis)
+        gradient = moment.T @ self._of_tasks(self.core, self._rows) - apply(basis)
         direction, before = np.zeros_like(basis), 1.0
         for _ in range(FEATURE_STEPS):
             steepest = left @ (variances * (left.T @ gradient @ right)) @ right.T
@@ -213,6 +221,20 @@ class Interaction:
             )
             self.means[mode] = self.means[mode] @ back
             self.covariances[mode] = back.T @ self.covariances[mode] @ back
+
+
+@cache
+def _packing(rank: int) -> Floats:
+    """(pairs, rank²) an orthonormal basis of the symmetric matrices, which about halves a square's size."""
+    first, second = np.triu_indices(rank)
+    basis = np.zeros((len(first), rank, rank))
+    basis[np.arange(len(first)), first, second] = basis[np.arange(len(first)), second, first] = 1.0
+    return basis.reshape(len(first), -1) / np.sqrt(1 + (first != second))[:, None]
+
+
+def _inverses(matrices: Floats) -> Floats:
+    roots = inverse_roots(matrices, np.zeros(matrices.shape[1]))
+    return roots.mT @ roots
 
 
 def _sum_products(level: Ints, count: int, rows: list[Floats]) -> Floats:

@@ -9,6 +9,8 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.compiling import compiled
 from mlmtl_cli.solvers.additive.lanes import LANES, gather, scatter
 
+STRETCH = 64 * LANES  # values of a bundle that make one loop, which is long enough to vectorise
+
 
 @compiled
 def unit_grams(z: Floats, unit: Ints, weights: Floats, count: int) -> Floats:
@@ -54,9 +56,13 @@ def inverse_roots(grams: Floats, precision: Floats) -> Floats:
 def add_solutions(roots: Floats, right: Floats, start: int, solutions: Floats) -> None:
     """RᵀR times each unit's part of a bundle, from `start` on."""
     k = roots.shape[1]
-    halves = np.empty((k, LANES))
+    halves, squares = np.empty((k, LANES)), roots[:, 0, 0] * roots[:, 0, 0]
     for bundle in range(len(right)):
         given, found = right[bundle], solutions[bundle]
+        if k == 1:  # most terms are intercepts
+            for u in range(len(roots)):
+                scatter(squares, u, 1, found, start + u, given, start + u)
+            continue
         for u in range(len(roots)):
             for a in range(k):
                 for lane in range(LANES):
@@ -67,44 +73,54 @@ def add_solutions(roots: Floats, right: Floats, start: int, solutions: Floats) -
 
 
 @compiled
-def add_shifts(
-    ends: Ints, places: Ints, entries: Floats, freedom: Floats, right: Floats, solutions: Floats
+def add_runs(
+    lengths: Ints, moves: Ints, places: Ints, entries: Floats, pulls: Floats, effects: Floats, back: bool
 ) -> None:
-    """Sᵀ·diag(freedom)·S times a bundle, for a matrix S in CSR form."""
-    total = np.empty((1, LANES))
-    for bundle in range(len(right)):
-        given, found = right[bundle], solutions[bundle]
-        for move in range(len(freedom)):
-            for lane in range(LANES):
-                total[0, lane] = 0.0
-            for at in range(ends[move], ends[move + 1]):
-                gather(entries, at, 1, given, places[at], total, 0)
-            for lane in range(LANES):
-                total[0, lane] *= freedom[move]
-            for at in range(ends[move], ends[move + 1]):
-                scatter(entries, at, 1, found, places[at], total, 0)
+    """Add S·effects to `pulls`, or else Sᵀ·pulls to `effects`, for the matrix of `Shifts`."""
+    for bundle in range(len(pulls)):
+        many, one, at = pulls[bundle], effects[bundle], 0
+        for run in range(len(lengths)):
+            if lengths[run] == 1:  # most are, and a fixed length is twice as fast
+                if back:
+                    scatter(entries, at, 1, one, places[run], many, moves[run])
+                else:
+                    scatter(entries, at, 1, many, moves[run], one, places[run])
+            elif back:
+                gather(entries, at, lengths[run], many, moves[run], one, places[run])
+            else:
+                scatter(entries, at, lengths[run], many, moves[run], one, places[run])
+            at += lengths[run]
 
 
 @compiled
 def inner(first: Floats, second: Floats) -> Floats:
     """(bundles, LANES) for two bundles."""
-    sums = np.zeros((len(first), LANES))
+    sums, parts = np.zeros((len(first), LANES)), np.empty(STRETCH)
     for bundle in range(len(first)):
-        for lane in range(LANES):
-            total = 0.0
-            for p in range(first.shape[1]):
-                total += first[bundle, p, lane] * second[bundle, p, lane]
-            sums[bundle, lane] = total
+        for at in range(STRETCH):
+            parts[at] = 0.0
+        left, right = first[bundle].reshape(-1), second[bundle].reshape(-1)
+        for start in range(0, len(left), STRETCH):
+            a, b = left[start : start + STRETCH], right[start:]
+            for at in range(len(a)):
+                parts[at] += a[at] * b[at]
+        for at in range(STRETCH):
+            sums[bundle, at % LANES] += parts[at]
     return sums
 
 
 @compiled
 def add_multiple(total: Floats, factors: Floats, other: Floats) -> None:
     """Of bundles, with a factor (bundles, LANES) for each system."""
+    repeated = np.empty(STRETCH)
     for bundle in range(len(total)):
-        for p in range(total.shape[1]):
-            for lane in range(LANES):
-                total[bundle, p, lane] += factors[bundle, lane] * other[bundle, p, lane]
+        for at in range(STRETCH):
+            repeated[at] = factors[bundle, at % LANES]
+        left, right = total[bundle].reshape(-1), other[bundle].reshape(-1)
+        for start in range(0, len(left), STRETCH):
+            a, b = left[start : start + STRETCH], right[start:]
+            for at in range(len(a)):
+                a[at] += repeated[at] * b[at]
 
 
 @compiled

@@ -10,7 +10,7 @@ from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.predictors.basis import Basis
 
-PIECE_ROWS = 2**15
+PIECE_ROWS, GLANCED_ROWS = 2**15, 2**10
 Filter = Callable[[Floats], Floats]
 
 
@@ -27,9 +27,11 @@ class Units:
         if len(other) > len(self):
             return None
         parent = np.full(len(self) + 1, -1)
-        parent[self.of_row] = other.of_row
-        nested = (parent[self.of_row] == other.of_row).all() and parent[:-1].min(initial=0) >= 0
-        return parent[:-1] if nested else None
+        for rows in slice(GLANCED_ROWS), slice(None):  # the first few mostly show that they are not
+            parent[self.of_row[rows]] = other.of_row[rows]
+            if (parent[self.of_row[rows]] != other.of_row[rows]).any():
+                return None
+        return parent[:-1] if parent[:-1].min(initial=0) >= 0 else None
 
 
 class Rows:
@@ -42,6 +44,7 @@ class Rows:
         self.group_key = self.first_factor + len(basis.factors)
         self._keys: dict[int, Ints] = {}
         self._units: dict[tuple[int, ...], Units] = {}
+        self._parents: dict[tuple[tuple[int, ...], ...], Ints | None] = {}
         # Threads share this, so it is replaced in one step, and only by finished columns.
         self._computed: tuple[Ints, Floats] = np.empty(0, np.intp), np.empty((len(data), 0), np.float32)
 
@@ -93,6 +96,12 @@ class Rows:
         if keep:
             self._units[index] = units
         return units
+
+    def parents(self, inner: tuple[int, ...], outer: tuple[int, ...]) -> Ints | None:
+        """See `Units.within`."""
+        if (inner, outer) not in self._parents:
+            self._parents[inner, outer] = self.units(inner).within(self.units(outer))
+        return self._parents[inner, outer]
 
 
 def in_content_order(data: Dataset, basis: Basis) -> Ints:
