@@ -72,7 +72,7 @@ class Grower:
             "feature_fraction": share,
             "seed": seed % 2**31,
             "deterministic": True,
-            "force_col_wise": True,
+            "force_row_wise" if share == 1 else "force_col_wise": True,  # or LightGBM would time both
             "num_threads": 1,
             "verbose": -1,
             **growth.further,

@@ -62,12 +62,7 @@ def _add_attribute_trees(candidates: Candidates, signs: dict[int, int]) -> None:
 def _growth(candidates: Candidates) -> tuple[Growth, int]:
     """And the most rounds."""
     size = len(candidates.rows) ** 0.5
-    growth = Growth(
-        int(np.clip(size / 2.5, 4, 127)),
-        learning_rate=0.1,
-        bins=int(np.clip(size, 63, 255)),
-        doubling_rounds=DOUBLING_ROUNDS,
-    )
+    growth = Growth(int(np.clip(size / 2.5, 4, 127)), learning_rate=0.1, doubling_rounds=DOUBLING_ROUNDS)
     return growth, min(int(5 * size), MOST_ROUNDS)
 
 
