@@ -135,6 +135,13 @@ class Dataset:
         }
         return replace(self, **columns, views={name: view[rows] for name, view in self.views.items()})
 
+    def part(self, start: int, end: int) -> "Dataset":
+        """A stretch of the rows, without a copy."""
+        if start == 0 and end >= len(self):
+            return self
+        columns: dict[str, Any] = {name: column[start:end] for name, column in self._columns().items()}
+        return replace(self, **columns, views={name: view[start:end] for name, view in self.views.items()})
+
     def stats_by_side(self, held: Mask) -> TaskStats:
         """With `held` as one more task mode, so that one pass over the rows serves both sides."""
         return reduce_rows(

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-from mlmtl_cli.core.threads import using_cores
+from mlmtl_cli.core.threads import cores, using_cores
 
 Value = TypeVar("Value")
 
@@ -11,11 +11,12 @@ class Deferred(Generic[Value]):
 
     def __init__(self, work: Callable[[], Value]) -> None:
         self._work: Callable[[], Value] | None = work
+        self._cores = cores()
 
     @property
     def value(self) -> Value:
         if self._work is not None:
-            with using_cores(1):
+            with using_cores(self._cores):
                 self._value, self._work = self._work(), None
         return self._value
 

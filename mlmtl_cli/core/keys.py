@@ -7,6 +7,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.threads import in_parallel
 
 FOLDS = 5
 PIECE_ROWS = 500_000
@@ -36,12 +37,7 @@ def sample_rows(data: Dataset, count: int, seed: int) -> Ints:
     if len(data) <= count:
         return np.arange(len(data))
     data, starts = replace(data, groups=None), range(0, len(data), PIECE_ROWS)
-    pieces = (data.take(np.arange(start, min(start + PIECE_ROWS, len(data)))) for start in starts)
-    keys = (
-        row_keys(data, seed)
-        if len(starts) == 1
-        else np.concatenate([row_keys(each, seed) for each in pieces])
-    )
+    keys = np.concatenate(in_parallel(lambda at: row_keys(data.part(at, at + PIECE_ROWS), seed), starts))
     return np.sort(np.argpartition(keys, count)[:count])
 
 
@@ -83,7 +79,8 @@ def _has_repeats(keys: Ints) -> bool:
 
 def _chance_of_equal(rows: Floats) -> float:
     """That two of `rows` agree, counting one pair more than was seen, so that a few rows prove nothing."""
-    counts = np.unique(rows, axis=0, return_counts=True)[1].astype(float)
+    ranked = rows[np.lexsort(rows.T)]
+    counts = np.diff(np.flatnonzero(np.r_[True, (ranked[1:] != ranked[:-1]).any(axis=1), True])).astype(float)
     return float(counts @ (counts - 1) + 2) / max(len(rows) * (len(rows) - 1), 2)
 
 

@@ -92,7 +92,7 @@ class Boosting(Method):
         if search.is_open("rounds"):
             for grower, holdout in zip(growers, holdouts, strict=True):
                 grower.watch(holdout.valid)
-            counts = [max(grow_while_gaining(growers, error, MAX_ROUNDS), 1)]
+            counts = [max(grow_while_gaining(growers, error, MAX_ROUNDS)[0], 1)]
         else:
             counts = search.grids.get("rounds", [search.params["rounds"]])
         grown = [Fit(grower.trees(0), Stop.EXACT, state=_Grown(settings, grower)) for grower in growers]

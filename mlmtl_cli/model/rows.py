@@ -53,8 +53,9 @@ def load_chunks(chunks: Iterable[Table], encoder: Encoder, n_rows: int) -> Loade
         for each in fields(part):
             if isinstance(values := getattr(part, each.name), np.ndarray):
                 if each.name not in arrays:
-                    arrays[each.name] = np.empty((capacity, *values.shape[1:]), values.dtype)
-                arrays[each.name][end : end + len(part)] = values
+                    arrays[each.name] = np.zeros((capacity, *values.shape[1:]), values.dtype)
+                if values.dtype != bool or values.any():  # pages that are never written take no memory
+                    arrays[each.name][end : end + len(part)] = values
         end += len(part)
         views.append(replace(part.take(np.arange(0)), views=part.views))
         notes.add(encoded.marks)

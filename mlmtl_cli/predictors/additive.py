@@ -10,6 +10,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.stored import Stored
+from mlmtl_cli.core.threads import in_pieces
 from mlmtl_cli.predictors.base import LinearPredictor
 from mlmtl_cli.predictors.basis import Basis
 from mlmtl_cli.predictors.blocks import Block, LevelMeans
@@ -124,8 +125,7 @@ class Additive(LinearPredictor):
         wanted = np.unique(np.concatenate([part.columns for part in parts]))
         step = max(PIECE_CELLS // len(wanted), 1)
         if len(data) > step:
-            pieces = np.array_split(np.arange(len(data)), -(-len(data) // step))
-            return np.concatenate([self.predict(data.take(rows)) for rows in pieces])
+            return np.concatenate(in_pieces(lambda *rows: self.predict(data.part(*rows)), len(data), step))
         columns, scores = self.basis.columns(data.x, wanted, data=data), np.zeros(len(data))
         key = cache(lambda number: self.basis.key(data, number))
         directed = [

@@ -9,12 +9,14 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.stored import Stored
+from mlmtl_cli.core.threads import in_pieces
 from mlmtl_cli.predictors.base import Predictor
 from mlmtl_cli.predictors.basis import Signal
 from mlmtl_cli.predictors.pooled import look_up
 
 PIECE_CELLS = 2**17  # (row, tree) pairs that descend together
 COMPILED_CELLS = 2**21
+PIECE_ROWS = 2**15
 
 
 def label_codes(data: Dataset, id_views: tuple[str, ...]) -> list[Ints]:
@@ -86,6 +88,9 @@ class Trees(Predictor):
         return {"trees": len(self.roots)}
 
     def predict(self, data: Dataset) -> Floats:
+        if len(data) > PIECE_ROWS:
+            pieces = in_pieces(lambda *rows: self.predict(data.part(*rows)), len(data), PIECE_ROWS)
+            return np.concatenate(pieces)
         matrix = self.columns.matrix(data)
         if len(matrix) * len(self.roots) > COMPILED_CELLS or "numba" in sys.modules:
             from mlmtl_cli.core.tree_walk import leaves_sum

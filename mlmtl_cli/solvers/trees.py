@@ -73,7 +73,7 @@ class Grower:
             "seed": seed % 2**31,
             "deterministic": True,
             "force_row_wise" if share == 1 else "force_col_wise": True,  # or LightGBM would time both
-            "num_threads": 1,
+            "num_threads": 1,  # its threads spin, and so take many times as long on a busy machine
             "verbose": -1,
             **growth.further,
         }
@@ -144,8 +144,8 @@ def _offered(are_attributes: Mask) -> tuple[float, Ints]:
 
 def grow_while_gaining(
     growers: Sequence[Grower], error: Callable[[list[Floats]], float], most: int, least: int = 0
-) -> int:
-    """Grow in step, and return the number of rounds with the least `error` of the watched scores."""
+) -> tuple[int, float]:
+    """Grow in step. Returns the number of rounds with the least `error` of the watched scores, and that."""
     rounds, best, lowest = 0, 0, [error([grower.watched_scores() for grower in growers])]
     while rounds < most:
         rounds += CHECK_EVERY
@@ -159,7 +159,7 @@ def grow_while_gaining(
             and lowest[-1 - back] - lowest[-1] <= WORTHWHILE * abs(lowest[-1])
         ):
             break
-    return best
+    return best, lowest[-1]
 
 
 def _exported(trees: list[dict[str, str]], columns: TreeColumns, baseline: float) -> Trees:

@@ -14,7 +14,7 @@ from mlmtl_cli.core.limits import Limit, Limits, find_limits
 from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
 from mlmtl_cli.methods.blending.shares import weigh
-from mlmtl_cli.methods.blending.target import Target
+from mlmtl_cli.methods.blending.target import suited_likelihoods
 from mlmtl_cli.methods.blending.terms import add_terms
 from mlmtl_cli.methods.blending.trees import add_trees
 from mlmtl_cli.predictors.blend import Blend, Link, member_scores
@@ -40,17 +40,14 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     final, position = filled(given, traits), None
     if plan.seed is not None:
         final, position = merged_copies(final)
-    limits: Limits = (Limit(),)
-    if not context.likelihood.classifies:
-        expected, scales = robust_pilot(final, context.seed)
-        final = tamed(final, expected, scales, np.zeros(len(final), dtype=np.intp))
-        limits = find_limits(final, expected)
-    target, plan = Target(final, limits, context), _learning_plan(plan.of_rows(final), context.seed)
+    final, limits = _tamed_and_limited(final, context)
+    zero, links = suited_likelihoods(final, limits, context)
+    plan = _learning_plan(plan.of_rows(final), context.seed)
     folds = [Fold(_rows(each.train), _rows(each.valid)) for each in plan.holdouts]
     # One fold of a large table is enough to learn the terms from, which saves a fit.
     learning = folds[0].train if len(folds) == 1 and final.time is None else _rows(plan.final)
-    candidates, rounds = Candidates(learning, folds, context, target.zero), params.get("max_iter", MAX_ROUNDS)
-    terms = add_terms(candidates, target.links(), rounds)
+    candidates, rounds = Candidates(learning, folds, context, zero), params.get("max_iter", MAX_ROUNDS)
+    terms = add_terms(candidates, links, rounds)
     if folds and len(final) >= FEWEST_FOR_TREES:
         add_trees(candidates)
 
@@ -108,6 +105,14 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     )
     fits = tuple(fit_of(each, fold.train) for each, fold in zip(fold_members, folds, strict=True))
     return replace(trained, validation=float(error), held_out=fits, predictions=blended)
+
+
+def _tamed_and_limited(data: Dataset, context: Context) -> tuple[Dataset, Limits]:
+    if context.likelihood.classifies:
+        return data, (Limit(),)
+    expected, scales = robust_pilot(data, context.seed)
+    data = tamed(data, expected, scales, np.zeros(len(data), dtype=np.intp))
+    return data, find_limits(replace(data), expected)  # a copy, whose cached columns are let go
 
 
 def _rows(sample: Sample) -> Dataset:

@@ -1,6 +1,6 @@
 """The likelihoods that suit a target's values, and so deserve a try."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,14 @@ from mlmtl_cli.solvers.doubts import level_medians
 SPREAD_OUT = 2.0  # the ratio of a target's 95th and 5th percentile, from which a log link may suit it
 UNLIKE = 8.0  # the ratio of levels' spreads, from which each may need its own unit
 SPREAD_ROWS = 30  # that a level needs for a spread of its own
+
+
+def suited_likelihoods(
+    data: Dataset, limits: Limits, context: Context
+) -> tuple[float | None, list[Link | None]]:
+    """`Target.zero` and `Target.links`, without keeping the copies of a long column that they take."""
+    target = Target(replace(data), limits, context)
+    return target.zero, target.links()
 
 
 @dataclass(frozen=True, eq=False)

@@ -126,7 +126,7 @@ def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: 
     simple, *others = _ranked(
         candidates, in_parallel(first_terms, [(each, rows_for(each)) for each in tried])
     )
-    searched = simple.fitting.branch()
+    searched = simple.fitting
     searched.search_terms(max_rounds)
     racing = [Terms(candidates, searched, simple.link)]
     for other in others[:1]:  # it takes the terms that were found, and learns only their variances

@@ -1,6 +1,7 @@
 """The tree candidates: trees on their own, and trees for what the leading additive model misses."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.keys import sample_rows
+from mlmtl_cli.core.threads import cores, side_by_side
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
 from mlmtl_cli.methods.blending.directions import given_directions, goes_one_way
 from mlmtl_cli.predictors.blend import Member, member_scores
@@ -28,13 +30,19 @@ def add_trees(candidates: Candidates) -> None:
     added = replace(candidates.pilots[0].members[candidates.leader], base=candidates.leader)
     # Free corrections show whether some rows go against a direction, in a way that the terms cannot see.
     signs = {each.column: each.sign for each in given_directions(candidates.rows)}
-    corrections = _grown(candidates, added, signs)
+    hoped = signs | {each.column: each.sign for each in candidates.directions}
+    alone = partial(_grown, candidates, replace(added, edges=_usual_range(candidates.rows.x)))
+    looks_ahead = cores() > 1
+    corrections, trees = side_by_side(
+        partial(_grown, candidates, added, signs), lambda: alone(hoped) if looks_ahead else None
+    )
     signs |= {
         each.column: each.sign
         for each in candidates.directions
         if not corrections or _obey(candidates, corrections[1], each)
     }
-    trees = _grown(candidates, replace(added, edges=_usual_range(candidates.rows.x)), signs)
+    if not looks_ahead or signs != hoped:
+        trees = alone(signs)
     for name, found in {"corrections": corrections, "trees": trees}.items():
         if found is None:
             candidates.left_out[name] = "(they brought no gain on held-out rows)"
@@ -112,10 +120,10 @@ def _grown(
         scores = start + np.concatenate(added)
         return with_leader(link.to_target(scores, candidates.held.tasks) if link else scores)
 
-    rounds = grow_while_gaining(growers, error, most, least=CATCHING_UP * alone)
-    on_pilots = [replace(member, predictor=each.trees(rounds)) for each in growers]
-    if not rounds or with_leader(candidates.scores(on_pilots)) > 1 - USEFUL:
+    rounds, lowest = grow_while_gaining(growers, error, most, least=CATCHING_UP * alone)
+    if not rounds or lowest > 1 - USEFUL:
         return None
+    on_pilots = [replace(member, predictor=each.trees(rounds)) for each in growers]
 
     def refit(data: Dataset, members: Members) -> Member:
         return replace(member, predictor=grower(data, members).grow(rounds).trees(rounds))

@@ -1,12 +1,12 @@
 """The design matrix of some terms, and its products with several systems at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.compiling import compiled
-from mlmtl_cli.core.threads import in_parallel
+from mlmtl_cli.core.threads import Item, Result, in_parallel
 from mlmtl_cli.solvers.additive.lanes import LANES, bundled, gather, scatter, unbundled
 from mlmtl_cli.solvers.additive.rows import Units
 
@@ -33,6 +33,10 @@ class Design:
         is_long = self.count * (sum(widths) + 4 * len(widths)) >= SPLIT_CELLS
         self._parts = [(0, self.count // 2), (self.count // 2, self.count)] if is_long else [(0, self.count)]
 
+    def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """`map`, on several cores if the rows are enough to be worth it."""
+        return in_parallel(work, items) if len(self._parts) > 1 else list(map(work, items))
+
     def scores(self, effects: Floats) -> Floats:
         """(systems, P) → (systems, n)"""
         scores = np.empty((len(effects), self.count), np.float32)
@@ -58,7 +62,7 @@ class Design:
             _pass(*self._terms, *rows, effects, values, weights, sums)
             return sums
 
-        sums, *others = in_parallel(part, self._parts)
+        sums, *others = self.each(part, self._parts)
         return np.add(sums, others[0], dtype=float) if others else sums.astype(float)
 
 

@@ -124,14 +124,17 @@ def add_multiple(total: Floats, factors: Floats, other: Floats) -> None:
 
 
 @compiled
-def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Floats) -> tuple[Floats, ...]:
-    """What tells whether units differ in each column of z, for rows that `order` sorts by unit.
+def unit_sums(
+    z: Floats, columns: Ints, order: Ints, unit: Ints, values: Floats, weights: Floats
+) -> tuple[Floats, ...]:
+    """What tells whether units differ in some columns of z, for rows that `order` sorts by unit.
 
     With s = (Σ z·value)² / √rows for a unit, so that a few large ones do not decide, returns Σ s and Σ s² for
     each system; what a variance of 1 would add to Σ s; the part of Σ s that is each row's own square, for the
     first system and for the others together; and the share of z's spread that is within units.
     """
-    systems, q = len(values), z.shape[1]
+    systems, q = len(values), len(columns)
+    row = np.empty(q, np.float32)
     squares, fourths = np.zeros((systems, q)), np.zeros((systems, q))
     gain, within, total = np.zeros(q), np.zeros(q), np.zeros(q)
     sums, first, second = np.zeros((systems, q), np.float32), np.zeros(q), np.zeros(q)
@@ -139,7 +142,9 @@ def unit_sums(z: Floats, order: Ints, unit: Ints, values: Floats, weights: Float
     mass, rows = 0.0, 0
     for at in range(len(order)):
         i = order[at]
-        row, weight = z[i], weights[i]
+        weight = weights[i]
+        for j in range(q):
+            row[j] = z[i, np.uint64(columns[j])]
         for system in range(systems):
             value, side = np.float32(values[system, i]), min(system, 1)
             for j in range(q):

@@ -52,12 +52,12 @@ def _refitted(model: Additive, data: Dataset, likelihood: Likelihood, wanted: In
     learned = replace(model, terms=(first, *model.task_terms[1:]), limits=None)
 
     def grams(start: int) -> tuple[Ints, Floats]:
-        piece = data.take(rows := np.arange(start, min(start + PIECE_ROWS, len(data))))
+        piece = data.part(start, start + PIECE_ROWS)
         targets, weights = working_rows(piece, scores := model.predict(piece), likelihood)
         joint = np.column_stack(
             [model.basis.columns(piece.x, wanted, data=piece), targets - scores + learned.predict(piece)]
         )
-        present, unit = np.unique(task[rows], return_inverse=True)
+        present, unit = np.unique(task[start : start + PIECE_ROWS], return_inverse=True)
         return present, kernels.unit_grams(
             joint.astype(np.float32), unit.astype(np.int32), weights, len(present)
         )

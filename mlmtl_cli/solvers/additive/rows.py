@@ -8,6 +8,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.threads import in_pieces
 from mlmtl_cli.predictors.basis import Basis
 
 PIECE_ROWS, GLANCED_ROWS = 2**15, 2**10
@@ -65,16 +66,25 @@ class Rows:
     def columns(self, wanted: Ints) -> Floats:
         """(n, len(wanted)) float32. Columns that were asked for before are not computed again."""
         known, columns = self._computed
-        if not np.isin(wanted, known).all():
-            known, columns = wanted, np.empty((len(self), len(wanted)), dtype=np.float32)
-            for start in range(0, len(self), PIECE_ROWS):
-                rows = np.arange(start, min(start + PIECE_ROWS, len(self)))
-                piece = self.data if len(rows) == len(self) else self.data.take(rows)
-                columns[start : start + PIECE_ROWS] = self.basis.columns(piece.x, wanted, np.float32, piece)
+        if is_known := np.isin(wanted, known).all():
+            if len(wanted) == len(known):
+                return columns
+            places = known.searchsorted(wanted)
+        found = np.empty((len(self), len(wanted)), dtype=np.float32)
+
+        def fill(start: int, end: int) -> None:
+            if is_known:
+                columns[start:end].take(places, axis=1, out=found[start:end], mode="clip")
+            else:
+                piece = self.data.part(start, end)
+                found[start:end] = self.basis.columns(piece.x, wanted, np.float32, piece)
+
+        in_pieces(fill, len(self), PIECE_ROWS)
+        if not is_known:
             if self.within is not None and wanted.any():
-                columns[:, wanted > 0] = self.within(columns[:, wanted > 0])
-            self._computed = known, columns
-        return columns if len(wanted) == len(known) else columns.take(known.searchsorted(wanted), axis=1)
+                found[:, wanted > 0] = self.within(found[:, wanted > 0])
+            self._computed = wanted, found
+        return found
 
     def key(self, number: int) -> Ints:
         if number not in self._keys:

@@ -87,7 +87,7 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
                 1 + len(rows.basis.lines) * ((all_slopes and max(index) < rows.modes) or index == outputs)
             )
             varies = (
-                _sums(rows.columns(columns), units, np.empty((0, len(rows))), np.ones(len(rows)))[-1]
+                _sums(rows.columns(columns), columns, units, np.empty((0, len(rows))), np.ones(len(rows)))[-1]
                 > CONSTANT
             )
             crossed = (
@@ -147,9 +147,11 @@ def started_from_data(shared: Term, rows: Rows, grouping: Grouping, targets: Flo
     return replace(shared, variances=variances)
 
 
-def _sums(z: Floats, units: Units, values: Floats, weights: Floats) -> tuple[Floats, ...]:
+def _sums(z: Floats, columns: Ints, units: Units, values: Floats, weights: Floats) -> tuple[Floats, ...]:
     order = stable_order(units.of_row + 1, len(units) + 1)
-    return kernels.unit_sums(z, order[np.count_nonzero(units.of_row < 0) :], units.of_row, values, weights)
+    return kernels.unit_sums(
+        z, columns, order[np.count_nonzero(units.of_row < 0) :], units.of_row, values, weights
+    )
 
 
 def without_dead(reml: Reml, grouping: Grouping) -> list[Term]:
@@ -210,7 +212,7 @@ def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Groupi
     values = reml.residuals * np.sqrt(weights)
     values = np.sqrt(weights) * np.clip(values / (values.std(axis=1, keepdims=True) + 1e-300), -FAR, FAR)
     columns, draws = np.arange(len(grouping.family)), len(values) - 1
-    z, taken = rows.columns(columns), list(map(rows.units, present))
+    z, constant, taken = rows.columns(columns), rows.columns(columns[:1]), list(map(rows.units, present))
 
     def findings(candidate: tuple[tuple[int, ...], Mask]) -> list[_Finding]:
         index, offered = candidate
@@ -220,7 +222,9 @@ def _findings(present: dict[tuple[int, ...], Term], reml: Reml, grouping: Groupi
         if index not in present and _repeats(units, taken):
             return []
         tried = columns[offered | (columns == 0)]
-        squares, fourths, gain, alone, within = _sums(z.take(tried, axis=1), units, values, weights)
+        squares, fourths, gain, alone, within = _sums(
+            z if len(tried) > 1 else constant, tried, units, values, weights
+        )
         offered = offered[tried] & ((within > CONSTANT) | (tried == 0))
         offered &= ~np.isin(tried, present[index].columns if index in present else [])
         # Rows that are noisier than the model thinks raise the sums too, but are no evidence.

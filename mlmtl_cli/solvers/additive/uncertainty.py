@@ -10,9 +10,10 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.likelihoods import Likelihood
+from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.additive.equations import Equations
-from mlmtl_cli.solvers.additive.lanes import bundled, unbundled
+from mlmtl_cli.solvers.additive.lanes import LANES, bundled, unbundled
 from mlmtl_cli.solvers.additive.structure import kernel_columns
 
 DRAWS = 8, 48  # the fewest and the most
@@ -31,11 +32,13 @@ def with_errors(
     """`equations` gave the terms of `model`. Without `residuals`, the likelihood fixes the noise."""
     equations.refresh()
     quoted, size, count = _quoted(model, equations), equations.starts[-1], len(equations.rows)
-    step = max(int(SYSTEM_CELLS // (count + size)), 1)
-    solved = np.empty((len(quoted), size), dtype=np.float32)
-    for first in range(0, len(quoted), step):
+    step = max(int(SYSTEM_CELLS // (count + size)) // LANES, 1) * LANES
+
+    def of_units(first: int) -> Floats:
         units = 1.0 * (np.arange(size) == quoted[first : first + step, None])
-        solved[first : first + step] = _solved(equations, units, PRECISION)
+        return _solved(equations, units, PRECISION).astype(np.float32)
+
+    solved = np.vstack(in_parallel(of_units, range(0, len(quoted), step)))
     exact = solved[:, quoted].astype(float)
     exact, spread = (exact + exact.T) / 2, np.sqrt(np.abs(np.diag(exact))) + 1e-150
     regression = (
