@@ -49,6 +49,12 @@ def stable_order(codes: Ints, size: int) -> Ints:
     return np.argsort(codes.astype(np.min_scalar_type(size)), kind="stable")
 
 
+def grouped_order(codes: Ints, values: Floats) -> Ints:
+    """Sorts by codes ≥ 0 and then by values, several times as fast as `lexsort`. Ties come in any order."""
+    order = np.argsort(values)
+    return order[stable_order(codes[order], int(codes.max(initial=0)))]
+
+
 def sum_by(codes: Ints, values: Floats, size: int) -> Floats:
     """Sums of `values` (n, …) over the rows of each code, as (size, …)."""
     width = math.prod(values.shape[1:])

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
+from threading import Semaphore
 from typing import Any, TypeVar
 
 from mlmtl_cli.core.memory import control_groups
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 MAX_WORKERS = 3  # each holds a chunk, so memory would otherwise grow with the number of cores
 
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
+_idle: ContextVar[Semaphore | None] = ContextVar("idle", default=None)
 
 
 def cores() -> int:
@@ -39,18 +41,20 @@ def cores() -> int:
 @contextmanager
 def using_cores(jobs: int | None) -> Iterator[None]:
     """Fix `cores()`, and keep BLAS to one thread. As in joblib, -1 is every core and -2 all but one."""
-    token = _cores.set(cores() if not jobs else jobs if jobs > 0 else max(_usable_cores() + 1 + jobs, 1))
+    count = cores() if not jobs else jobs if jobs > 0 else max(_usable_cores() + 1 + jobs, 1)
+    tokens = _cores.set(count), _idle.set(Semaphore(count - 1))
     try:
         with blas_threads(1):
             yield
     finally:
-        _cores.reset(token)
+        _cores.reset(tokens[0])
+        _idle.reset(tokens[1])
 
 
 @contextmanager
 def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
     """A pool that an error or Ctrl-C leaves at once, without waiting for the work that is under way."""
-    pool = ThreadPoolExecutor(workers, initializer=_cores.set, initargs=(1,))  # so that pools never nest
+    pool = ThreadPoolExecutor(workers, initializer=_cores.set, initargs=(1,))
     try:
         yield pool
     finally:
@@ -58,11 +62,25 @@ def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map` on the cores at hand. The work must release the GIL for most of its time."""
-    if (workers := min(cores(), len(items))) <= 1:
+    """`map` on the cores that are idle, which include those that an outer call has no more work for. The
+    work must release the GIL for most of its time."""
+    idle, borrowed = _idle.get() or Semaphore(cores() - 1), 0
+    while borrowed < len(items) - 1 and idle.acquire(blocking=False):
+        borrowed += 1
+    if not borrowed:
         return list(map(work, items))
-    with thread_pool(workers) as pool:
-        return list(pool.map(work, items))
+    unfinished = iter(range(len(items) - 1, -1, -1))
+
+    def run(item: Item) -> Result:
+        _idle.set(idle)
+        try:
+            return work(item)
+        finally:
+            if 0 < next(unfinished) <= borrowed:
+                idle.release()
+
+    with thread_pool(1 + borrowed) as pool:
+        return list(pool.map(run, items))
 
 
 def in_pieces(work: Callable[[int, int], Result], count: int, most: int) -> list[Result]:

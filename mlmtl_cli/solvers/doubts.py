@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, scramble
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, grouped_order, scramble
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Huber
@@ -91,6 +91,6 @@ def level_medians(codes: Ints, values: Floats) -> Floats:
         kept |= (np.bincount(codes, kept) == 0)[codes]
         codes, values = codes[kept], values[kept]
         counts = np.bincount(codes)
-    return values[np.lexsort((values, codes))][
+    return values[grouped_order(codes, values)][
         np.minimum(np.cumsum(counts) - counts // 2 - 1, len(values) - 1)
     ]

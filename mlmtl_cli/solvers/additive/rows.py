@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
+from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, grouped_order
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.threads import in_pieces
 from mlmtl_cli.predictors.basis import Basis
@@ -121,4 +121,9 @@ def in_content_order(data: Dataset, basis: Basis) -> Ints:
     content = data.y / (data.y.std() or 1.0) + data.x @ mix
     ties = [] if data.categories is None else list(data.categories.T)
     ties += [] if data.groups is None else [data.groups]
-    return np.lexsort([data.row_weights, *ties, content.round(7), data.task_index[1]])
+    order = grouped_order(task := data.task_index[1], content := content.round(7))
+    is_tied = np.diff(content[order]) == 0
+    is_tied = np.append(is_tied, False) | np.append(False, is_tied)
+    tied = np.sort(order[is_tied])
+    order[is_tied] = tied[np.lexsort([each[tied] for each in (data.row_weights, *ties, content, task)])]
+    return order
