@@ -101,3 +101,22 @@ interruptible(work)
             assert b"Aborted" in process.communicate(timeout=30)[1]
         finally:
             process.kill()
+
+
+def test_inner_work_takes_a_core_only_once_the_outer_work_has_left_it():
+    def threads_used():
+        return set(in_parallel(lambda _: threading.get_ident(), range(4))) - {threading.get_ident()}
+
+    checked = threading.Event()
+
+    def longer():
+        while_busy = threads_used()
+        checked.set()
+        idle = threads._idle.get()
+        assert idle.acquire(timeout=30)
+        idle.release()
+        return while_busy, threads_used()
+
+    with using_cores(2):
+        _, (while_busy, afterwards) = threads.side_by_side(lambda: checked.wait(30), longer)
+        assert not while_busy and afterwards and threads_used()

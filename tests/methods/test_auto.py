@@ -211,7 +211,8 @@ def test_a_handful_of_rows_gives_a_finite_model(count):
 
 def test_a_member_that_did_not_converge_is_reported():
     rng = np.random.default_rng(12)
-    train, valid = (draw(rng, np.ones((4, 3, 2)), 10) for _ in range(2))
+    truth = rng.normal(size=(4, 3, 2))
+    train, valid = (draw(rng, truth, 10) for _ in range(2))
 
     trained = AUTO.train(validated(train, valid), {"max_iter": 1}, {}, Context(unlabelled=valid))
 

@@ -70,12 +70,13 @@ class Equations:
         self,
         residuals: Floats,
         effects: Floats,
-        done: Callable[[int, Floats], bool],
+        done: Callable[[int, Floats, Floats], bool],
         right_side: Floats | None = None,
     ) -> None:
         """Move `effects` to the posterior mean, and with them the `residuals` that they leave.
 
-        `done` sees the steps taken, and for each system about how far its objective is above the minimum.
+        `done` sees the steps taken, and for each system about how far its objective is above the minimum,
+        and how far it has fallen.
         `right_side` is added to the equations' right-hand side.
         """
         prior, systems, weights = self.prior, len(effects), self.weights.astype(np.float32)
@@ -85,19 +86,21 @@ class Equations:
             gradient += bundled(right_side)
         direction, moved = precondition(gradient), np.zeros(gradient.shape)
         excess, steps = kernels.inner(gradient, direction), 0
-        while not done(steps, excess.ravel()[:systems]):
+        fallen = np.zeros(excess.shape)
+        while not done(steps, excess.ravel()[:systems], fallen.ravel()[:systems]):
             image = self.design.normal(direction, weights)
             image += prior.apply(direction)
-            length = excess / np.maximum(kernels.inner(direction, image), 1e-300)
+            length = _ratio(excess, kernels.inner(direction, image))
+            fallen += length * excess
             kernels.add_multiple(moved, length, direction)
             kernels.add_multiple(gradient, -length, image)
             steepest = precondition(gradient)
             excess, before = kernels.inner(gradient, steepest), excess
-            kernels.add_multiple(steepest, excess / np.maximum(before, 1e-300), direction)
+            kernels.add_multiple(steepest, _ratio(excess, before), direction)
             direction, steps = steepest, steps + 1
         if steps:
-            effects += (moved := unbundled(moved, systems))
-            residuals -= self.scores(moved)
+            effects += (change := unbundled(moved, systems))
+            residuals -= self.scores(change)
 
     def block_inverse(self, bundle: Floats) -> Floats:
         """Each unit's own equations, solved as if all others were known."""
@@ -169,3 +172,8 @@ class Equations:
     @cached_property
     def _shifts(self) -> Shifts:
         return Shifts(self.rows, self.terms, self.design)
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    """0 for a spare lane, or one that is solved to the last digit."""
+    return np.divide(above, below, out=np.zeros(above.shape), where=below > 0)

@@ -83,7 +83,7 @@ def _learn(
         equations.of_term(equations.free, at)[is_new[at] | (term.index == (start.group_key,))] = 1.0
     effects, residuals = equations.zeros(1), (targets - held)[None]
     enough = 1e-14 * weights @ residuals[0] ** 2
-    equations.solve(residuals, effects, lambda steps, excess: steps >= 300 or excess[0] <= enough)
+    equations.solve(residuals, effects, lambda steps, excess, _: steps >= 300 or excess[0] <= enough)
 
     def new_units(at: int) -> tuple[Ints, Floats]:
         return equations.units[at].codes[is_new[at]], equations.of_term(effects[0], at)[is_new[at]]

@@ -149,9 +149,8 @@ def _sandwich(
 def _solved(equations: Equations, right_side: Floats, precision: float, enough: float = 0.0) -> Floats:
     effects = equations.zeros(len(right_side))
 
-    def done(steps: int, excess: Floats) -> bool:
-        reached = np.einsum("kp,kp->k", right_side, effects)
-        return steps >= MAX_STEPS or bool((excess <= enough + precision * reached).all())
+    def done(steps: int, excess: Floats, fallen: Floats) -> bool:
+        return steps >= MAX_STEPS or bool((excess <= enough + precision * fallen).all())
 
     equations.solve(
         np.zeros((len(right_side), len(equations.rows)), dtype=np.float32), effects, done, right_side

@@ -126,7 +126,7 @@ class Reml:
         self.residuals, noises = targets - self._fitted, np.append(self.noise, np.ones(len(targets) - 1))
         excesses: list[Floats] = []  # before each step
 
-        def done(steps: int, excess: Floats) -> bool:
+        def done(steps: int, excess: Floats, _: Floats) -> bool:
             excesses.append(excess)
             allowed = noises * TOLERANCE + self.reduction * excesses[0]
             return steps >= MAX_SOLVE or (steps > 0 and bool((excess <= allowed).all()))
@@ -159,7 +159,7 @@ class Reml:
         self.equations.solve(
             residuals,
             self.effects[:1],
-            lambda steps, excess: steps >= -8 * np.log10(tolerance) or excess[0] <= enough,
+            lambda steps, excess, _: steps >= -8 * np.log10(tolerance) or excess[0] <= enough,
         )
         self._fitted[0] = y - residuals[0]
 
