@@ -24,7 +24,7 @@ from mlmtl_cli.solvers.tensor.ridge import proximal
 RELAXATION = 1.8
 # β is kept near a multiple of |multipliers| / |copies|. Easy problems like a larger one than hard ones do.
 EASY_BALANCE, HARD_BALANCE = 4.0, 1.5
-# A problem is easy for these iterations, and then while each span leaves this share of the squared step.
+# A problem is easy for these iterations, and then while each span leaves this share of the gap.
 EASY_ITERATIONS, EASY_SPAN, EASY_SHARE = 12, 5, 0.2
 # A new β costs a factorisation, and what the acceleration has learned, so smaller changes are not made.
 SLACK = 1.5
@@ -75,7 +75,7 @@ def fit_trace_norm(
     reflection = np.repeat([-1.0, 2.0], count) / (1 if latent else count)  # the sum or mean of 2·B_n − Z_n
     anderson = Anderson(points.size, ANDERSON_DEPTH)
     sharp = sharp and not latent
-    forecast, steps = GapForecast(sharp), []
+    forecast, trend = GapForecast(sharp), []
     fit_tasks, next_rebalance, easy = None, 4, True
     for iteration in range(1, max_iter + 1):
         ranks = norms.shrink(points, beta, out=copies)
@@ -97,9 +97,10 @@ def fit_trace_norm(
             residuals = copies - points + (step.weights - centre) / count
         else:
             np.subtract(step.weights, copies, out=residuals)
-        steps.append(beta * float(np.vdot(residuals, residuals)))
+        squared_step = beta * float(np.vdot(residuals, residuals))
+        trend.append(squared_step**forecast.power)
 
-        unrest = steps[-1] / (abs(step.residual_dot_y) or energy)
+        unrest = squared_step / (abs(step.residual_dot_y) or energy)
         checks = forecast.is_due(iteration, unrest, tol) or iteration == max_iter
         if checks or traced:
             with nullcontext() if checks else history.paused():
@@ -114,7 +115,7 @@ def fit_trace_norm(
             if gap <= tol:
                 break
             forecast.learn(iteration, unrest, gap)
-        if easy and iteration >= EASY_ITERATIONS and steps[-1] > steps[-1 - EASY_SPAN] * EASY_SHARE:
+        if easy and iteration >= EASY_ITERATIONS and trend[-1] > trend[-1 - EASY_SPAN] * EASY_SHARE:
             easy, next_rebalance = False, iteration + 1
         anderson.advance(points, residuals, RELAXATION)
 
