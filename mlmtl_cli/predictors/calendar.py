@@ -99,6 +99,12 @@ class Calendar(Stored):
         months, days = months_and_days(self.times(periods) + 1e-6)
         return (_BEFORE_MONTH[months % 12] + days) * self.phase_count(cycle) // 366
 
+    def slips(self, periods: Ints, cycle: float) -> Floats | None:
+        """How many periods later in the year each lies than its phase says, if a year holds no whole number."""
+        if not (self.aligned and self.step > 1 and self.is_year(cycle)):
+            return None
+        return periods - 1 - np.floor((periods - 0.5) / cycle) * cycle - self.phases(periods, cycle)
+
     def phase_count(self, cycle: float) -> int:
         return 366 if self.is_year(cycle) and self.step <= 1 else round(cycle)
 

@@ -136,9 +136,19 @@ class Season(Stored):
     table: Floats  # (S, phases), or one row for all series; with `profiles`, (S, k) how much of each it has
     profiles: Floats | None = None  # (k, phases)
     least: float | None = None  # of their mix
+    slips: Floats | None = None  # (phases,) the mean of `Calendar.slips` over the periods that taught each
 
     def at(self, calendar: Calendar, series: Ints, periods: Ints) -> Floats:
+        """Weeks begin on other dates each year, so one gets a part of each phase that it overlaps."""
         series, phases = series % len(self.table), calendar.phases(periods, self.cycle)
+        own = self._of_phases(series, phases)
+        if self.slips is None or (slips := calendar.slips(periods, self.cycle)) is None:
+            return own
+        slips = (slips - self.slips[phases]).clip(-1, 1)
+        beside = self._of_phases(series, (phases + np.where(slips > 0, 1, -1)) % len(self.slips))
+        return own + np.abs(slips) * (beside - own)
+
+    def _of_phases(self, series: Ints, phases: Ints) -> Floats:
         if self.profiles is None:
             return self.table[series, phases]
         return np.einsum("nk,nk->n", self.table[series], self.profiles.T[phases]).clip(self.least or -np.inf)

@@ -53,7 +53,9 @@ def fit_season(
         noise = panel.variances(((left - part) / unit[row]) ** 2, trust)[:count]
         table = shrunk_profiles(panel, sums, totals, noise, learned if is_final else None) * unit[:, None]
         table = table.clip(LEAST_FACTOR - 1) if scale == "ratio" else table
-    return Season(cycle, table)
+    if (slips := calendar.slips(panel.period, cycle)) is not None:
+        slips = sum_by(phase, recency * slips, phases) / (sum_by(phase, recency, phases) + 1e-300)
+    return Season(cycle, table, slips=slips)
 
 
 def _slopes(panel: Panel, values: Floats, length: int) -> Floats:
