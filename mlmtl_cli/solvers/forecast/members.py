@@ -64,6 +64,12 @@ class _Decomposed:
     member: Smoother  # still without paths
     trust: Floats  # (C,) the cells' weights, whatever their season and features
 
+    def smoothed(self, own_drift: float, shared_drift: float, trends: bool = True) -> tuple[Floats, Floats]:
+        """Only logs have shocks of one size in all series."""
+        if self.member.scale == "log":
+            return self.adjusted.smoothed_apart(trends)
+        return self.adjusted.smoothed(own_drift, shared_drift, trends)
+
     def along(self, paths: Floats, variances: Floats) -> Smoother:
         """On the log scale, the errors' variance and skew turn the mean log into the log mean."""
         if self.member.scale == "log":
@@ -96,14 +102,14 @@ class Members:
         plain, ratio, log = (self._decomposed(scale, shared.cycles) for scale in SCALES)
         members, variances = {}, {}
         for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
-            paths, variances[name] = each.adjusted.smoothed(*drifts)
+            paths, variances[name] = each.smoothed(*drifts)
             members[f"{name} smoothing"] = each.along(paths, variances[name])
             if name != "added" and self._wants(f"{name} regression"):  # a third would add nothing
                 paths = each.adjusted.regressed(paths, any(drifts))
                 members[f"{name} regression"] = each.along(paths, variances[name])
         if self._wants("level"):
             simple = self._decomposed("log", short) if short != shared.cycles else log
-            members["level"] = simple.along(*simple.adjusted.smoothed(0, 0, trends=False))
+            members["level"] = simple.along(*simple.smoothed(0, 0, trends=False))
         main, leader = ("multiplied smoothing", ratio) if shared.multiplies else ("added smoothing", plain)
         if shared.tree_pairs and self._wants(TREES):
             members[TREES] = self._trees(members[main], leader.trust, seed)

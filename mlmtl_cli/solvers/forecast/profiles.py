@@ -43,7 +43,23 @@ def shrunk_profiles(
     seen = totals.any(axis=0).sum(axis=1, keepdims=True)
     own = (seen / max(seen.max(), 1)) ** 2
     table += _of_like_series(sums - totals * table, totals, precision) * own
-    return table + _repeating(sums - totals * table, totals, OWN_REPEATS) * own
+    left = sums - totals * table
+    return table + _repeating(left, totals, OWN_REPEATS) * own * _beyond_chance(left, totals)
+
+
+def _beyond_chance(sums: Floats, totals: Floats) -> Floats:
+    """(S, 1) how far to believe a series' own profile. Among many noisy ones, some repeat by chance.
+
+    Chance gives odd and even cycles as much negative correlation as positive, so the panel shows its part.
+    """
+    weights = totals.prod(axis=0) / (totals.sum(axis=0) + 1e-300)
+    halves = sums / (totals + 1e-300)
+    halves -= (weights * halves).sum(axis=2, keepdims=True) / (weights.sum(axis=1, keepdims=True) + 1e-300)
+    sizes = np.sqrt((weights * halves**2).sum(axis=2)).prod(axis=0)
+    correlations = (weights * halves.prod(axis=0)).sum(axis=1) / (sizes + 1e-300)
+    agreement = correlations.clip(0)
+    chance = min((agreement - correlations).sum() / (agreement.sum() + 1), 1)
+    return 1 - chance * (1 - agreement[:, None] ** 2)
 
 
 def _of_like_series(sums: Floats, totals: Floats, precision: Floats) -> Floats:

@@ -1,11 +1,11 @@
 """Paths for series without seasons: by a level and a damped trend, and by a regression across the panel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.arrays import Floats, compress
 from mlmtl_cli.predictors.series import KNOTS
 from mlmtl_cli.solvers.forecast.kernels import filter_trends, running_means
 from mlmtl_cli.solvers.forecast.panel import Panel
@@ -17,7 +17,7 @@ TRENDS = (0, 0, 0), (0.02, 0.1, 0.9), (0.5, 1, 0.85), (0.001, 0.1, 0.99), (0, 10
 OWN_SAY, PANEL_SAY = 0.5, 10.0  # what a series' own error counts, and the most that the panel's all count
 KEPT = np.array([0.0, 0.5, 0.75, 0.88, 0.95, 0.99])  # of the running means that the regression weighs
 RIDGE = 15.0  # rows
-FEWEST_PAIRS = 20
+FEWEST_PAIRS, BACKFITS = 20, 4
 
 
 def memory(horizon: int) -> int:
@@ -107,6 +107,24 @@ class Adjusted:
         paths = (shares * levels).sum(axis=1)[:, None] + (shares * slopes) @ reach.T + np.outer(drift, KNOTS)
         seen = np.maximum.accumulate(np.einsum("slg,sg->sl", errors, shares), axis=1)
         return paths, seen @ np.array([np.interp(KNOTS, lags, each) for each in np.eye(len(lags))])
+
+    def smoothed_apart(self, trends: bool = True) -> tuple[Floats, Floats]:
+        """As `smoothed`, for logs. What all series share has less noise, so it gets filters of its own."""
+        panel, values = self.panel, self.values
+        periods, at = compress(panel.period - panel.period.min(), panel.length)
+        changes = np.diff(values, prepend=0) * (np.diff(panel.series, prepend=-1) == 0)
+        noise = panel.variances(changes**2, self.weights)
+        weights = self.weights / (noise + np.median(noise))[panel.series]
+        totals, index = np.bincount(at, weights), np.zeros(len(periods))
+        for _ in range(BACKFITS):  # series come and go
+            levels = panel.series_means(values - index[at], weights * self.recency)
+            index = np.bincount(at, weights * (values - levels[panel.series])) / totals
+        one = replace(panel, tasks=panel.tasks[:1], series=0 * periods, period=periods + panel.period.min())
+        parts = Adjusted(one, index, totals / totals.mean(), np.ones(1), self.horizon), replace(
+            self, values=values - index[at]
+        )
+        shared, own = (each.smoothed(0, 0, trends) for each in parts)
+        return shared[0] + own[0], shared[1] + own[1]
 
     def regressed(self, smoothed: Floats, drifts: bool) -> Floats:
         """Paths from one regression for each horizon, over all series, on running means of their past.
