@@ -85,6 +85,7 @@ class Spreads(Stored):
 
     plain: Floats  # (S, KNOTS) the mean squared error of its smoothing
     relative: Floats  # (S, KNOTS) the same for log(value + offset); 0 where values may be negative
+    rough: Floats  # (S,) how far those logs have lately left their neighbours, which no forecast disturbs
     offsets: Floats  # (S,)
     steps: Floats  # (S,) its mean squared change over a period and over a season
     counts: Ints  # (S,) its periods with rows
@@ -102,7 +103,8 @@ class Spreads(Stored):
         quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
         steady = np.array([*np.where(own[2] > 0, own, quiet), sizes**2, sizes, np.ones(len(sizes))])
         moves = along(paths, series, horizons) - paths[series, 0]  # a trend may turn
-        return np.column_stack([*steady, *steady * horizons, moves**2, (sizes / self.counts[series]) ** 2])
+        others = moves, sizes / self.counts[series], sizes * self.rough[series]
+        return np.column_stack([*steady, *steady * horizons, *np.square(others)])
 
     def clues(self, series: Ints, horizons: Ints, values: Floats, paths: Floats, mix: Floats) -> Floats:
         """As `Predictor.error_clues`. `mix` weighs the terms."""

@@ -18,9 +18,9 @@ from mlmtl_cli.validation.origins import rolling_origins
 from mlmtl_cli.validation.stacking import stack
 
 ALIKE_SHARPNESS, UNLIKE_SHARPNESS = 16, 4  # members that err alike gain little from each other
-MIXING_ROUNDS = 40  # stopping this early keeps some weight on every term
+MIXING_ROUNDS = 60  # stopping this early keeps some weight on every term
 FAR_SAY = 0.3  # of a row beyond the horizon
-GROSS = 20.0  # times its scale; a larger error tells no more
+GROSS = 5.0  # times its scale; a larger error tells no more
 TESTED_CELLS = 100_000  # of a larger panel, a sample of the series is tested
 
 
@@ -122,13 +122,16 @@ class Backtests:
 
 
 def mix_variances(terms: Floats, errors: Floats, weights: Floats) -> Floats:
-    """From equal parts, multiplicative updates raise a Laplace likelihood, where no few errors decide."""
-    own = terms[:, :2].sum(axis=1) + 1e-6 * terms[:, 2]
+    """From equal parts, multiplicative updates lower σ + error² / σ in units of the series' steps.
+
+    An interval's score is much the same. A likelihood would care most for series that hardly move.
+    """
+    own, steps = terms[:, :2].sum(axis=1) + 1e-6 * terms[:, 2], np.sqrt(terms[:, 2])
     mix = np.array([1 / np.median(each[each > 0]) if each.any() else 0.0 for each in terms.T / own])
     mix /= len(mix)
     for _ in range(MIXING_ROUNDS):
         variances = terms @ mix
-        sizes = np.minimum(np.abs(errors) / np.sqrt(variances), GROSS)
-        seen, expected = (weights * each / variances @ terms for each in (sizes, 1))
+        says = weights * np.minimum(np.sqrt(variances) / steps, GROSS) / variances
+        seen, expected = says * np.minimum(errors**2 / variances, GROSS**2) @ terms, says @ terms
         mix *= np.maximum(seen / (expected + 1e-300), 0.1)
     return mix

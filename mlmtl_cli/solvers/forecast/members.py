@@ -117,6 +117,7 @@ class Members:
         spreads = Spreads(
             plain=variances["added"] + self._within_cells(plain)[:, None],
             relative=variances["log"] * self.positive,
+            rough=log.adjusted.roughness,
             offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,
             steps=_steps(panel, shared.season),
             counts=np.diff(panel.starts),

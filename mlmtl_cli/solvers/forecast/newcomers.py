@@ -90,7 +90,8 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
             np.tile(np.median(spreads.relative, axis=0), (count, 1)),
             errors[:, 1] + np.median(spreads.steps) / np.diff(panel.starts) ** 2,
         )
-        added = errors, relative, None, steps, np.diff(panel.starts), panel.usual_weights
+        rough = np.full(count, np.median(spreads.rough))
+        added = errors, relative, rough, None, steps, np.diff(panel.starts), panel.usual_weights
         spreads = Spreads(*map(appended, vars(spreads).values(), added))
     return replace(
         forecast,

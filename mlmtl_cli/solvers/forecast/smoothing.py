@@ -71,6 +71,12 @@ class Adjusted:
         gain = np.log1p(panel.series_means(np.expm1(left), weights))
         return (gain + 1e-9) / (panel.series_means(left**2, weights) + 2e-9)
 
+    @cached_property
+    def roughness(self) -> Floats:
+        """(S,) the recent mean distance from a short moving mean."""
+        weights = self.weights * self.panel.recency(2 * memory(self.horizon))
+        return self.panel.series_means(np.abs(self.values - self.fitted_levels()), weights)
+
     def fitted_levels(self, window: int = 5) -> Floats:
         line = self.drifts[0][self.panel.series] * self.ago
         return self.panel.moving_mean(self.values - line, self.weights, window) + line
