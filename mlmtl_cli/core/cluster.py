@@ -16,6 +16,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CONNECT_SECONDS = 10
+# Threads wait for each other's Python, which in brief work costs less than starting processes.
+MOST_THREADS, FEW_ITEMS = 2, 50
 
 
 def connect(address: str) -> Any:
@@ -37,17 +39,20 @@ def connect(address: str) -> Any:
     return client
 
 
-def in_processes(
-    work: Callable[[Item], Result], items: Iterable[Item], scheduler: str | None
+def in_workers(
+    work: Callable[[Item], Result], items: Iterable[Item], count: int, scheduler: str | None
 ) -> list[Result]:
-    """`map`, which takes only a few `items` before it needs them."""
+    """`map` over about `count` items, which takes only a few before it needs them."""
     jobs = (pickle.dumps((work, item)) for item in items)
     if scheduler is not None:
         return _on_workers(jobs, scheduler)
     from joblib import Parallel, delayed
 
+    backend = "threading" if cores() <= MOST_THREADS and count <= FEW_ITEMS else "loky"
+    parallel = Parallel(cores(), backend, batch_size=1, pre_dispatch=cores() + 1)
+    if backend == "threading":
+        return parallel(delayed(_on_one_core)(work, item) for item in items)
     try:
-        parallel = Parallel(cores(), "loky", batch_size=1, pre_dispatch=cores() + 1)
         return parallel(delayed(_run)(job, __version__) for job in jobs)
     except BrokenExecutor as error:
         raise FitError("a worker process died, perhaps for lack of memory. Give fewer --jobs.") from error
@@ -86,6 +91,9 @@ def _run(job: bytes, version: str) -> Any:
         raise FitError(
             f"a dask worker has mlmtl {__version__}, not {version}. Install the same version there."
         )
-    work, item = pickle.loads(job)
+    return _on_one_core(*pickle.loads(job))
+
+
+def _on_one_core(work: Callable[[Item], Result], item: Item) -> Result:
     with using_cores(1):
         return work(item)

@@ -11,6 +11,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.likelihoods import Squared, get_likelihood
 from mlmtl_cli.core.limits import find_limits
+from mlmtl_cli.core.threads import side_by_side
 from mlmtl_cli.predictors.distribution import FEW_ROWS
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.forecast.blocks import BlockFit
@@ -44,26 +45,30 @@ def as_panel(rows: Dataset, context: Context) -> Panel | None:
     return panel if is_long else None
 
 
-def backtested(panel: Panel, actual: Panel, context: Context) -> tuple[Forecaster, Backtests]:
+def horizon_of(panel: Panel) -> int:
     horizon = panel.data.schema and panel.data.schema.horizon
-    horizon = horizon or default_horizon(panel.calendar, season_of(cycles_of(panel)), panel.length)
-    forecaster = Forecaster(panel, horizon, context)
-    return forecaster, Backtests.run(panel, actual, forecaster.horizon, forecaster.fit)
+    return horizon or default_horizon(panel.calendar, season_of(cycles_of(panel)), panel.length)
+
+
+def backtested(panel: Panel, actual: Panel, horizon: int, context: Context) -> Backtests:
+    return Backtests.run(panel, actual, horizon, Forecaster(panel, horizon, context).fit)
 
 
 def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | None:
     """None if no series has rows on both sides of any origin."""
-    progress.report("backtesting")
-    forecaster, tests = backtested(panel, actual := panel.tamed(), context)
+    progress.report("backtesting and forecasting")
+    forecaster, actual = Forecaster(panel, horizon := horizon_of(panel), context), panel.tamed()
+    tests, final = side_by_side(
+        lambda: backtested(panel, actual, horizon, context), lambda: forecaster.fit(panel, is_final=True)
+    )
     if not tests.each:
         return None
-    progress.report("forecasting")
     mix = tests.variance_mix()
 
     def completed(forecast: Forecast) -> Forecast:
         return in_units(replace(forecast.blended(tests.shares), mix=mix), data, context.likelihood.name)
 
-    forecast, (usual, traits) = completed(forecaster.fit(panel, is_final=True)), usual_features(panel)
+    forecast, (usual, traits) = completed(final), usual_features(panel)
     forecast = replace(forecast, new_levels=fit_new_levels(forecast, data, context.seed))
     past = [replace(completed(test.forecast), new_levels=forecast.new_levels) for test in tests.each]
     held = HeldOut.join([_held_out(*pair) for pair in zip(tests.each, past, strict=True)])

@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows, scramble, stable_order
-from mlmtl_cli.core.cluster import in_processes
+from mlmtl_cli.core.cluster import in_workers
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, concatenate
+from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.memory import give_back
-from mlmtl_cli.core.threads import overlapped
+from mlmtl_cli.core.threads import cores, overlapped, thread_pool
 from mlmtl_cli.methods.forecasting import as_panel
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.model.rows import LoadedRows
@@ -81,7 +82,12 @@ class Blocks:
         """The `model` of the sample, with all the series."""
         encoder, timing = model.encoder, model.encoder.timing
         work = partial(_fit_block, fit, replace(encoder, timing=replace(timing, own_dates=())))
-        results = in_processes(work, self._read(encoder, fit), scheduler)
+        with thread_pool(1) as pool:
+            # Saving needs the effects, which would otherwise be estimated afterwards on one core.
+            if cores() > 1 and isinstance(explaining := model.explaining, Deferred):
+                pool.submit(lambda: explaining.value)
+            results = in_workers(work, self._read(encoder, fit), len(self.files), scheduler)
+            pool.shutdown()
         forecast = joined([fit.sample, *(each for each, _ in results)])
         timing = replace(timing, own_dates=sum((each for _, each in results), timing.own_dates))
         seen, intervals = distinct_rows(forecast.history.tasks)[0], model.intervals
@@ -107,10 +113,10 @@ class Blocks:
 
     def _read(self, encoder: Encoder, fit: BlockFit) -> Iterator[Dataset]:
         periods, unfinished = fit.sample.calendar.periods, encoder.timing.unfinished
+        pa.default_memory_pool().release_unused()
+        give_back()
         for at, path in enumerate(self.files):
             progress.report(f"forecasting block {at + 1:,} of {len(self.files):,}")
-            pa.default_memory_pool().release_unused()
-            give_back()
             parts = []
             with path.open("rb") as file:
                 while file.peek(1):

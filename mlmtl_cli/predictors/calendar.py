@@ -100,7 +100,7 @@ class Calendar(Stored):
         return (_BEFORE_MONTH[months % 12] + days) * self.phase_count(cycle) // 366
 
     def slips(self, periods: Ints, cycle: float) -> Floats | None:
-        """How many periods later in the year each lies than its phase says, if a year holds no whole number."""
+        """By how many periods each lies later in its year than its phase says; None if none can."""
         if not (self.aligned and self.step > 1 and self.is_year(cycle)):
             return None
         return periods - 1 - np.floor((periods - 0.5) / cycle) * cycle - self.phases(periods, cycle)

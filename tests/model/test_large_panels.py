@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli import load
+from mlmtl_cli.core import cluster
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model import fitting, large_panels
 from tests.panels import covered, fit, grid, relative_error, split
@@ -41,6 +42,15 @@ def test_every_series_is_forecast_from_a_saved_model_that_keeps_only_its_latest_
         model.predict(past)
 
 
+@pytest.mark.parametrize("most_threads", [2, 0], ids=["threads", "processes"])
+def test_two_cores_give_the_same_model_as_one(shops, monkeypatch, most_threads):
+    past, future, alone = shops
+    monkeypatch.setattr(cluster, "MOST_THREADS", most_threads)
+    model = fit(past, "promoted", n_jobs=2)
+    np.testing.assert_array_equal(model.predict_interval(future), alone.predict_interval(future))
+    np.testing.assert_array_equal(model.predict(future), alone.predict(future))
+
+
 def test_a_lost_dask_worker_costs_only_its_block(shops, tmp_path):
     """The first worker ends itself as soon as it is given a block."""
     distributed = pytest.importorskip("distributed")
@@ -55,8 +65,8 @@ def test_a_lost_dask_worker_costs_only_its_block(shops, tmp_path):
             "protocol": "tcp",
             "processes": False,
         }
-        cluster = stack.enter_context(distributed.LocalCluster(n_workers=0, threads_per_worker=1, **options))
-        address, preload = cluster.scheduler_address, str(tmp_path / "doomed.py")
+        local = stack.enter_context(distributed.LocalCluster(n_workers=0, threads_per_worker=1, **options))
+        address, preload = local.scheduler_address, str(tmp_path / "doomed.py")
         with pytest.raises(InputError, match="no workers"):
             fit(past, "promoted", scheduler=address, intervals=False)
         command = ["-m", "distributed.cli.dask_worker", address, "--host", "127.0.0.1", "--nthreads", "1"]
@@ -64,13 +74,13 @@ def test_a_lost_dask_worker_costs_only_its_block(shops, tmp_path):
             [sys.executable, *command, "--no-nanny", "--no-dashboard", "--preload", preload]
         )
         stack.callback(doomed.kill)
-        while not cluster.scheduler.workers and doomed.poll() is None:
+        while not local.scheduler.workers and doomed.poll() is None:
             time.sleep(0.05)
         fitted = stack.enter_context(ThreadPoolExecutor(1)).submit(fit, past, "promoted", scheduler=address)
         while doomed.poll() is None:
             assert not fitted.done(), fitted.exception()
             time.sleep(0.05)
-        cluster.scale(1)
+        local.scale(1)
         model = fitted.result(120)
     np.testing.assert_array_equal(model.predict_interval(future), alone.predict_interval(future))
     np.testing.assert_array_equal(model.predict(future), alone.predict(future))

@@ -15,11 +15,11 @@ def backtests_of(frame):
     """Standardised over all rows, as a table's are. Plain period numbers leave the season to be found."""
     price, y = frame.price, frame.y
     features = (Feature("price", "number", (0,), price.mean(), price.std()),)
-    schema = Schema(features, ((y.mean(), y.std()),), Feature("time", "number", ()), horizon=6)
+    schema = Schema(features, ((y.mean(), y.std()),), Feature("time", "number", ()))
     x, tasks = ((price - price.mean()) / price.std()).to_numpy()[:, None], frame[["s", "p"]].to_numpy()
     data = Dataset(x, (y - y.mean()) / y.std(), tasks, (4, 3), time=frame.step.to_numpy(float), schema=schema)
     context = Context(open_likelihood=True)
-    return backtested(panel := as_panel(data, context), panel, context)[1], y.std()
+    return backtested(panel := as_panel(data, context), panel, 6, context), y.std()
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,8 @@ class BlockFit:
     def __call__(self, data: Dataset) -> Forecast:
         refuse_stray_times(panel := Panel.of(data, self.sample.calendar))
         history, live = prepared(panel, self.shared.closures)
-        forecast = with_history(Members(live, self.shared, {}).fit(0), history).blended(self.shares)
+        shared = replace(self.shared, learned=dict(self.shared.learned))  # no block may teach another
+        forecast = with_history(Members(live, shared).fit(0), history).blended(self.shares)
         members = {name: _compact(each, self.sample.members[name]) for name, each in forecast.members.items()}
         usual, traits = usual_features(panel)
         return _with_latest(replace(forecast, members=members, usual=usual, traits=traits, effects={}))

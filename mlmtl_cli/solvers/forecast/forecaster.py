@@ -42,7 +42,7 @@ class Forecaster:
         if is_final or len(live.cell) > GROWTH * self._rows:
             self._rows, self._trees = len(live.cell), None
             if is_final or uses_features:
-                self._fit_effects(live, season_of(cycles), None if is_final else self._effects)
+                self._fit_effects(live, season_of(cycles), self._effects)
         multiplies = self._leader is None or self._leader.link == "log" or live.has_unlike_sizes
         self.shared = Shared(
             self.horizon,
@@ -54,8 +54,9 @@ class Forecaster:
             self.context.holidays,
             self._has_trees * (int(np.clip(len(live.cell) // 2, *FINAL_PAIRS)) if is_final else TESTED_PAIRS),
             self._trees,
+            self._seasons,
         )
-        forecast = Members(live, self.shared, {} if is_final else self._seasons).fit(self.context.seed)
+        forecast = Members(live, self.shared).fit(self.context.seed)
         self._trees = trees if isinstance(trees := forecast.members.get(TREES), TreeSmoother) else None
         return replace(with_history(forecast, history), explained=self._effects if is_final else None)
 

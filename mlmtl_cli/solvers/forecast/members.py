@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy.optimize import nnls
@@ -55,6 +54,7 @@ class Shared:
     named: HolidayDates
     tree_pairs: int  # of an origin and a later cell, from which trees are grown; 0 for no trees
     trees: TreeSmoother | None  # of an earlier fit, which serve again
+    learned: Learned  # of the seasons; a fit adds what is missing
     sample: Forecast | None = None  # of other series, whose members and holidays these are to have
 
 
@@ -80,8 +80,10 @@ class _Decomposed:
 class Members:
     """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
-    def __init__(self, panel: Panel, shared: Shared, learned: Learned) -> None:
-        self.panel, self.shared, self.learned, effects = panel, shared, learned, shared.effects
+    def __init__(self, panel: Panel, shared: Shared) -> None:
+        self.panel, self.shared, self.learned, effects = panel, shared, shared.learned, shared.effects
+        # What is left after a scale's first stages, which several members may have in common.
+        self._staged: dict[tuple[object, ...], tuple[Season | Holidays, Floats, Floats, Floats]] = {}
         self.link = effects.link if effects else None
         scores: dict[str, Floats] = {effects.link: effects.scores(panel.data)} if effects else {}
         self.y = with_effects(panel.data.y, self.link, scores, -1)
@@ -162,7 +164,12 @@ class Members:
             offsets = np.maximum(panel.series_means(values, weights), size) * (OFFSET + 2 * zeros)
             values = np.log(values + offsets[series])
         seasons: list[Season | Holidays] = []
-        for cycle in self._stages(cycles):
+        stages = self._stages(cycles)
+        for at, cycle in enumerate(stages, 1):
+            if (key := (scale, *stages[:at])) in self._staged:
+                season, values, weights, trust = self._staged[key]
+                seasons.append(season)
+                continue
             if callable(cycle):
                 number = sum(isinstance(each, Holidays) for each in seasons)
                 seasons.append(self._events(cycle, number, values, weights, scale))
@@ -175,6 +182,7 @@ class Members:
                 weights, trust = weights * calm**has_fallen, trust * calm**has_fallen
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
+            self._staged[key] = seasons[-1], values, weights, trust
         member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets)
         return _Decomposed(Adjusted(panel, values, weights, units, horizon), member, trust)
 
@@ -189,10 +197,11 @@ class Members:
         years = [each for each in cycles if calendar.is_year(each)]
         stages: list[float | Events] = [each for each in cycles if each not in years]
         stages += [fit_trading_days] * has_trading_days(calendar, cycles)
-        stages += [partial(fit_holidays, named=named, searches=self._searches)] * bool(
-            named or self._searches
-        )
+        stages += [self._holidays] * bool(named or self._searches)
         return [*stages, *years]
+
+    def _holidays(self, panel: Panel, values: Floats, weights: Floats, scale: Scale) -> Holidays:
+        return fit_holidays(panel, values, weights, scale, named=self.shared.named, searches=self._searches)
 
     def _events(self, fit: Events, number: int, values: Floats, weights: Floats, scale: Scale) -> Holidays:
         """`number` counts the member's earlier Holidays."""

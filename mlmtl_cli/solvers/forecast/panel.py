@@ -1,7 +1,6 @@
 """Rows as series over periods. A *cell* is one period of one series; only cells with rows are held."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
 from mlmtl_cli.solvers.doubts import tamed
+from mlmtl_cli.solvers.forecast.caching import cached_property
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
 from mlmtl_cli.solvers.forecast.kernels import moving_means
 

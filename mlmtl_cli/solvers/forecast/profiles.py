@@ -54,9 +54,10 @@ def _beyond_chance(sums: Floats, totals: Floats) -> Floats:
     """
     weights = totals.prod(axis=0) / (totals.sum(axis=0) + 1e-300)
     halves = sums / (totals + 1e-300)
+    rounding = 1e-9 * (weights * halves**2).sum(axis=(0, 2)) + 1e-300
     halves -= (weights * halves).sum(axis=2, keepdims=True) / (weights.sum(axis=1, keepdims=True) + 1e-300)
     sizes = np.sqrt((weights * halves**2).sum(axis=2)).prod(axis=0)
-    correlations = (weights * halves.prod(axis=0)).sum(axis=1) / (sizes + 1e-300)
+    correlations = (weights * halves.prod(axis=0)).sum(axis=1) / (sizes + rounding)
     agreement = correlations.clip(0)
     chance = min((agreement - correlations).sum() / (agreement.sum() + 1), 1)
     return 1 - chance * (1 - agreement[:, None] ** 2)

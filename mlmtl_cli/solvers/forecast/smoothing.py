@@ -1,12 +1,12 @@
 """Paths for series without seasons: by a level and a damped trend, and by a regression across the panel."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, compress
 from mlmtl_cli.predictors.series import KNOTS
+from mlmtl_cli.solvers.forecast.caching import cached_property
 from mlmtl_cli.solvers.forecast.kernels import filter_trends, running_means
 from mlmtl_cli.solvers.forecast.panel import Panel
 
@@ -126,8 +126,9 @@ class Adjusted:
             levels = panel.series_means(values - index[at], weights * self.recency)
             index = np.bincount(at, weights * (values - levels[panel.series])) / totals
         one = replace(panel, tasks=panel.tasks[:1], series=0 * periods, period=periods + panel.period.min())
-        parts = Adjusted(one, index, totals / totals.mean(), np.ones(1), self.horizon), replace(
-            self, values=values - index[at]
+        parts = (
+            Adjusted(one, index, totals / totals.mean(), np.ones(1), self.horizon),
+            replace(self, values=values - index[at]),
         )
         shared, own = (each.smoothed(0, 0, trends) for each in parts)
         return shared[0] + own[0], shared[1] + own[1]

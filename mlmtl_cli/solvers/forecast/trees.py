@@ -18,9 +18,9 @@ from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.smoothing import KEPT, memory
 from mlmtl_cli.solvers.trees import Grower, Growth
 
-FEWEST_PAIRS, ROUNDS = 200, 80
+FEWEST_PAIRS, ROUNDS = 200, 50
 # Series share their shocks and pairs overlap, so the best split is often a chance one. Random ones do better.
-GROWTH = Growth(15, 0.12, 63, further={"extra_trees": True, "min_data_in_leaf": 50, "lambda_l2": 30.0})
+GROWTH = Growth(15, 0.19, 63, further={"extra_trees": True, "min_data_in_leaf": 50, "lambda_l2": 30.0})
 BASE = 3  # the one of the running means from which the trees start
 LONGEST = 168  # periods of a cycle, up to which each place in it has its own past
 
