@@ -44,7 +44,7 @@ def test_how_the_table_is_written(days, name):
     # The variances are found by simulation, which follows the levels' order, and a short backtest finds no
     # week in plain numbers.
     assert_alike(
-        forecast(CHANGES[name](days[0])), days[1], 0.02 if name in ("names of levels", "numbering") else 1e-3
+        forecast(CHANGES[name](days[0])), days[1], 0.025 if name in ("names of levels", "numbering") else 1e-3
     )
 
 

@@ -32,6 +32,32 @@ def test_forecasts_of_rare_sales_add_up_to_their_mean():
     assert ahead.lower.max() == 0
 
 
+def test_rare_sales_without_a_season_are_given_none():
+    rng, frame = np.random.default_rng(0), grid(months(45), 60, 1)
+    frame["y"] = (rng.random(len(frame)) < 0.2) * rng.geometric(0.4, len(frame))
+    members = fit(frame, intervals=False).model_.predictor.members
+    assert members["multiplied smoothing"].seasons[0].table.std() < 0.25
+
+
+def test_a_peak_that_keeps_its_date_is_found_in_weeks_that_begin_on_other_dates():
+    rng, frame = np.random.default_rng(0), grid(weeks(128), 12, 1)
+    frame["truth"] = 100 * (1 + 2 * np.exp(-(((frame.time.dt.dayofyear - 125) / 14) ** 2) / 2))
+    past, future = split(frame.assign(y=frame.truth * rng.normal(1, 0.02, len(frame))), 13)
+    assert relative_error(fit(past, intervals=False), future) < 0.025
+
+
+def test_a_step_that_all_series_take_is_followed_though_each_is_too_noisy_to_show_it():
+    rng, frame = np.random.default_rng(0), grid(np.arange(44), 60, 1)
+    frame["truth"] = (
+        100 * np.exp(np.append(rng.normal(0, 0.04, 38), [0.25, 0, 0, 0, 0, 0]).cumsum())[frame.step]
+    )
+    past, future = split(frame.assign(y=frame.truth * rng.gamma(8, 1 / 8, len(frame))), 4)
+    forecast = fit(past, intervals=False).model_.predictor
+    level = forecast.members["level"]
+    found = (np.exp(level.paths[:, 1]) - level.offsets).mean() / forecast.history.values.mean()
+    assert found == pytest.approx(future.truth.mean() / past.y.mean(), rel=0.06)
+
+
 def test_a_slow_seller_that_once_sells_a_few_is_not_doubted():
     frame = grid(months(40), 30, 1)
     frame["y"] = frame.step.isin([9, 10, 11]) + 4 * ((frame.s == 0) & (frame.step == 30))

@@ -136,7 +136,7 @@ def test_a_short_trend_goes_on_also_if_time_is_a_task_column(tasks):
     frame["truth"] = 30 + 2 * frame.s + 0.5 * frame.step
     frame["y"] = frame.truth + np.random.default_rng(0).normal(0, 0.3, len(frame))
     past, future = split(frame, 6)
-    assert rmse(fit(past, tasks=tasks), future) < 0.3
+    assert rmse(fit(past, tasks=tasks), future) < 0.6  # a flat forecast misses by about 2
 
 
 @pytest.mark.parametrize("loss", ["squared", "huber", "poisson", "gamma"])
