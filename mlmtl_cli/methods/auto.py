@@ -33,13 +33,15 @@ class Auto(Method):
 
     def train(self, plan: Plan, fixed: Params, grids: Grids, context: Context) -> Trained:
         from mlmtl_cli.methods.blending.blend import train_blend
-        from mlmtl_cli.methods.forecasting import as_panel, train_forecast
 
         self.check(plan.final, context)
         rows = plan.final.rows
         assert rows is not None
-        if (panel := as_panel(rows, context)) and (trained := train_forecast(panel, rows, context)):
-            return trained
+        if rows.time is not None:
+            from mlmtl_cli.methods.forecasting import as_panel, train_forecast
+
+            if (panel := as_panel(rows, context)) and (trained := train_forecast(panel, rows, context)):
+                return trained
         return train_blend(plan, {name: max(values) for name, values in grids.items()} | dict(fixed), context)
 
     def extend(self, predictor: Any, data: Dataset, params: Params, context: Context) -> Predictor:

@@ -47,6 +47,7 @@ from mlmtl_cli.validation.splits import Plan, cross_validation
 
 # Below either, the solvers' matrices are so small that BLAS threads spend longer waking than working.
 THREADED_FEATURES, THREADED_WORK = 200, 2e9  # the work is rows × features²
+THREADED_CELLS = 10_000  # with fewer, threads would only wait for Python's lock
 
 WHOLE_ROWS = 2_000_000  # up to which a panel is fitted at once, and its model keeps the whole history
 NAMED_WILD = 5
@@ -84,7 +85,7 @@ def fit_model(
     chunks, timing = by_period(chunks, roles)
     counted, in_full = Counted(chunks), not settings.only_predicts
     loss = None if settings.loss == "auto" else settings.loss
-    with using_cores(settings.jobs), progress.shown() if in_full else nullcontext(), ExitStack() as files:
+    with using_cores(settings.jobs), progress.shown() if in_full else nullcontext(), ExitStack() as stack:
         progress.report("reading the table")
         encoder = fit_encoder(
             counted if isinstance(chunks, list) else read_ahead(counted),
@@ -108,7 +109,7 @@ def fit_model(
         )
         if asked := [encoder.encode(table, with_target=False).data for table in unlabelled]:
             context = replace(context, unlabelled=concatenate(asked))
-        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed, files)
+        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed, stack)
         encoder, plan = with_leak_warnings(prepared.encoder, prepared.data), prepared.plan
         context = replace(context, holidays=named_holidays(encoder, prepared.data))
         if on_read is not None:
@@ -117,6 +118,8 @@ def fit_model(
 
         width = len(encoder.feature_names)
         is_large = width >= THREADED_FEATURES and len(plan.final) * width**2 >= THREADED_WORK
+        if len(plan.final) * (width + len(encoder.shape)) < THREADED_CELLS:
+            stack.enter_context(using_cores(1))
         with blas_threads(cores() if is_large else 1):
             progress.report(f"fitting {method.name}")
             context = replace(context, likelihood=method.likelihood_for(prepared.data, context))

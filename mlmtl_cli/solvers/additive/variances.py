@@ -113,9 +113,10 @@ class Reml:
     def step(self, y: Floats, uncertainty: float = 0.0) -> None:
         """Solve for the targets `y` and update the variances. `uncertainty` adds to the squared error."""
         equations, targets = self.equations, y[None]
-        variance = float(np.cov(y, aweights=equations.weights, ddof=0))
+        shares = equations.weights / equations.weights.sum()
+        variance = float(shares @ (y - (mean := shares @ y)) ** 2)
         if not self.effects.any():  # a start that does not depend on the targets' origin and unit
-            self.effects[0, 0] = np.average(y, weights=equations.weights)
+            self.effects[0, 0] = mean
             self._fitted[0] = self.effects[0, 0] * equations.z[0][:, 0].astype(float)
             self.noise = self.noise_for(variance * equations.weights.sum())
         if len(self._signs):
