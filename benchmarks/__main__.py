@@ -25,6 +25,7 @@ ON_REQUEST = (
     "effects",
     "effect_coverage",
     "importance",
+    "questions",
 )
 
 

@@ -20,7 +20,8 @@ class Grouping:
     """Numbers the combinations of some columns over a table's chunks, and keeps the first cells of each."""
 
     def __init__(self, model: Model, by: Sequence[str]) -> None:
-        self.model, self.by, self.keys = model, by, pd.Index([], dtype=np.int64)
+        self.model, self.by = model, by
+        self.keys, self.numbers = np.empty((2, 0), dtype=np.int64)  # by rising key
         self.cells: list[pd.DataFrame] = []
 
     def __len__(self) -> int:
@@ -40,10 +41,12 @@ class Grouping:
                     keys ^ scramble(pd.util.hash_array(text.to_numpy(zero_copy_only=False)))[position]
                 )
         distinct, first, position = np.unique(keys, return_index=True, return_inverse=True)
-        is_new = self.keys.get_indexer(distinct) < 0
-        self.keys = self.keys.append(pd.Index(distinct[is_new]))
+        places = self.keys.searchsorted(distinct)
+        is_new = places == self.keys.searchsorted(distinct, "right")
+        self.numbers = np.insert(self.numbers, places[is_new], len(self) + np.arange(is_new.sum()))
+        self.keys = np.insert(self.keys, places[is_new], distinct[is_new])
         self.cells.append(table.frame[list(names)].iloc[first[is_new]])
-        return self.keys.get_indexer(distinct)[position]
+        return self.numbers[self.keys.searchsorted(distinct)][position]
 
     def frame(self, columns: dict[str, Any]) -> pd.DataFrame:
         """The groups in order, beside `columns` that have a value for each."""
