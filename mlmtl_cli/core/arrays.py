@@ -38,6 +38,18 @@ def distinct_rows(codes: Ints) -> tuple[Ints, Ints]:
 
 def find_rows(table: Ints, codes: Ints) -> Ints:
     """The row of `table` that equals each row of `codes`, or -1."""
+    sizes = [int(column.max(initial=0)) + 3 for column in table.T]  # with -1, and one for all larger codes
+    if math.prod(sizes) <= 8 * (len(table) + len(codes)):  # a small grid needs no sorting
+
+        def cells(rows: Ints) -> Ints:
+            cell: Ints = np.zeros(len(rows), dtype=np.int64)
+            for column, size in zip(rows.T, sizes, strict=True):
+                cell = cell * size + np.minimum(column + 1, size - 1)
+            return cell
+
+        grid = np.full(math.prod(sizes), -1)
+        grid[cells(table)] = np.arange(len(table))
+        return grid[cells(codes)]
     distinct, position = distinct_rows(np.concatenate([table, codes]))
     row = np.full(len(distinct), -1)
     row[position[: len(table)]] = np.arange(len(table))
@@ -61,6 +73,17 @@ def sum_by(codes: Ints, values: Floats, size: int) -> Floats:
     cells = (codes[:, None] * width + np.arange(width)).ravel()
     sums = np.bincount(cells, values.ravel(), size * width)
     return sums.astype(float, copy=False).reshape(size, *values.shape[1:])
+
+
+def telling_columns(x: Floats, values: Floats, most: int) -> Ints:
+    """The columns that go most with `values`, in a line or a bend."""
+    varying = np.flatnonzero(np.ptp(x, axis=0) > 0)
+    centred = x[:, varying] - x[:, varying].mean(axis=0)
+    telling = sum(
+        ((values - values.mean()) @ each) ** 2 / (each.var(axis=0) + 1e-12 * centred.var(axis=0))
+        for each in (centred, np.abs(centred))
+    )
+    return np.sort(varying[np.argsort(-telling, kind="stable")[:most]])
 
 
 def scramble(keys: Ints) -> Ints:

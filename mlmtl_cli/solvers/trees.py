@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, telling_columns
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import FitError
 from mlmtl_cli.core.likelihoods import Likelihood
@@ -34,6 +34,7 @@ class Growth:
     bins: int = 255
     # The rounds after which the rate has doubled: only a clear signal lasts so long.
     doubling_rounds: float = math.inf
+    features: int | None = None  # of more, the trees see those that go most with the target
     further: Mapping[str, Any] = field(default_factory=dict)  # of LightGBM's settings
 
 
@@ -58,6 +59,10 @@ class Grower:
         self.columns, matrix = choose_columns(data, targets - self.start, weights, seed)
         self._unit = weights.mean()  # so that penalties count in rows
         share, self._source = _offered(self.columns.are_attributes(data, matrix.shape[1]))
+        first = self.columns.n_categorical + sum(len(table) > 0 for table in self.columns.means)
+        if growth.features and data.n_features > growth.features:
+            unseen = np.delete(np.arange(data.n_features), telling_columns(data.x, data.y, growth.features))
+            self._source = self._source[~np.isin(self._source, first + unseen)]
         fewest = int(np.clip(len(data) // 50, 2, 10))
         settings: dict[str, Any] = {
             "objective": "none",
@@ -78,7 +83,6 @@ class Grower:
             **growth.further,
         }
         if signs:
-            first = self.columns.n_categorical + sum(len(table) > 0 for table in self.columns.means)
             settings["monotone_constraints"] = [signs.get(at - first, 0) for at in self._source]
         categorical = np.flatnonzero(self._source < self.columns.n_categorical).tolist()
         # LightGBM cuts its bins at zero, which would make them depend on a feature's origin.
@@ -91,10 +95,10 @@ class Grower:
         )
         self.booster = lightgbm.Booster(settings, self.rows)
         # LightGBM refuses rows that no column can split.
-        self.rounds, self.finished = 0, not any(map(self.rows.feature_num_bin, range(matrix.shape[1])))
+        self.rounds, self.finished = 0, not any(map(self.rows.feature_num_bin, range(len(self._source))))
 
     def inputs(self, matrix: Floats) -> Floats:
-        return (matrix - self._origin)[:, self._source]
+        return matrix[:, self._source] - self._origin[self._source]
 
     def watch(self, valid: Dataset) -> None:
         self.booster.add_valid(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, telling_columns
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.keys import assign_folds, sample_rows
@@ -48,7 +48,10 @@ def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) ->
     errors, has_clues = (held.rows.y - means) / guesses, bool(held.clues.size)
 
     lowest, small = np.quantile(sizes[held.status == held.status.min()], [0.002, 0.1])
-    features = np.arange(data.n_features) if has_clues else _telling_features(data.x, errors)
+    most = min(SCALE_FEATURES, len(data) // ERRORS_A_FEATURE)
+    features = (
+        np.arange(data.n_features) if has_clues else telling_columns(data.x, np.sqrt(np.abs(errors)), most)
+    )
     step = float(small - lowest + np.median(np.abs(errors)) / 2) or 1.0
     inputs = ScaleInputs(float(lowest), step, features, final.level_rows())
     rows = inputs.rows(data, sizes, held.cases, held.counts)
@@ -113,19 +116,6 @@ def _copies(held: HeldOut) -> Ints:
     content = np.column_stack([held.tasks, held.rows.y, held.rows.x.sum(axis=1).round(9)])
     content[held.cases == Status.NEW_COMBINATION, -2:] = 0.0
     return np.unique(content, axis=0, return_inverse=True)[1].ravel()
-
-
-def _telling_features(x: Floats, errors: Floats) -> Ints:
-    """The columns that go most with the size of the errors, in a line or a bend."""
-    varying = np.flatnonzero(np.ptp(x, axis=0) > 0)
-    centred, sizes = x[:, varying] - x[:, varying].mean(axis=0), np.sqrt(np.abs(errors))
-    telling = sum(
-        ((sizes - sizes.mean()) @ each) ** 2 / (each.var(axis=0) + 1e-12 * centred.var(axis=0))
-        for each in (centred, np.abs(centred))
-    )
-    return np.sort(
-        varying[np.argsort(-telling, kind="stable")[: min(SCALE_FEATURES, len(x) // ERRORS_A_FEATURE)]]
-    )
 
 
 def _scale_model(asked: Dataset, curved: bool, seed: int) -> tuple[Additive, Floats]:

@@ -334,7 +334,8 @@ def test_several_files_are_one_table(fit, ok, predict, sales, mlmtl):
     ok("fit", "a.csv", "b.parquet", *COLUMNS, "--method", "rr", "--jobs", 2, "-o", "m.mlmtl")
     rows = predict("next_week.csv", "--interval", "0.9")
     np.testing.assert_allclose(rows.prediction, expected.prediction, rtol=1e-6)
-    np.testing.assert_allclose(rows.upper - rows.lower, expected.upper - expected.lower, rtol=0.1)
+    widths = rows.upper - rows.lower, expected.upper - expected.lower
+    np.testing.assert_allclose(*widths, rtol=0.05, atol=1)  # the bounds are whole numbers
     sales.drop(columns="price").to_csv("c.csv", index=False)
     for other, message in (
         ("c.csv", "c.csv: there is no column 'price', which a.csv has"),

@@ -217,10 +217,13 @@ def test_a_large_frame_is_predicted_in_pieces_to_the_same_result(sales, monkeypa
         model.predict(X.assign(price=X.price.astype(object).mask(X.index == 250, "cheap")))
 
 
-def test_n_jobs_limits_the_cores_and_changes_no_result(sales, monkeypatch):
+@pytest.mark.parametrize("method", ["effects", "auto"])
+def test_n_jobs_limits_the_cores_and_changes_no_result(sales, monkeypatch, method):
     asked = []
+    monkeypatch.setattr(fitting, "THREADED_CELLS", 0)
     monkeypatch.setattr(fitting, "using_cores", lambda jobs: asked.append(jobs) or using_cores(jobs))
-    one, two = (MultilinearRegressor(TASKS, "effects", n_jobs=jobs).fit(*sales) for jobs in (1, 2))
+    one, two = (MultilinearRegressor(TASKS, method, n_jobs=jobs).fit(*sales) for jobs in (1, 2))
     assert asked == [1, 2]
     pd.testing.assert_frame_equal(one.effects_, two.effects_, check_exact=True)
+    np.testing.assert_array_equal(one.predict_interval(sales[0]), two.predict_interval(sales[0]))
     assert two.effects_.std_error.notna().all()

@@ -258,3 +258,15 @@ def test_the_negative_binomial_learns_its_shape_and_keeps_it_in_the_file(shape, 
     model = load(tmp_path / "m")
     assert model.model_.likelihood.shape == pytest.approx(shape, rel=0.15)
     assert rmse(model, rows.assign(days=days), means) < 0.2 * means.std()
+
+
+def test_trees_find_a_rule_among_more_features_than_they_may_see(monkeypatch):
+    monkeypatch.setattr("mlmtl_cli.methods.blending.trees.MOST_FEATURES", 5)
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(2400, 20))).add_prefix("x")
+    truth = 4.0 * ((rows.x7 > 0) & (rows.x13 > 0) & (rows.x19.abs() < 1))
+    rows = rows.assign(shop=rng.integers(4, size=len(rows)))
+
+    model = MultilinearRegressor("shop").fit(rows[:2000], (truth + rng.normal(size=len(rows)))[:2000])
+
+    assert np.mean((model.predict(rows[2000:]) - truth[2000:]) ** 2) < 0.3

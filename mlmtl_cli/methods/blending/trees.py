@@ -22,7 +22,7 @@ DOUBLING_ROUNDS = 100  # rounds
 CATCHING_UP = 40  # the rounds that trees need to learn what the terms know
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
 TRIED_ROWS = 500
-MOST_ROWS = 600_000
+MOST_ROWS, MOST_FEATURES = 600_000, 150
 
 
 def add_trees(candidates: Candidates) -> None:
@@ -70,7 +70,12 @@ def _add_attribute_trees(candidates: Candidates, signs: dict[int, int]) -> None:
 def _growth(candidates: Candidates) -> tuple[Growth, int]:
     """And the most rounds."""
     size = len(candidates.rows) ** 0.5
-    growth = Growth(int(np.clip(size / 2.5, 4, 127)), learning_rate=0.1, doubling_rounds=DOUBLING_ROUNDS)
+    growth = Growth(
+        int(np.clip(size / 2.5, 4, 127)),
+        learning_rate=0.1,
+        doubling_rounds=DOUBLING_ROUNDS,
+        features=MOST_FEATURES,
+    )
     return growth, min(int(5 * size), MOST_ROUNDS)
 
 
