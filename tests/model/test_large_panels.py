@@ -1,5 +1,6 @@
 """Small tables, under limits that make them count as large."""
 
+import gc
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from mlmtl_cli import load
 from mlmtl_cli.core import cluster
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model import fitting, large_panels
+from mlmtl_cli.solvers.forecast.members import Members
 from tests.panels import covered, fit, grid, relative_error, split
 
 
@@ -49,6 +51,16 @@ def test_two_cores_give_the_same_model_as_one(shops, monkeypatch, most_threads):
     model = fit(past, "promoted", n_jobs=2)
     np.testing.assert_array_equal(model.predict_interval(future), alone.predict_interval(future))
     np.testing.assert_array_equal(model.predict(future), alone.predict(future))
+
+
+def test_a_block_is_freed_without_waiting_for_the_garbage_collector(shops):
+    gc.collect()
+    gc.disable()
+    try:
+        fit(shops[0], "promoted", holidays="DE", intervals=False, n_jobs=1)
+        assert not any(type(each) is Members for each in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_a_lost_dask_worker_costs_only_its_block(shops, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import nnls
@@ -84,6 +85,7 @@ class Members:
         self.panel, self.shared, self.learned, effects = panel, shared, shared.learned, shared.effects
         # What is left after a scale's first stages, which several members may have in common.
         self._staged: dict[tuple[object, ...], tuple[Season | Holidays, Floats, Floats, Floats]] = {}
+        self._holidays = partial(fit_holidays, named=shared.named, searches=self._searches)
         self.link = effects.link if effects else None
         scores: dict[str, Floats] = {effects.link: effects.scores(panel.data)} if effects else {}
         self.y = with_effects(panel.data.y, self.link, scores, -1)
@@ -199,9 +201,6 @@ class Members:
         stages += [fit_trading_days] * has_trading_days(calendar, cycles)
         stages += [self._holidays] * bool(named or self._searches)
         return [*stages, *years]
-
-    def _holidays(self, panel: Panel, values: Floats, weights: Floats, scale: Scale) -> Holidays:
-        return fit_holidays(panel, values, weights, scale, named=self.shared.named, searches=self._searches)
 
     def _events(self, fit: Events, number: int, values: Floats, weights: Floats, scale: Scale) -> Holidays:
         """`number` counts the member's earlier Holidays."""
