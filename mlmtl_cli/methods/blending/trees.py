@@ -17,9 +17,9 @@ from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.solvers.additive.rows import in_content_order
 from mlmtl_cli.solvers.trees import Grower, Growth, grow_while_gaining
 
-MOST_ROUNDS, ATTRIBUTE_ROUNDS = 300, 100
-DOUBLING_ROUNDS = 100  # rounds
-CATCHING_UP = 40  # the rounds that trees need to learn what the terms know
+MOST_ROUNDS, ATTRIBUTE_ROUNDS = 230, 100
+DOUBLING_ROUNDS = 40  # rounds
+CATCHING_UP = 30  # the rounds that trees need to learn what the terms know
 EDGE_ROWS = 10  # a feature's usual range leaves out this many rows at each end
 TRIED_ROWS = 500
 MOST_ROWS, MOST_FEATURES = 600_000, 150
@@ -76,7 +76,7 @@ def _growth(candidates: Candidates) -> tuple[Growth, int]:
         doubling_rounds=DOUBLING_ROUNDS,
         features=MOST_FEATURES,
     )
-    return growth, min(int(5 * size), MOST_ROUNDS)
+    return growth, min(int(4 * size), MOST_ROUNDS)
 
 
 def _in_order(candidates: Candidates, data: Dataset) -> Dataset:
