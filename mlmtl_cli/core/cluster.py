@@ -1,7 +1,9 @@
 """Independent pieces of work, on this machine's cores or on a dask scheduler's workers."""
 
+import ctypes
 import logging
 import pickle
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -18,6 +20,7 @@ Result = TypeVar("Result")
 CONNECT_SECONDS = 10
 # Threads wait for each other's Python, which in brief work costs less than starting processes.
 MOST_THREADS, FEW_ITEMS = 2, 50
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
 
 
 def connect(address: str) -> Any:
@@ -53,7 +56,7 @@ def in_workers(
     if backend == "threading":
         return parallel(delayed(_on_one_core)(work, item) for item in items)
     try:
-        return parallel(delayed(_run)(job, __version__) for job in jobs)
+        return parallel(delayed(_run_in_own_process)(job) for job in jobs)
     except BrokenExecutor as error:
         raise FitError("a worker process died, perhaps for lack of memory. Give fewer --jobs.") from error
 
@@ -84,6 +87,14 @@ def _on_workers(jobs: Iterable[bytes], address: str) -> list[Any]:
             if client.status == "running" and not isinstance(error, CancelledError):
                 raise
             raise FitError(f"the scheduler at {address} was lost. Run the same command again.") from error
+
+
+def _run_in_own_process(job: bytes) -> Any:
+    """glibc would return an item's memory to the system, and fetch it again page by page for the next."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_TRIM_THRESHOLD, 2**28)
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+    return _run(job, __version__)
 
 
 def _run(job: bytes, version: str) -> Any:
