@@ -25,9 +25,12 @@ def _real() -> Iterator[list[object]]:
 
 
 def _two_cores() -> Iterator[list[object]]:
-    for name in "all lecturers", "films":
-        table, seconds = LARGE[name], []
-        train = table.split()[0]
+    flights = LARGE["all flights"]
+    for name, table, train in (
+        ("all flights", flights, flights.split()[0]),
+        ("generated, 250,000 rows", GROWN, _generated(250_000, 1000, 1000)),
+    ):
+        seconds = []
         for jobs in 1, 2:
             model, start = MultilinearRegressor(tasks=table.tasks.split(), n_jobs=jobs), time.perf_counter()
             with warnings.catch_warnings(action="ignore"):

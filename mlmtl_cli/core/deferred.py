@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from threading import Lock
 from typing import Any, Generic, TypeVar, cast
 
 from mlmtl_cli.core.threads import cores, using_cores
@@ -11,13 +12,15 @@ class Deferred(Generic[Value]):
 
     def __init__(self, work: Callable[[], Value]) -> None:
         self._work: Callable[[], Value] | None = work
-        self._cores = cores()
+        self._cores, self._lock = cores(), Lock()
 
     @property
     def value(self) -> Value:
         if self._work is not None:
-            with using_cores(self._cores):
-                self._value, self._work = self._work(), None
+            with self._lock:  # threads that predict the pieces of a table may all ask
+                if self._work is not None:
+                    with using_cores(self._cores):
+                        self._value, self._work = self._work(), None
         return self._value
 
     def __getstate__(self) -> dict[str, Any]:

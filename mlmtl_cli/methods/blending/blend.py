@@ -8,23 +8,22 @@ import numpy as np
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.context import Context
-from mlmtl_cli.core.dataset import Dataset, Sample, Status
+from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.keys import merged_copies, sample_rows
 from mlmtl_cli.core.limits import Limit, Limits, find_limits
 from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
-from mlmtl_cli.methods.blending.shares import weigh
+from mlmtl_cli.methods.blending.shares import blended, ratios_by_status, weigh
 from mlmtl_cli.methods.blending.target import suited_likelihoods
 from mlmtl_cli.methods.blending.terms import add_terms
 from mlmtl_cli.methods.blending.trees import add_trees
-from mlmtl_cli.predictors.blend import Blend, Link, member_scores
+from mlmtl_cli.predictors.blend import Blend, member_scores
 from mlmtl_cli.predictors.traits import filled, find_traits
 from mlmtl_cli.solvers.additive.fit import MAX_ROUNDS
 from mlmtl_cli.solvers.doubts import robust_pilot, tamed
 from mlmtl_cli.solvers.result import Fit, Stop
 from mlmtl_cli.validation.held_out import HeldOut, Scorer, for_every_status
 from mlmtl_cli.validation.splits import Plan
-from mlmtl_cli.validation.stacking import error_ratios
 from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Params, Trained
 
@@ -64,14 +63,7 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         each.converged for each, own in zip(candidates.entered.values(), used, strict=True) if own
     )
 
-    blended = held and replace(held, scores=np.sum(held.scores * shares[held.cases], axis=1, keepdims=True))
-    factor = 1.0
-    if blended and terms.link and terms.likelihood.link_name == "log" and len(limits) == 1:
-        factor, origin = (
-            _total_factor(blended.take(blended.fits < len(folds)), terms.link),
-            terms.link.centres[0],
-        )
-        blended = replace(blended, scores=origin + factor * (blended.scores - origin))
+    blend, factor = blended(held, shares, terms.link, len(folds)) if held else (None, 1.0)
 
     def fit_of(members: Members, data: Dataset, **facts: Any) -> Fit:
         kept = {
@@ -81,30 +73,24 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
         }
         explaining = np.tile(is_leader[used], (len(shares) + 1, 1))
         all_shares = np.vstack([shares[:, used], explaining[0]])
-        blend = Blend(kept, all_shares, explaining, data.observed, data.shape, traits=traits, **facts)
-        return Fit(blend, Stop.STATIONARY if converged else Stop.MAX_ITER, terms.rounds)
+        whole = Blend(kept, all_shares, explaining, data.observed, data.shape, traits=traits, **facts)
+        return Fit(whole, Stop.STATIONARY if converged else Stop.MAX_ITER, terms.rounds)
 
-    ratios = {
-        status.label: error_ratios(
-            held.rows.take(own), held.scores[own], blended.scores[own], [*members], context.likelihood
-        )
-        for status in Status
-        if held and blended and (own := held.status == status).any()
-    }
+    ratios = ratios_by_status(held, blend, list(members), context.likelihood) if held and blend else {}
     fit = fit_of(members, final, errors=ratios, left_out=candidates.left_out)
     if terms.likelihood.link_name == "log":
         limits = tuple(each.with_log_link() for each in limits)
     doubted = final.doubted if final.doubted is None or position is None else final.doubted[position]
     fit = replace(fit, explain=terms.explainer(final))
     trained = Trained(fit, params, doubted=doubted, limits=limits, plan=plan)
-    if blended is None:
+    if blend is None:
         return trained
-    first = blended.take(np.arange(sum(len(fold.valid) for fold in folds)))
+    first = blend.take(np.arange(sum(len(fold.valid) for fold in folds)))
     error = np.average(
         context.likelihood.errors(first.rows.as_given().y, first.scores[:, 0]), weights=first.rows.weights
     )
     fits = tuple(fit_of(each, fold.train) for each, fold in zip(fold_members, folds, strict=True))
-    return replace(trained, validation=float(error), held_out=fits, predictions=blended)
+    return replace(trained, validation=float(error), held_out=fits, predictions=blend)
 
 
 def _tamed_and_limited(data: Dataset, context: Context) -> tuple[Dataset, Limits]:
@@ -138,15 +124,3 @@ def _held_out(candidates: Candidates, plan: Plan, fold_members: list[Members]) -
     return for_every_status(
         plan.holdouts, scorers, StatusSplits.of(plan, candidates.context.seed, False), refit
     )
-
-
-def _total_factor(held: HeldOut, link: Link) -> float:
-    """What makes the held-out predictions add up to their targets, as far as they clearly do not.
-
-    Only the Poisson likelihood keeps totals by itself.
-    """
-    weights = held.rows.row_weights / (1.0 if held.rows.exposure is None else held.rows.exposure)
-    actual, predicted = (weights * (each - link.centres[0]) for each in (held.rows.y, held.scores[:, 0]))
-    misses = np.bincount(held.units(), actual - predicted)
-    evidence = misses.sum() ** 2 / (misses.var() * len(misses) + 1e-300)
-    return float(1 + max(1 - 1 / (evidence + 1e-300), 0) * misses.sum() / predicted.sum())

@@ -7,9 +7,18 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, Status, observed_share
+from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.methods.blending.candidates import Candidates
+from mlmtl_cli.predictors.blend import Link
 from mlmtl_cli.validation.held_out import HeldOut
-from mlmtl_cli.validation.stacking import FEWEST_UNITS, fair_weights, stack, trust, without_slight
+from mlmtl_cli.validation.stacking import (
+    FEWEST_UNITS,
+    error_ratios,
+    fair_weights,
+    stack,
+    trust,
+    without_slight,
+)
 
 # Standard errors, times the share of empty tasks: the more there are, the less the hidden ones are like them.
 CONVINCING = 4.0
@@ -65,3 +74,36 @@ def _evidence(held: HeldOut, case: int) -> HeldOut | None:
         if len((part := held.take(held.status == nearest)).rows) >= FEWEST_UNITS:
             return part
     return None
+
+
+def blended(held: HeldOut, shares: Floats, link: Link | None, folds: int) -> tuple[HeldOut, float]:
+    """The blend's scores, and the factor that they got under a log `link` from the first `folds` fits."""
+    held = replace(held, scores=np.sum(held.scores * shares[held.cases], axis=1, keepdims=True))
+    if link is None or link.likelihood.link_name != "log" or len(link.centres) > 1:
+        return held, 1.0
+    factor, origin = _total_factor(held.take(held.fits < folds), link), link.centres[0]
+    return replace(held, scores=origin + factor * (held.scores - origin)), factor
+
+
+def ratios_by_status(
+    held: HeldOut, blend: HeldOut, names: list[str], likelihood: Likelihood
+) -> dict[str, dict[str, float]]:
+    return {
+        status.label: error_ratios(
+            held.rows.take(own), held.scores[own], blend.scores[own], names, likelihood
+        )
+        for status in Status
+        if (own := held.status == status).any()
+    }
+
+
+def _total_factor(held: HeldOut, link: Link) -> float:
+    """What makes the held-out predictions add up to their targets, as far as they clearly do not.
+
+    Only the Poisson likelihood keeps totals by itself.
+    """
+    weights = held.rows.row_weights / (1.0 if held.rows.exposure is None else held.rows.exposure)
+    actual, predicted = (weights * (each - link.centres[0]) for each in (held.rows.y, held.scores[:, 0]))
+    misses = np.bincount(held.units(), actual - predicted)
+    evidence = misses.sum() ** 2 / (misses.var() * len(misses) + 1e-300)
+    return float(1 + max(1 - 1 / (evidence + 1e-300), 0) * misses.sum() / predicted.sum())
