@@ -1,9 +1,12 @@
 """What the regressor and the classifier share: parameters, fitting, extending and saving."""
 
 import copy
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -39,6 +42,14 @@ from mlmtl_cli.tables.reading.reader import chunk_rows
 from mlmtl_cli.tables.roles import ROLES, TABLE_OPTIONS, Roles, missing_codes
 from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.writing import Columns
+
+
+def _warn_the_caller(message: str) -> None:
+    """The warning names the first line outside this package, however deep the call went."""
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    warnings.warn(
+        message, stacklevel=1 + len(list(takewhile(lambda name: name.startswith("mlmtl_cli"), callers)))
+    )
 
 
 def _seed(random_state: Any) -> int:
@@ -361,7 +372,7 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
                 counts += predictions.status_counts
                 yield first, piece, predictions
         for warning in [*notes.lines(), *self.model_.transfer_warnings(counts)] if warn else ():
-            warnings.warn(warning, stacklevel=4)
+            _warn_the_caller(warning)
 
     def _drawn(self, X: Any, n: int, random_state: Any) -> Floats:
         frame = self._frame(X)

@@ -1,6 +1,6 @@
 """Reasons to doubt a row that only the fitted model knows: its levels' own ranges, and the target's sign."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.limits import Limits
 from mlmtl_cli.core.stored import Stored
-from mlmtl_cli.tables.encoding.codes import FAR
+from mlmtl_cli.tables.encoding.codes import FAR, Numbers
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
 from mlmtl_cli.tables.encoding.marks import Finding, Mark
 from mlmtl_cli.tables.table import Table
@@ -18,6 +18,7 @@ NARROW = (
 )
 SPREADS = 3.0  # within levels: the least distance that is far, however few rows a level had
 MOST_FEATURES = 30
+BLANKS = Finding.FILLED, Finding.BLANK
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,30 @@ def mark_unusual(ranges: tuple[LevelRanges, ...], encoder: Encoder, table: Table
                 )
             caution = f"{each.name} is far outside the training range of this {encoder.mode_names[each.mode]}"
             encoded.marks.add(Finding.FAR, table.column(each.name), beyond > 0, caution, beyond[beyond > 0])
+
+
+def mark_blank(encoder: Encoder, table: Table, encoded: Encoded, restored: Floats) -> None:
+    """Blanks in a column that had none, of which the held-out errors therefore know nothing. `restored` is x
+    with what a row's level tells of them."""
+    numbers = [each for each in encoder.features if isinstance(each, Numbers)]
+    usual = {table.header.find(each.reading.name) for each in numbers if each.missing_centre is not None}
+    marks = []
+    for mark in encoded.marks:
+        if mark.finding not in BLANKS or mark.column in usual:
+            marks.append(mark)
+            continue
+        own = [each for each in encoder.schema.features if table.header.find(each.name) == mark.column]
+        columns = [column for each in own if each.kind != "codes" for column in each.columns]
+        is_told = np.isin(
+            mark.rows, encoded.rows[(restored[:, columns] != encoded.data.x[:, columns]).any(axis=1)]
+        )
+        caution = f"{mark.column} is blank, which it never was in training"
+        parts = (
+            replace(mark, rows=mark.rows[is_told]),
+            replace(mark, rows=mark.rows[~is_told], caution=caution),
+        )
+        marks += [each for each in parts if len(each.rows)]
+    encoded.marks[:] = marks
 
 
 def mark_negative(limits: Limits, encoder: Encoder, encoded: Encoded, values: Floats) -> None:

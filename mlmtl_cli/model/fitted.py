@@ -14,7 +14,7 @@ from mlmtl_cli.core.deferred import Deferred, DeferredField
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Likelihood, probability
 from mlmtl_cli.core.limits import Limit, Limits, limits_of_rows
-from mlmtl_cli.model.cautions import LevelRanges, mark_negative, mark_unusual
+from mlmtl_cli.model.cautions import BLANKS, LevelRanges, mark_blank, mark_negative, mark_unusual
 from mlmtl_cli.model.grid import possible_tasks, reading_order
 from mlmtl_cli.model.old_formats.forecasts import ForecastIntervals
 from mlmtl_cli.model.old_formats.intervals import Intervals, old_bounds
@@ -224,6 +224,8 @@ class Model:
             place = table.place(encoded.rows[finite.argmin()])
             raise InputError(f"{place}: the prediction overflows. Correct this row's huge number.")
         mark_unusual(self.ranges, self.encoder, table, encoded)
+        if self.shocks and not self.predictor.needs_time:  # earlier formats keep their intervals
+            mark_blank(self.encoder, table, encoded, self.predictor.explained_rows(data).x)
         mark_negative(self.limits, self.encoder, encoded, values)
         shares = [*quantiles]
         if interval is not None:
@@ -286,10 +288,10 @@ class Model:
         )
 
     def _doubts(self, encoded: Encoded) -> Floats:
-        """(2, n) the shares by which a row's errors grow: for unknown labels, and for numbers far out."""
+        """(2, n) the shares by which a row's errors grow: for unknown cells, and for numbers far out."""
         unknown, beyond = shares = np.zeros((2, encoded.rows.max(initial=0) + 1))
         for mark in encoded.marks:
-            if mark.caution and mark.finding is Finding.UNSEEN:
+            if mark.caution and mark.finding in (Finding.UNSEEN, *BLANKS):
                 unknown[mark.rows] += self._worth(mark.column)
             elif mark.caution:
                 beyond[mark.rows] += mark.beyond

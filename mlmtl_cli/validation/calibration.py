@@ -137,14 +137,10 @@ def _scale_model(asked: Dataset, curved: bool, seed: int) -> tuple[Additive, Flo
         )
     basis = bent(choose_basis(rows, curved, most_functions=9), rows.x)
     fitting = Fitting.started(Rows.ordered(rows, basis), Gamma(), seed)
-    # What a task's errors are like when it is seen says nothing of a task without rows.
-    case = (len(rows.shape),)
-    fitting.use(
-        [
-            replace(term, index=term.index + case * (len(term.index) > 1))
-            for term in fitting.reml.equations.terms
-        ]
-    )
+    # What a task's errors are like in one case says nothing of another. For a level, the errors decide.
+    case, (shared, *others) = (len(rows.shape),), fitting.reml.equations.terms
+    by_case = [replace(term, index=term.index + case) for term in others if term.index != case]
+    fitting.use([shared, *(term for term in others if len(term.index) == 1), *by_case])
     for _ in range(2):
         fitting.run(SCALE_ROUNDS // 2)
         fitting.cap_targets(GROSS)

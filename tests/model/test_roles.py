@@ -195,3 +195,19 @@ def test_doubtful_classes(claims):
     for y in [f"name {at}x" for at in range(100)], np.linspace(0, 1, 5).repeat(20):
         with pytest.raises(InputError, match="use --loss auto for numbers"):
             encoder_of(claims[:100].assign(y=y), classify=True)
+
+
+@pytest.mark.parametrize("column", ["heat", "wrap"])
+def test_a_blank_that_training_never_had_is_marked_and_still_covered(column):
+    rng, count = np.random.default_rng(0), 2800
+    X = pd.DataFrame({"shop": rng.integers(12, size=count), "heat": rng.normal(size=count)})
+    X["wrap"] = rng.choice(["box", "bag", "tin"], count)
+    y = X.shop + 2 * X.heat + X.wrap.map({"box": 0, "bag": 1, "tin": 4}) + rng.normal(size=count)
+    model, blank = MultilinearRegressor("shop").fit(X[:800], y[:800]), X[800:].assign(**{column: None})
+
+    with pytest.warns(UserWarning, match="blank") as told:
+        lower, upper = model.predict_interval(blank)
+
+    assert 0.85 < np.mean((lower <= y[800:]) & (y[800:] <= upper)) < 0.98
+    assert set(model.caution(blank)) == {f"{column} is blank, which it never was in training"}
+    assert told[0].filename == __file__

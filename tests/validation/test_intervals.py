@@ -115,3 +115,14 @@ def test_an_added_level_narrows_from_the_width_of_a_new_one_as_its_rows_grow():
     new, *known, one, some, many = np.ptp(extended.predict_interval(asked), axis=0)
 
     assert many == pytest.approx(np.mean(known), rel=0.15) and 1.3 * many < some < 0.9 * new < one
+
+
+def test_what_makes_a_new_shop_hard_does_not_widen_the_intervals_of_known_ones():
+    rng, count = np.random.default_rng(0), 1500
+    X = pd.DataFrame({"shop": rng.integers(15, size=count), "item": rng.integers(10, size=count)})
+    y = rng.normal(size=15)[X.shop] * np.where(X.item < 5, 10, 0.3) + rng.normal(size=count)
+
+    lower, upper = MultilinearRegressor(["shop", "item"]).fit(X, y).predict_interval(X)
+
+    widths = pd.Series(upper - lower).groupby(X.item < 5).mean()
+    assert widths.tolist() == pytest.approx([3.4, 3.4], rel=0.15)
