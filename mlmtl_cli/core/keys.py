@@ -17,7 +17,7 @@ RARELY_EQUAL = 0.002
 def assign_folds(data: Dataset, seed: int, folds: int) -> Ints:
     """Deal groups, or else rows, into equal folds, spreading those of each task evenly."""
     task, keys, unit = data.task_index[1], row_keys(data, seed), None
-    if data.groups is not None or _has_repeats(keys):
+    if data.groups is not None or len(_repeated(keys)):
         keys, unit = np.unique(keys, return_inverse=True)
         first_task = np.full(len(keys), task.max())
         np.minimum.at(first_task, unit, task)
@@ -59,22 +59,26 @@ def content_keys(blocks: Sequence[Floats], tasks: Ints) -> Ints:
     for block in blocks:
         total = np.asarray(block @ np.ones(block.shape[1])).ravel()
         keys = scramble(keys ^ np.floor(np.arcsinh(total) * 31415.9265 + 0.37).astype(np.int64))
-    if not _has_repeats(keys):
+    if not len(repeated := _repeated(keys)):
         return scramble(keys)
     tie_breaks = [np.asarray(block @ np.arange(1.0, block.shape[1] + 1)).ravel().round(6) for block in blocks]
-    order = np.lexsort([*tie_breaks, keys])
+    tied = np.flatnonzero(repeated.take(repeated.searchsorted(keys), mode="clip") == keys)
+    order = tied[np.lexsort([column[tied] for column in (*tie_breaks, keys)])]
     ranked = keys[order]
     differs = np.any([np.diff(column[order]) != 0 for column in (keys, *tie_breaks)], axis=0)
     is_first = np.append(True, differs)
-    are_copies = _chance_of_equal(np.column_stack(tie_breaks)[order[is_first]]) < RARELY_EQUAL
-    position = np.cumsum(is_first) if are_copies else np.arange(len(keys))
-    repeat = np.empty_like(keys)
-    repeat[order] = position - position[np.searchsorted(ranked, ranked)]
-    return scramble(keys ^ repeat)
+    is_counted = keys % -(-len(keys) // PIECE_ROWS) == 0  # a sample of a long table
+    is_counted[order[~is_first]] = False
+    are_copies = _chance_of_equal(np.column_stack([each[is_counted] for each in tie_breaks])) < RARELY_EQUAL
+    position = np.cumsum(is_first) if are_copies else np.arange(len(order))
+    keys[order] ^= position - position[np.searchsorted(ranked, ranked)]
+    return scramble(keys)
 
 
-def _has_repeats(keys: Ints) -> bool:
-    return bool((np.diff(np.sort(keys)) == 0).any())
+def _repeated(keys: Ints) -> Ints:
+    """Rising."""
+    ranked = np.sort(keys)
+    return ranked[1:][ranked[1:] == ranked[:-1]]
 
 
 def _chance_of_equal(rows: Floats) -> float:
@@ -93,7 +97,7 @@ def merged_copies(data: Dataset) -> tuple[Dataset, Ints | None]:
 
     A copy says nothing new about the noise. Rows that may agree by chance are no copies.
     """
-    if data.groups is not None or not _has_repeats(keys := row_keys(data, 0)):
+    if data.groups is not None or not len(_repeated(keys := row_keys(data, 0))):
         return data, None
     _, first, position = np.unique(keys, return_index=True, return_inverse=True)
     others = [

@@ -24,7 +24,7 @@ def available_memory() -> int:
 
 
 def give_back() -> None:
-    """Freed memory that glibc keeps for this process, where other processes need it."""
+    """Freed memory that glibc keeps for one thread, where other threads or processes need it."""
     import ctypes
 
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

@@ -19,6 +19,7 @@ from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.likelihoods import get_likelihood
 from mlmtl_cli.core.limits import Limit, Limits, find_limits
+from mlmtl_cli.core.memory import give_back
 from mlmtl_cli.core.threads import blas_threads, cores, read_ahead, side_by_side, using_cores
 from mlmtl_cli.methods import all_methods, get_method
 from mlmtl_cli.methods.base import Context, Method, Params, Trained
@@ -155,6 +156,7 @@ def _when_asked(work: Callable[[], Any], plan: Plan, step: str) -> Any:
     if (plan.final.n_features + len(plan.final.shape)) * len(plan.final) <= DEFERRED_CELLS:
         return Deferred(work)
     progress.report(step)
+    give_back()
     return Deferred(work).value
 
 

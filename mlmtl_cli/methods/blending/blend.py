@@ -11,6 +11,7 @@ from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.keys import merged_copies, sample_rows
 from mlmtl_cli.core.limits import Limit, Limits, find_limits
+from mlmtl_cli.core.memory import give_back
 from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import Candidates, Fold, Members
 from mlmtl_cli.methods.blending.shares import blended, ratios_by_status, weigh
@@ -50,6 +51,8 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     if folds and len(final) >= FEWEST_FOR_TREES:
         add_trees(candidates)
 
+    if plan.final is not final:  # a long table needs the room that its sample took
+        give_back()
     progress.report("weighing the candidates")
     fold_members = in_parallel(lambda fold: candidates.fitted(fold.train, fold.members), folds)
     at_hand = fold_members[0] if folds and folds[0].train is final else None
