@@ -85,14 +85,19 @@ def mark_unusual(ranges: tuple[LevelRanges, ...], encoder: Encoder, table: Table
 def mark_blank(encoder: Encoder, table: Table, encoded: Encoded, restored: Floats) -> None:
     """Blanks in a column that had none, of which the held-out errors therefore know nothing. `restored` is x
     with what a row's level tells of them."""
-    numbers = [each for each in encoder.features if isinstance(each, Numbers)]
-    usual = {table.header.find(each.reading.name) for each in numbers if each.missing_centre is not None}
+    if not any(mark.finding in BLANKS for mark in encoded.marks):
+        return
+    names = {  # by the table's spelling; a category's blank is marked only if training had none
+        table.header.find(code.reading.name): code.reading.name
+        for code in encoder.features
+        if not isinstance(code, Numbers) or code.missing_centre is None
+    }
     marks = []
     for mark in encoded.marks:
-        if mark.finding not in BLANKS or mark.column in usual:
+        if mark.finding not in BLANKS or mark.column not in names:
             marks.append(mark)
             continue
-        own = [each for each in encoder.schema.features if table.header.find(each.name) == mark.column]
+        own = [each for each in encoder.schema.features if each.name == names[mark.column]]
         columns = [column for each in own if each.kind != "codes" for column in each.columns]
         is_told = np.isin(
             mark.rows, encoded.rows[(restored[:, columns] != encoded.data.x[:, columns]).any(axis=1)]
