@@ -16,7 +16,7 @@ from mlmtl_cli.cli.options import (
     seed_option,
     warn,
 )
-from mlmtl_cli.cli.starting import load_trees
+from mlmtl_cli.cli.starting import importing, load_trees
 
 
 @click.command()
@@ -56,16 +56,17 @@ def command(
     """
     check_outputs([output], tables + attributes)
 
-    from mlmtl_cli.cli.interrupting import interruptible
-    from mlmtl_cli.model.explain.inspection import fit_lines
-    from mlmtl_cli.model.file import save_model
-    from mlmtl_cli.model.fitting import fit_model
-    from mlmtl_cli.model.settings import Settings, choose_method
-    from mlmtl_cli.tables.encoding.encoder import Encoder
-    from mlmtl_cli.tables.encoding.marks import Notes
-    from mlmtl_cli.tables.reading.reader import Chunks
-    from mlmtl_cli.tables.reading.several import SeveralFiles
-    from mlmtl_cli.tables.roles import Roles
+    with importing():
+        from mlmtl_cli.cli.interrupting import interruptible
+        from mlmtl_cli.model.explain.inspection import fit_lines
+        from mlmtl_cli.model.file import save_model
+        from mlmtl_cli.model.fitting import fit_model
+        from mlmtl_cli.model.settings import Settings, choose_method
+        from mlmtl_cli.tables.encoding.encoder import Encoder
+        from mlmtl_cli.tables.encoding.marks import Notes
+        from mlmtl_cli.tables.reading.reader import Chunks
+        from mlmtl_cli.tables.reading.several import SeveralFiles
+        from mlmtl_cli.tables.roles import Roles
 
     def show_reading(encoder: Encoder, notes: Notes) -> None:
         click.echo("\n".join([*encoder.describe(), *notes.lines(), ""]))

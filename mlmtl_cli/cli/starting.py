@@ -3,6 +3,8 @@
 import atexit
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 
@@ -12,6 +14,18 @@ def collect_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """What is made meanwhile is never searched for garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@importing()
 def load_trees() -> None:
     """Without LightGBM's wrappers for scikit-learn, which take longer to import than a small fit takes."""
     is_hidden = sys.modules.setdefault("sklearn", None) is None  # type: ignore[arg-type]

@@ -3,11 +3,11 @@
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.special import ndtr
 
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
+from mlmtl_cli.core.nonnegative import nonnegative_solution
 from mlmtl_cli.predictors.shocks import LASTING, Shocks
 from mlmtl_cli.validation.held_out import HeldOut
 
@@ -141,10 +141,8 @@ def _variances(scores: Floats, keys: list[Ints], horizons: Ints) -> Floats:
     for _ in range(ROUNDS):  # scores have variance 1, though a walk's part of it grows with the horizon
         shapes = (ways / np.sqrt(np.outer(totals, totals))).reshape(3, -1)
         gram = np.einsum("abp,vp,wp->avbw", pairs * near, shapes, shapes).reshape(3 * len(keys), -1)
-        root = np.linalg.cholesky(gram + np.diag(1e-9 * np.diag(gram) + 1e-6))
-        variances = nnls(root.T, np.linalg.solve(root, (products * near @ shapes.T).ravel()))[0].reshape(
-            -1, 3
-        )
+        gram += np.diag(1e-9 * np.diag(gram) + 1e-6)
+        variances = nonnegative_solution(gram, (products * near @ shapes.T).ravel()).reshape(-1, 3)
         shared = variances.sum(axis=0) @ own_parts
         variances /= max(
             np.average(totals - shared, weights=1 / (steps * totals)), LEAST_OWN * shared[0], 1e-9

@@ -1,11 +1,11 @@
 """Blend weights from held-out scores: non-negative, summing to one, and following the evidence."""
 
 import numpy as np
-from scipy.optimize import nnls
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.likelihoods import Likelihood
+from mlmtl_cli.core.nonnegative import nonnegative_solution
 from mlmtl_cli.solvers.additive.working import working_rows
 
 SMALLEST_SHARE = 0.03  # a member with less is not worth keeping
@@ -83,10 +83,8 @@ def trust(
 def minimise_on_simplex(gram: Floats) -> Floats:
     """argmin wᵀ·gram·w over w ≥ 0 with Σw = 1: a multiple of the w ≥ 0 that minimise it plus (Σw − 1)²."""
     gram = gram / (np.diag(gram).min() or 1.0)
-    root = np.linalg.cholesky(
-        gram + np.diag(1e-7 * np.diag(gram) + 1e-12)
-    )  # equal columns share their weight
-    weights = nnls(np.vstack([root.T, np.ones(len(gram))]), np.append(np.zeros(len(gram)), 1.0))[0]
+    gram += np.diag(1e-7 * np.diag(gram) + 1e-12)  # equal columns share their weight
+    weights = nonnegative_solution(gram + 1, np.ones(len(gram)))
     return weights / weights.sum()
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, sum_by
 from mlmtl_cli.core.dataset import Dataset
 
 ALIKE = 0.8  # the share of a column's variance that another must explain, for the two to be named together
@@ -73,11 +72,19 @@ def stand_ins(
     if len(values) > 1:
         with np.errstate(invalid="ignore", divide="ignore"):
             links[: len(values), : len(values)] += np.corrcoef(list(values.values())) ** 2 > ALIKE
-    label, together = connected_components(links, directed=False)[1], []
+    label, together = _first_linked(links > 0), []
     for each in np.flatnonzero(np.bincount(label, minlength=1) > 1):
         own_modes = tuple(mode for mode, own in zip(modes, label[len(values) :], strict=True) if own == each)
         together.append((own_modes, [name for name, own in zip(values, label, strict=False) if own == each]))
     return donors, together
+
+
+def _first_linked(links: Mask) -> Ints:
+    """For each of n things, the first that a chain of `links` (n, n) joins it to. Each is linked to itself."""
+    label = np.arange(len(links))
+    for linked in links:
+        label[np.isin(label, label[linked])] = label[linked].min()
+    return label
 
 
 class _Within:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.predictors.additive import Term
@@ -144,13 +143,10 @@ class Equations:
                 STALE
             ):
                 continue
-            if term == 0 and len(variances) <= DENSE_COLUMNS:  # rounding must not cost it its definiteness
-                lower = np.linalg.cholesky(gram + np.diag(1 / variances + 1e-5 * np.diag(gram)))
-                factor = lapack.dtrtri(lower.T)[0].T[None]
-            elif gram.ndim == 2:
+            if gram.ndim == 2:
                 factor = 1 / np.sqrt(gram + 1 / variances).reshape(-1, 1, 1)
             else:
-                factor = kernels.inverse_roots(gram, 1 / variances)
+                factor = _inverse_roots(gram, 1 / variances)
             self._factors[term] = variances, factor
 
     def _gram(self, term: int) -> Floats:
@@ -160,7 +156,7 @@ class Equations:
             for start in range(0, len(z), GRAM_ROWS):
                 piece = z[start : start + GRAM_ROWS] * roots[start : start + GRAM_ROWS, None]
                 gram += piece.T @ piece
-            return gram
+            return (gram + np.diag(1e-5 * np.diag(gram)))[None]  # rounding must not cost it its definiteness
         if (
             term
             and 1 < k <= min(BLOCK_COLUMNS, BLOCK_ROWS * len(z) / max(len(units), 1))
@@ -172,6 +168,14 @@ class Equations:
     @cached_property
     def _shifts(self) -> Shifts:
         return Shifts(self.rows, self.terms, self.design)
+
+
+def _inverse_roots(grams: Floats, precision: Floats) -> Floats:
+    if len(precision) <= BLOCK_COLUMNS:  # up to there, our loop is the faster
+        return kernels.inverse_roots(grams, precision)
+    from scipy.linalg import lapack  # slow to import
+
+    return np.array([lapack.dtrtri(each.T)[0].T for each in np.linalg.cholesky(grams + np.diag(precision))])
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, compress, distinct_rows, scramble, sum_by
+from mlmtl_cli.core.caching import cached_property
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.limits import is_positive
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
 from mlmtl_cli.solvers.doubts import tamed
-from mlmtl_cli.solvers.forecast.caching import cached_property
 from mlmtl_cli.solvers.forecast.calendar import read_calendar
 from mlmtl_cli.solvers.forecast.kernels import moving_means
 

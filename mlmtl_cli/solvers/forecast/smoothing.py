@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, compress
+from mlmtl_cli.core.caching import cached_property
 from mlmtl_cli.predictors.series import KNOTS
-from mlmtl_cli.solvers.forecast.caching import cached_property
 from mlmtl_cli.solvers.forecast.kernels import filter_trends, running_means
 from mlmtl_cli.solvers.forecast.panel import Panel
 
