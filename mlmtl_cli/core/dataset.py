@@ -128,19 +128,17 @@ class Dataset:
     def as_given(self) -> "Dataset":
         return self if self.doubted is None else replace(self, y=self.y + self.doubted, doubted=None)
 
-    def take(self, rows: Ints | Mask) -> "Dataset":
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        columns: dict[str, Any] = {
-            name: column.take(rows, axis=0) for name, column in self._columns().items()
-        }
-        return replace(self, **columns, views={name: view[rows] for name, view in self.views.items()})
-
-    def part(self, start: int, end: int) -> "Dataset":
-        """A stretch of the rows, without a copy."""
-        if start == 0 and end >= len(self):
+    def take(self, rows: Ints | Mask | slice) -> "Dataset":
+        """A slice makes no copy."""
+        columns: dict[str, Any]
+        if not isinstance(rows, slice):
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+            columns = {name: column.take(rows, axis=0) for name, column in self._columns().items()}
+        elif rows.indices(len(self)) == (0, len(self), 1):
             return self
-        columns: dict[str, Any] = {name: column[start:end] for name, column in self._columns().items()}
-        return replace(self, **columns, views={name: view[start:end] for name, view in self.views.items()})
+        else:
+            columns = {name: column[rows] for name, column in self._columns().items()}
+        return replace(self, **columns, views={name: view[rows] for name, view in self.views.items()})
 
     def stats_by_side(self, held: Mask) -> TaskStats:
         """With `held` as one more task mode, so that one pass over the rows serves both sides."""

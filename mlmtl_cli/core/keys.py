@@ -7,7 +7,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.threads import in_parallel
+from mlmtl_cli.core.threads import in_pieces
 
 FOLDS = 5
 PIECE_ROWS = 500_000
@@ -36,8 +36,8 @@ def sample_rows(data: Dataset, count: int, seed: int) -> Ints:
     """The rising positions of `count` rows, or of all if they are no more."""
     if len(data) <= count:
         return np.arange(len(data))
-    data, starts = replace(data, groups=None), range(0, len(data), PIECE_ROWS)
-    keys = np.concatenate(in_parallel(lambda at: row_keys(data.part(at, at + PIECE_ROWS), seed), starts))
+    data = replace(data, groups=None)
+    keys = np.concatenate(in_pieces(lambda rows: row_keys(data.take(rows), seed), len(data), PIECE_ROWS))
     return np.sort(np.argpartition(keys, count)[:count])
 
 

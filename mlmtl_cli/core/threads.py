@@ -83,10 +83,12 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
         return list(pool.map(run, items))
 
 
-def in_pieces(work: Callable[[int, int], Result], count: int, most: int) -> list[Result]:
-    """`work(start, end)` for equal pieces of `count` rows, each of up to `most`, on the cores at hand."""
+def in_pieces(work: Callable[[slice], Result], count: int, most: int) -> list[Result]:
+    """`work` for equal pieces of `count` rows, each of up to `most`, on the cores at hand."""
     pieces = max(-(-count // most), 1)
-    return in_parallel(lambda at: work(at * count // pieces, (at + 1) * count // pieces), range(pieces))
+    return in_parallel(
+        work, [slice(at * count // pieces, (at + 1) * count // pieces) for at in range(pieces)]
+    )
 
 
 def side_by_side(first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item, Result]:

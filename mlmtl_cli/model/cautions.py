@@ -1,4 +1,4 @@
-"""Reasons to doubt a row that only the fitted model knows: its levels' own ranges, and the target's sign."""
+"""Reasons to doubt a row that only the fitted model knows: levels' ranges, blanks and the target's sign."""
 
 from dataclasses import dataclass, replace
 
@@ -8,6 +8,7 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.limits import Limits
 from mlmtl_cli.core.stored import Stored
+from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.tables.encoding.codes import FAR, Numbers
 from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
 from mlmtl_cli.tables.encoding.marks import Finding, Mark
@@ -82,11 +83,11 @@ def mark_unusual(ranges: tuple[LevelRanges, ...], encoder: Encoder, table: Table
             encoded.marks.add(Finding.FAR, table.column(each.name), beyond > 0, caution, beyond[beyond > 0])
 
 
-def mark_blank(encoder: Encoder, table: Table, encoded: Encoded, restored: Floats) -> None:
-    """Blanks in a column that had none, of which the held-out errors therefore know nothing. `restored` is x
-    with what a row's level tells of them."""
+def mark_blank(encoder: Encoder, table: Table, encoded: Encoded, predictor: Predictor) -> None:
+    """Blanks in a column that had none, of which the held-out errors therefore know nothing."""
     if not any(mark.finding in BLANKS for mark in encoded.marks):
         return
+    restored = predictor.explained_rows(encoded.data).x  # with what a row's level tells of its blanks
     names = {  # by the table's spelling; a category's blank is marked only if training had none
         table.header.find(code.reading.name): code.reading.name
         for code in encoder.features

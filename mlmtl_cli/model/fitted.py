@@ -225,7 +225,7 @@ class Model:
             raise InputError(f"{place}: the prediction overflows. Correct this row's huge number.")
         mark_unusual(self.ranges, self.encoder, table, encoded)
         if self.shocks and not self.predictor.needs_time:  # earlier formats keep their intervals
-            mark_blank(self.encoder, table, encoded, self.predictor.explained_rows(data).x)
+            mark_blank(self.encoder, table, encoded, self.predictor)
         mark_negative(self.limits, self.encoder, encoded, values)
         shares = [*quantiles]
         if interval is not None:

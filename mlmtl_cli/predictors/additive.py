@@ -125,7 +125,7 @@ class Additive(LinearPredictor):
         wanted = np.unique(np.concatenate([part.columns for part in parts]))
         step = max(PIECE_CELLS // len(wanted), 1)
         if len(data) > step:
-            return np.concatenate(in_pieces(lambda *rows: self.predict(data.part(*rows)), len(data), step))
+            return np.concatenate(in_pieces(lambda rows: self.predict(data.take(rows)), len(data), step))
         columns, scores = self.basis.columns(data.x, wanted, data=data), np.zeros(len(data))
         key = cache(lambda number: self.basis.key(data, number))
         directed = [

@@ -89,7 +89,7 @@ class Trees(Predictor):
 
     def predict(self, data: Dataset) -> Floats:
         if len(data) > PIECE_ROWS:
-            pieces = in_pieces(lambda *rows: self.predict(data.part(*rows)), len(data), PIECE_ROWS)
+            pieces = in_pieces(lambda rows: self.predict(data.take(rows)), len(data), PIECE_ROWS)
             return np.concatenate(pieces)
         matrix = self.columns.matrix(data)
         if len(matrix) * len(self.roots) > COMPILED_CELLS or "numba" in sys.modules:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats, find_rows
+from mlmtl_cli.core.caching import cached_property
 from mlmtl_cli.core.dataset import Dataset, Status, observed_share, task_status
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.core.threads import in_parallel
@@ -40,7 +40,10 @@ class Terms:
         self.likelihood, self.seed = fitting.likelihood, fitting.seed
         self.rounds, self.converged = fitting.rounds, fitting.converged
         self.model = fitting.model(ROUGH / 10)
-        self.on_pilots = in_parallel(lambda fold: self.refit(fold.train, fold.members), candidates.pilots)
+
+    @cached_property
+    def on_pilots(self) -> list[Member]:
+        return in_parallel(lambda fold: self.refit(fold.train, fold.members), self.candidates.pilots)
 
     @cached_property
     def scores(self) -> Floats:
@@ -189,7 +192,7 @@ def _ranked(candidates: Candidates, racing: list[Terms]) -> list[Terms]:
     """The best first, without those far behind. The first given is the plainest, and wins a near tie."""
     if len(racing) == 1:
         return racing
-    rows = candidates.weighed(*(each.scores for each in racing))
+    rows = candidates.weighed(*in_parallel(lambda each: each.scores, racing))
     errors = {each: candidates.error(rows, each.scores) for each in racing}
     close = sorted(
         (each for each in racing if errors[each] <= CLOSE * min(errors.values())), key=errors.__getitem__

@@ -87,7 +87,7 @@ def _in_order(candidates: Candidates, data: Dataset) -> Dataset:
 def _obey(candidates: Candidates, on_pilots: list[Member], direction: Direction) -> bool:
     """Whether the first pilot's member mostly goes that way, when held-out rows swap their values."""
     fold = candidates.pilots[0]
-    rows = fold.valid.take(np.arange(min(len(fold.valid), TRIED_ROWS)))
+    rows = fold.valid.take(slice(TRIED_ROWS))
     x = rows.x.copy()
     x[:, direction.column] = np.roll(x[:, direction.column], len(x) // 2)
     both = concatenate([replace(rows, unchanged=rows.x), replace(rows, x=x, unchanged=rows.x)])

@@ -80,7 +80,7 @@ def stand_ins(
 
 
 def _first_linked(links: Mask) -> Ints:
-    """For each of n things, the first that a chain of `links` (n, n) joins it to. Each is linked to itself."""
+    """For each of n things, the first that a chain of `links` (n, n) joins it to. The diagonal is set."""
     label = np.arange(len(links))
     for linked in links:
         label[np.isin(label, label[linked])] = label[linked].min()

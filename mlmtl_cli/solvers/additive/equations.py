@@ -5,11 +5,11 @@ A *slot* is one column of one term. Variances, one for each slot, are in units o
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.caching import cached_property
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.design import Design

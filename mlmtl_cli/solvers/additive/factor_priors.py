@@ -17,15 +17,20 @@ class FactorPrior:
         widths = [int(centred), *(each.shape[1] for each in kernels)]
         self.kernel = np.repeat(np.arange(len(widths)), widths)
         self.gram, self.weights = self.columns.T @ self.columns, np.ones(len(widths))
+        self._weigh()
+
+    def _weigh(self) -> None:
+        self._variances = self.weights[self.kernel]
+        self._inverse = np.linalg.inv(self.gram + np.diag(1 / self._variances))
 
     def learn(self, rows: Floats, spread: Floats) -> tuple[Floats, Floats]:
         """The means (levels, k) and the covariance, from the rows' posterior means and mean covariance."""
-        variances = self.weights[self.kernel]
-        inverse = np.linalg.inv(self.gram + np.diag(1 / variances))
+        variances, inverse = self._variances, self._inverse
         self.loadings = inverse @ (self.columns.T @ rows)
-        means, scaled = self.columns @ self.loadings, self.loadings / np.sqrt(variances)[:, None]
-        covariance = ((rows - means).T @ (rows - means) + scaled.T @ scaled) / len(rows) + spread
-        covariance += 1e-10 * np.trace(covariance) * np.eye(len(covariance))
+        means = self.columns @ self.loadings
+        deviations = np.concatenate([rows - means, self.loadings / np.sqrt(variances)[:, None]])
+        covariance = deviations.T @ deviations / len(rows) + spread
+        covariance.flat[:: len(covariance) + 1] += 1e-10 * covariance.trace()
         if len(self.weights) > 1:
             sizes = np.sum(self.loadings * np.linalg.solve(covariance, self.loadings.T).T, axis=1)
             freedom = len(covariance) * (1 - np.diag(inverse) / variances)
@@ -33,6 +38,7 @@ class FactorPrior:
             self.weights[1:] = (1 + np.bincount(self.kernel, sizes)[1:]) / (
                 1 + np.bincount(self.kernel, freedom)[1:]
             )
+            self._weigh()
         return means, covariance
 
     def kernel_loadings(self) -> list[Floats]:

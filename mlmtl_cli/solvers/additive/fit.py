@@ -178,12 +178,12 @@ class Fitting:
     def model(self, tolerance: float = EXACT, with_errors: bool = False) -> Additive:
         reml, equations, data = self.reml, self.reml.equations, self.rows.data
         reml.polish(self._left, tolerance)
-        terms = []
+        terms, middle = [], float(np.median(self.scores))
         for number, (term, units) in enumerate(zip(self._terms(), equations.units, strict=True)):
             effects, other = equations.of_term(reml.effects[0], number), np.zeros(len(term.columns))
             if number and term.columns[0] == 0 and len(effects):
                 own = effects[:, 0] + self._interaction_by(term, units)
-                other[0] = self.likelihood.typical_score(own, float(np.median(self.scores)))
+                other[0] = self.likelihood.typical_score(own, middle)
             counts = np.bincount(units.of_row + 1)[1:]
             terms.append(replace(term, units=units.codes, effects=np.vstack([effects, other]), rows=counts))
         model = Additive(self.rows.basis, data.shape, tuple(terms), reml.noise, self.spread)

@@ -40,7 +40,7 @@ class Curvature:
     def sandwich(self, basis: Floats, squares: Floats) -> Floats:
         """Σ_t G_t A H_t, for A (d, k) and H (T, k, k)."""
         halves = (self.block.gram.reshape(-1, len(basis)) @ basis).reshape(-1, *basis.shape)
-        return np.tensordot(halves, squares, axes=([0, 2], [0, 1]))
+        return halves.transpose(1, 0, 2).reshape(len(basis), -1) @ squares.reshape(-1, basis.shape[1])
 
 
 class Interaction:
@@ -53,7 +53,7 @@ class Interaction:
         self.prunes = prunes
         indexed = [np.unique(codes, return_inverse=True) for codes in tasks.T]
         self.codes, self.positions = [codes for codes, _ in indexed], [position for _, position in indexed]
-        self.count = len(tasks)
+        self.count, self._smallest = len(tasks), int(np.argmin([len(codes) for codes in self.codes]))
         self.core, self.core_square = start.core, np.multiply.outer(start.core, start.core)
         self.means = [factor[codes] for factor, codes in zip(start.levels, self.codes, strict=True)]
         self.means.append(start.features)
@@ -89,7 +89,8 @@ class Interaction:
         return LowRank(columns, Tucker(self.core, tuple(levels), own[-1]), covariances, found, shape, reach)
 
     def _prior(self, mode: int) -> tuple[Floats, Floats]:
-        return self.priors[mode].learn(self.means[mode], self.covariances[mode].mean(axis=0))
+        spreads = self.covariances[mode]
+        return self.priors[mode].learn(self.means[mode], spreads.sum(axis=0) / len(spreads))
 
     def sweep(self, curvature: Curvature, moment: Floats, noise: float) -> float:
         """Update every block for the loss Σ_t w_tᵀG_t w_t − 2 moment_t·w_t; return that loss at the mean."""
@@ -134,7 +135,7 @@ class Interaction:
 
     def _of_tasks(self, core: Floats, table: Callable[[int], Floats]) -> Floats:
         """(T, last axis) a core times each task's rows. The mode with the fewest levels goes in first."""
-        mode = int(np.argmin([len(codes) for codes in self.codes]))
+        mode = self._smallest
         first, *others = self._others(table, mode) or [np.ones((self.count, 1))]
         by_level = (table(mode) @ unfold(core, mode)).reshape(len(self.codes[mode]), first.shape[1], -1)
         found = times_level(self.positions[mode], first, by_level)
@@ -172,7 +173,9 @@ class Interaction:
         squares = self._of_tasks(paired, self._square).reshape(-1, rank, rank)
         covariance = self._prior(len(self.codes))[1]
         root, precision = np.linalg.cholesky(covariance), np.linalg.inv(covariance)
-        values, vectors = np.linalg.eigh(root.T @ np.tensordot(curvature.shares, squares, 1) @ root)
+        values, vectors = np.linalg.eigh(
+            root.T @ (curvature.shares @ squares.reshape(self.count, -1)).reshape(rank, rank) @ root
+        )
         left, right = curvature.vectors, root @ vectors
         variances = 1 / (1 + np.outer(curvature.values, np.maximum(values, 0.0)))  # (d, k)
 

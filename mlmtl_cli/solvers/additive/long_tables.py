@@ -52,7 +52,7 @@ def _refitted(model: Additive, data: Dataset, likelihood: Likelihood, wanted: In
     learned = replace(model, terms=(first, *model.task_terms[1:]), limits=None)
 
     def grams(start: int) -> tuple[Ints, Floats]:
-        piece = data.part(start, start + PIECE_ROWS)
+        piece = data.take(slice(start, start + PIECE_ROWS))
         targets, weights = working_rows(piece, scores := model.predict(piece), likelihood)
         joint = np.column_stack(
             [model.basis.columns(piece.x, wanted, data=piece), targets - scores + learned.predict(piece)]

@@ -1,10 +1,10 @@
 """What is believed of the effects before any row is seen."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 from mlmtl_cli.core.arrays import Floats
+from mlmtl_cli.core.caching import cached_property
 from mlmtl_cli.solvers.additive.lanes import LANES
 
 

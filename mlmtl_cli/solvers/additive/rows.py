@@ -66,24 +66,24 @@ class Rows:
     def columns(self, wanted: Ints) -> Floats:
         """(n, len(wanted)) float32. Columns that were asked for before are not computed again."""
         known, columns = self._computed
-        if is_known := np.isin(wanted, known).all():
-            if len(wanted) == len(known):
-                return columns
-            places = known.searchsorted(wanted)
-        found = np.empty((len(self), len(wanted)), dtype=np.float32)
-
-        def fill(start: int, end: int) -> None:
-            if is_known:
-                columns[start:end].take(places, axis=1, out=found[start:end], mode="clip")
-            else:
-                piece = self.data.part(start, end)
-                found[start:end] = self.basis.columns(piece.x, wanted, np.float32, piece)
-
-        in_pieces(fill, len(self), PIECE_ROWS)
-        if not is_known:
+        places = known.searchsorted(wanted)
+        if not np.array_equal(known[places[places < len(known)]], wanted):
+            found = self._filled(len(wanted), lambda rows, out: self._compute(wanted, rows, out))
             if self.within is not None and wanted.any():
                 found[:, wanted > 0] = self.within(found[:, wanted > 0])
             self._computed = wanted, found
+            return found
+        if len(wanted) == len(known):
+            return columns
+        return self._filled(len(wanted), lambda rows, out: columns[rows].take(places, 1, out, "clip"))
+
+    def _compute(self, wanted: Ints, rows: slice, out: Floats) -> None:
+        piece = self.data.take(rows)
+        out[:] = self.basis.columns(piece.x, wanted, np.float32, piece)
+
+    def _filled(self, width: int, fill: Callable[[slice, Floats], object]) -> Floats:
+        found = np.empty((len(self), width), dtype=np.float32)
+        in_pieces(lambda rows: fill(rows, found[rows]), len(self), PIECE_ROWS)
         return found
 
     def key(self, number: int) -> Ints:

@@ -29,9 +29,11 @@ class Shifts:
 
         def add(moves: Ints, places: Ints, values: Any) -> None:
             """`values` are (places, length of each run), or one for all."""
-            length = np.shape(values)[1] if np.ndim(values) else 1
-            runs.append(np.stack(np.broadcast_arrays(length, self._count + moves.ravel(), places.ravel())))
-            entries.append(np.broadcast_to(values, (places.size, length)).ravel())
+            length = values.shape[1] if isinstance(values, np.ndarray) else 1
+            run, entry = np.empty((3, places.size), int), np.empty((places.size, length))
+            run[0], run[1], run[2], entry[:] = length, self._count + moves.ravel(), places.ravel(), values
+            runs.append(run)
+            entries.append(entry.ravel())
 
         def places(term: int, units: int, columns: Any) -> Ints:
             return design.starts[term] + np.arange(units)[:, None] * len(terms[term].columns) + columns

@@ -21,9 +21,9 @@ def unfolding(tasks: Ints, values: Floats, mode: int, levels: int) -> sparse.csr
 
 def leading(matrix: sparse.csr_array, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """The largest singular values and their left vectors, roughly, by the power method."""
-    vectors = matrix @ rng.standard_normal((matrix.shape[1], count + 2))
+    vectors, turned = matrix @ rng.standard_normal((matrix.shape[1], count + 2)), matrix.T
     for _ in range(POWER_STEPS):
-        vectors = np.linalg.qr(matrix @ (matrix.T @ vectors))[0]
-    images = matrix.T @ vectors
+        vectors = np.linalg.qr(matrix @ (turned @ vectors))[0]
+    images = turned @ vectors
     squares, turn = np.linalg.eigh(images.T @ images)
     return np.sqrt(squares.clip(0))[::-1][:count], (vectors @ turn)[:, ::-1][:, :count]
