@@ -23,7 +23,7 @@ MAX_RANK = 8
 MAX_CORE = 256  # entries
 SWEEP_BUDGET = 3e7  # multiplications
 GRAM_CELLS = 3e7  # tasks × columns²
-SWEEPS = 3  # in each round
+SWEEPS = 3  # the most in each round
 FIRST_SWEEPS, TRUSTING = 4, 0.5  # these take the noise to be smaller, so that no component goes too soon
 ALIGNED = 1.04  # times the leading singular value under shuffled signs
 SPARSE_GRID = 0.45  # the share of tasks with rows, below which leading directions end in poor minima
@@ -184,12 +184,13 @@ class LowRankPart:
         )
         apply = curvature.block.apply
         moment = gradient + apply(current + deviations - curvature.variance * gradient)
-        constant, noise = reml.objective + np.vdot(current, 2 * moment - apply(current)), reml.noise
-        self._waits = False
+        loss, noise = np.vdot(current, apply(current) - 2 * moment), reml.noise
+        constant, self._waits = reml.objective - loss, False
         for _ in range(SWEEPS):
-            if interaction.alive:
-                loss = interaction.sweep(curvature, moment, self._noise or noise)
-                noise = reml.noise_for(constant + loss + interaction.uncertainty)
+            before, loss = loss, interaction.sweep(curvature, moment, self._noise or noise)
+            noise = reml.noise_for(constant + loss + interaction.uncertainty)
+            if not interaction.alive or abs(loss - before) < noise:  # which no row would notice
+                break
 
     def result(self, shape: tuple[int, ...]) -> LowRank | None:
         return self.interaction.result(self.columns, shape) if self.interaction.alive else None
