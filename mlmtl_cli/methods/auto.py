@@ -1,6 +1,7 @@
 """`auto`: an additive model and trees, under a likelihood that suits the target, blended for each status."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from mlmtl_cli.core.context import Context
@@ -9,7 +10,6 @@ from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Likelihood
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.methods.base import Family, Method
-from mlmtl_cli.methods.parameters import Iterations
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.additive import Additive
 from mlmtl_cli.solvers.problem import Problem
@@ -17,16 +17,21 @@ from mlmtl_cli.solvers.result import Fit
 from mlmtl_cli.validation.splits import Plan, cross_validation
 from mlmtl_cli.validation.tuning import Grids, Params, Trained
 
-# The solvers are imported on use: they load numba and LightGBM, which listing the methods does not need.
+# Imports wait until they are used: a list of the methods needs no solver, and a default fit no pydantic.
 
 
 class Auto(Method):
     name = "auto"
     summary = "a validated blend of an additive model and trees, with nothing to tune"
     family = Family.OURS
-    parameter_model = Iterations
     likelihoods = (Likelihood,)
     takes_attributes = takes_categories = takes_directions = transfers = extends = forecasts = True
+
+    @cached_property
+    def parameter_model(self) -> Any:
+        from mlmtl_cli.methods.parameters import Iterations
+
+        return Iterations
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         return self.train(cross_validation(problem.rows, context.seed), params, {}, context).fit

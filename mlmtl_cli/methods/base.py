@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import ValidationError
-from pydantic.fields import FieldInfo
 
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import LIKELIHOODS, Likelihood, Squared
 from mlmtl_cli.core.schema import Schema
-from mlmtl_cli.methods.parameters import LIST_IS_ONE_VALUE, Parameters
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.result import Fit
@@ -22,6 +19,11 @@ from mlmtl_cli.validation.held_out import for_every_status
 from mlmtl_cli.validation.splits import Plan
 from mlmtl_cli.validation.status_splits import StatusSplits
 from mlmtl_cli.validation.tuning import Grids, Params, Search, Trained
+
+if TYPE_CHECKING:  # pydantic is slow to import, and a fit with no parameters has nothing to check
+    from pydantic.fields import FieldInfo
+
+    from mlmtl_cli.methods.parameters import Parameters
 
 
 class Family(StrEnum):
@@ -39,7 +41,7 @@ class Method:
     name: str
     summary: str
     family: Family
-    parameter_model: type[Parameters] = Parameters
+    parameter_model: "type[Parameters] | None" = None
     likelihoods: tuple[type[Likelihood], ...] = (Squared,)  # with their subclasses
     needs_rows: bool = True  # if not, under a quadratic loss `solve` reads only the statistics
     needs_time: bool = False
@@ -155,10 +157,12 @@ class Method:
             )
 
     @property
-    def parameters(self) -> Mapping[str, FieldInfo]:
-        return self.parameter_model.model_fields
+    def parameters(self) -> Mapping[str, "FieldInfo"]:
+        return self.parameter_model.model_fields if self.parameter_model else {}
 
     def list_is_one_value(self, name: str) -> bool:
+        from mlmtl_cli.methods.parameters import LIST_IS_ONE_VALUE
+
         return name in self.parameters and LIST_IS_ONE_VALUE in self.parameters[name].metadata
 
     def parse(self, name: str, value: Any, modes: int) -> Any:
@@ -173,6 +177,9 @@ class Method:
         return [self.parse_one(name, each, modes) for each in value]
 
     def parse_one(self, name: str, value: Any, modes: int) -> Any:
+        from pydantic import ValidationError
+
+        assert self.parameter_model
         blank = self.parameter_model.model_construct()
         try:
             blank.__pydantic_validator__.validate_assignment(blank, name, value, context={"modes": modes})

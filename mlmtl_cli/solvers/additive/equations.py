@@ -12,8 +12,9 @@ from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.caching import cached_property
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
+from mlmtl_cli.solvers.additive.conjugate import descend, turn
 from mlmtl_cli.solvers.additive.design import Design
-from mlmtl_cli.solvers.additive.lanes import bundled, unbundled
+from mlmtl_cli.solvers.additive.lanes import LANES, bundled, unbundled
 from mlmtl_cli.solvers.additive.priors import Independent, Prior
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.additive.shifts import Shifts
@@ -84,18 +85,13 @@ class Equations:
         if right_side is not None:
             gradient += bundled(right_side)
         direction, moved = precondition(gradient), np.zeros(gradient.shape)
-        excess, steps = kernels.inner(gradient, direction), 0
-        fallen = np.zeros(excess.shape)
-        while not done(steps, excess.ravel()[:systems], fallen.ravel()[:systems]):
+        steps, (excess, fallen) = 0, np.zeros((2, len(gradient), LANES))
+        turn(direction, gradient, moved, excess)
+        while not done(steps, excess.ravel()[:systems].copy(), fallen.ravel()[:systems]):
             image = self.design.normal(direction, weights)
             image += prior.apply(direction)
-            length = _ratio(excess, kernels.inner(direction, image))
-            fallen += length * excess
-            kernels.add_multiple(moved, length, direction)
-            kernels.add_multiple(gradient, -length, image)
-            steepest = precondition(gradient)
-            excess, before = kernels.inner(gradient, steepest), excess
-            kernels.add_multiple(steepest, _ratio(excess, before), direction)
+            fallen += descend(direction, image, excess, moved, gradient)
+            turn(steepest := precondition(gradient), gradient, direction, excess)
             direction, steps = steepest, steps + 1
         if steps:
             effects += (change := unbundled(moved, systems))
@@ -176,8 +172,3 @@ def _inverse_roots(grams: Floats, precision: Floats) -> Floats:
     from scipy.linalg import lapack  # slow to import
 
     return np.array([lapack.dtrtri(each.T)[0].T for each in np.linalg.cholesky(grams + np.diag(precision))])
-
-
-def _ratio(above: Floats, below: Floats) -> Floats:
-    """0 for a spare lane, or one that is solved to the last digit."""
-    return np.divide(above, below, out=np.zeros(above.shape), where=below > 0)

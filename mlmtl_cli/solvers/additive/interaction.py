@@ -108,7 +108,7 @@ class Interaction:
             normal = mode_product(normal, _packing(rank).T, axis)
         normal = normal.reshape(np.repeat(ranks, 2)).transpose(*range(0, 2 * axes, 2), *range(1, 2 * axes, 2))
         normal = normal.reshape(self.core.size, -1)
-        covariance = np.linalg.inv(normal / noise + np.eye(self.core.size))
+        covariance = _inverses(normal[None] / noise, 1.0)[0]
         core = covariance @ fold(self.means[mode].T @ pulled, mode, ranks).ravel() / noise
         square = covariance + np.outer(core, core)
         self.core, self.core_square = core.reshape(ranks), square.reshape(ranks * 2)
@@ -235,8 +235,8 @@ def _packing(rank: int) -> Floats:
     return basis.reshape(len(first), -1) / np.sqrt(1 + (first != second))[:, None]
 
 
-def _inverses(matrices: Floats) -> Floats:
-    roots = inverse_roots(matrices, np.zeros(matrices.shape[1]))
+def _inverses(matrices: Floats, shift: float = 0.0) -> Floats:
+    roots = inverse_roots(matrices, np.full(matrices.shape[1], shift))
     return roots.mT @ roots
 
 

@@ -9,8 +9,6 @@ from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.compiling import compiled
 from mlmtl_cli.solvers.additive.lanes import LANES, gather, scatter
 
-STRETCH = 64 * LANES  # values of a bundle that make one loop, which is long enough to vectorise
-
 
 @compiled
 def unit_grams(z: Floats, unit: Ints, weights: Floats, count: int) -> Floats:
@@ -90,37 +88,6 @@ def add_runs(
             else:
                 scatter(entries, at, lengths[run], many, moves[run], one, places[run])
             at += lengths[run]
-
-
-@compiled
-def inner(first: Floats, second: Floats) -> Floats:
-    """(bundles, LANES) for two bundles."""
-    sums, parts = np.zeros((len(first), LANES)), np.empty(STRETCH)
-    for bundle in range(len(first)):
-        for at in range(STRETCH):
-            parts[at] = 0.0
-        left, right = first[bundle].reshape(-1), second[bundle].reshape(-1)
-        for start in range(0, len(left), STRETCH):
-            a, b = left[start : start + STRETCH], right[start:]
-            for at in range(len(a)):
-                parts[at] += a[at] * b[at]
-        for at in range(STRETCH):
-            sums[bundle, at % LANES] += parts[at]
-    return sums
-
-
-@compiled
-def add_multiple(total: Floats, factors: Floats, other: Floats) -> None:
-    """Of bundles, with a factor (bundles, LANES) for each system."""
-    repeated = np.empty(STRETCH)
-    for bundle in range(len(total)):
-        for at in range(STRETCH):
-            repeated[at] = factors[bundle, at % LANES]
-        left, right = total[bundle].reshape(-1), other[bundle].reshape(-1)
-        for start in range(0, len(left), STRETCH):
-            a, b = left[start : start + STRETCH], right[start:]
-            for at in range(len(a)):
-                a[at] += repeated[at] * b[at]
 
 
 @compiled
