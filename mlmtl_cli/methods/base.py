@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import StrEnum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +42,6 @@ class Method:
     name: str
     summary: str
     family: Family
-    parameter_model: "type[Parameters] | None" = None
     likelihoods: tuple[type[Likelihood], ...] = (Squared,)  # with their subclasses
     needs_rows: bool = True  # if not, under a quadratic loss `solve` reads only the statistics
     needs_time: bool = False
@@ -54,6 +54,12 @@ class Method:
     takes_attributes: bool = False
     takes_directions: bool = False  # it obeys --rising and --falling
     iterative: bool = True  # a rough fit differs from a full one
+
+    @cached_property
+    def parameter_model(self) -> "type[Parameters]":
+        from mlmtl_cli.methods.parameters import Parameters
+
+        return Parameters
 
     def solve(self, problem: Problem, params: Params, context: Context, warm: Fit | None) -> Fit:
         """`warm` is a fit of the same shape, but maybe of other rows."""
@@ -158,7 +164,7 @@ class Method:
 
     @property
     def parameters(self) -> Mapping[str, "FieldInfo"]:
-        return self.parameter_model.model_fields if self.parameter_model else {}
+        return self.parameter_model.model_fields
 
     def list_is_one_value(self, name: str) -> bool:
         from mlmtl_cli.methods.parameters import LIST_IS_ONE_VALUE
@@ -179,7 +185,6 @@ class Method:
     def parse_one(self, name: str, value: Any, modes: int) -> Any:
         from pydantic import ValidationError
 
-        assert self.parameter_model
         blank = self.parameter_model.model_construct()
         try:
             blank.__pydantic_validator__.validate_assignment(blank, name, value, context={"modes": modes})

@@ -140,7 +140,7 @@ class Equations:
             ):
                 continue
             if gram.ndim == 2:
-                factor = 1 / np.sqrt(gram + 1 / variances).reshape(-1, 1, 1)
+                factor: Floats = 1 / np.sqrt(gram + 1 / variances).reshape(-1, 1, 1)
             else:
                 factor = _inverse_roots(gram, 1 / variances)
             self._factors[term] = variances, factor

@@ -184,7 +184,7 @@ class LowRankPart:
         )
         apply = curvature.block.apply
         moment = gradient + apply(current + deviations - curvature.variance * gradient)
-        loss, noise = np.vdot(current, apply(current) - 2 * moment), reml.noise
+        loss, noise = float(np.vdot(current, apply(current) - 2 * moment)), reml.noise
         constant, self._waits = reml.objective - loss, False
         for _ in range(SWEEPS):
             before, loss = loss, interaction.sweep(curvature, moment, self._noise or noise)
