@@ -20,8 +20,9 @@ from mlmtl_cli.validation.stacking import (
     without_slight,
 )
 
-# Standard errors, times the share of empty tasks: the more there are, the less the hidden ones are like them.
-CONVINCING = 4.0
+# Standard errors, times the share of empty tasks and the levels for each task. The more are empty, the less
+# the hidden ones are like them; and the fewer tasks a level has, the more easily it fits them by chance.
+CONVINCING = 7.0
 
 
 def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Floats:
@@ -49,7 +50,9 @@ def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Flo
     if held and (gaps := _of_case(held, Status.NEW_COMBINATION)):
         # A few tasks often look alike by chance, and guessing wildly is worse than guessing the mean. So
         # tasks without rows borrow from others only as far as that clearly served the hidden ones.
-        bar = CONVINCING * (1 - observed_share(candidates.rows.observed))
+        tasks = candidates.rows.observed
+        levels = sum(map(np.count_nonzero, candidates.rows.level_rows()))
+        bar = CONVINCING * (1 - observed_share(tasks)) * levels / len(tasks)
         rows, steps = weighed(gaps), [is_mean, is_pooled, shares[Status.NEW_COMBINATION]]
         common, borrowed = (
             trust(rows, gaps.scores @ bolder, gaps.scores @ safer, gaps.units(), likelihood, bar)
