@@ -1,12 +1,13 @@
 """How many cores one fit or prediction may use, and the overlapping of a large table's chunks."""
 
+import itertools
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache, lru_cache
 from threading import Semaphore
 from typing import Any, TypeVar
@@ -69,18 +70,25 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
         borrowed += 1
     if not borrowed:
         return list(map(work, items))
-    unfinished = iter(range(len(items) - 1, -1, -1))
+    waiting, results, finished = enumerate(items), dict[int, Result](), itertools.count()
 
-    def run(item: Item) -> Result:
+    def take_turns() -> None:
+        _cores.set(1)
         _idle.set(idle)
         try:
-            return work(item)
+            for at, item in waiting:
+                results[at] = work(item)
         finally:
-            if 0 < next(unfinished) <= borrowed:
+            deque(waiting, maxlen=0)  # after an error, nobody starts on another item
+            if next(finished) < borrowed:
                 idle.release()
 
-    with thread_pool(1 + borrowed) as pool:
-        return list(pool.map(run, items))
+    with thread_pool(borrowed) as pool:
+        others = [pool.submit(take_turns) for _ in range(borrowed)]
+        copy_context().run(take_turns)
+        for each in others:
+            each.result()
+    return [results[at] for at in range(len(items))]
 
 
 def in_pieces(work: Callable[[slice], Result], count: int, most: int) -> list[Result]:

@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Mask
+from mlmtl_cli.core.threads import in_pieces
 
 SCORES = np.linspace(-4, 4, 51)  # of the nodes; the function is straight between them, and flat beyond
 TILTS = 8 * np.linspace(-1, 1, 81) * np.abs(np.linspace(-1, 1, 81))
@@ -59,13 +60,15 @@ class Marginals:
             np.where(values <= self.low, -np.inf, values - half),
             np.where(values >= self.high, np.inf, values + half),
         )
-        found = np.empty((2, len(values)))
-        for piece, nodes, tilts in self.pieces():
-            for side, end in enumerate(ends):
-                left = (np.count_nonzero(nodes < end[piece, None], axis=1) - 1).clip(0, len(SCORES) - 2)
-                below, above = (nodes[np.arange(len(left)), left + step] for step in (0, 1))
-                share = ((end[piece] - below) / np.maximum(above - below, 1e-100)).clip(0, 1)
-                found[side, piece] = SCORES[left] + share * (SCORES[1] - SCORES[0]) - tilts
+
+        def ranges(piece: slice) -> Floats:
+            nodes, end = self._nodes(piece), np.array([each[piece] for each in ends])
+            left = (np.count_nonzero(nodes < end[..., None], axis=2) - 1).clip(0, len(SCORES) - 2)
+            below, above = (nodes[np.arange(len(nodes)), left + step] for step in (0, 1))
+            share = ((end - below) / np.maximum(above - below, 1e-100)).clip(0, 1)
+            return SCORES[left] + share * (SCORES[1] - SCORES[0]) - self._tilts(piece, nodes)
+
+        found = np.hstack(in_pieces(ranges, len(values), PIECE_ROWS))
         return np.where(np.isinf(ends), ends, found)
 
     def _nodes(self, piece: slice) -> Floats:

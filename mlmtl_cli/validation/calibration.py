@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from mlmtl_cli.core.arrays import Floats, Ints, Mask, telling_columns
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, telling_columns
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.keys import assign_folds, sample_rows
@@ -73,7 +73,8 @@ def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) ->
     nearness = np.maximum(1 - np.abs(place - np.arange(count)[:, None]), 0.0)
     shapes = np.zeros((Status.NEW_LEVEL + len(final.shape), count, len(SCORES)))
     measured = np.bincount(held.cases, minlength=len(shapes)) >= FEWEST_ERRORS
-    for case in np.flatnonzero(measured):
+
+    def shapes_of(case: int) -> Floats:
         own = held.cases == case
         effective = _effective_count(np.abs(scaled[own]), held.take(own).units())
         # A robust fit aims at the middle of the errors, so only a shape without skew has its mean there.
@@ -82,7 +83,10 @@ def calibrate(held: HeldOut, final: Sample, limits: Limits, context: Context) ->
             effective = min(effective, len(np.unique(np.asarray(held.rows.time)[own])))
         # Every range also gets a little of all errors, which is what counts where it has few.
         weights = nearness[:, own] + SKEW_ERRORS / own.sum()
-        shapes[case] = _shapes(scaled[own], stopped[own], weights, mirrored, effective)
+        return _shapes(scaled[own], stopped[own], weights, mirrored, effective)
+
+    cases = np.flatnonzero(measured).tolist()
+    shapes[cases] = np.reshape(in_parallel(shapes_of, cases), (-1, *shapes.shape[1:]))
     if not measured.all():
         # An unmeasured case is taken to be as hard as any other, and no easier than guessing the mean.
         guessing = np.maximum(
@@ -115,7 +119,7 @@ def _copies(held: HeldOut) -> Ints:
     that was hidden whole."""
     content = np.column_stack([held.tasks, held.rows.y, held.rows.x.sum(axis=1).round(9)])
     content[held.cases == Status.NEW_COMBINATION, -2:] = 0.0
-    return np.unique(content, axis=0, return_inverse=True)[1].ravel()
+    return distinct_rows(np.column_stack([np.unique(each, return_inverse=True)[1] for each in content.T]))[1]
 
 
 def _scale_model(asked: Dataset, curved: bool, seed: int) -> tuple[Additive, Floats]:
@@ -146,15 +150,16 @@ def _scale_model(asked: Dataset, curved: bool, seed: int) -> tuple[Additive, Flo
         fitting.cap_targets(GROSS)
     model = fitting.model(tolerance=1e-4)
     rows = replace(rows, y=np.minimum(rows.y, GROSS * np.exp(model.predict(rows))))
-    model = refit_additive(model, rows, Gamma())  # as on the folds
-    scores = model.predict(asked)
-    if curved and not is_few:
-        parts = [fold == each for each in np.unique(fold)]
-        fits = in_parallel(
-            lambda part: refit_additive(model, rows.take(~part), Gamma()).predict(rows.take(part)), parts
-        )
-        for part, fitted in zip(parts, fits, strict=True):
-            scores[used[part]] = fitted
+
+    def refitted(sides: tuple[Dataset, Dataset]) -> tuple[Additive, Floats]:
+        return (own := refit_additive(model, sides[0], Gamma())), own.predict(sides[1])
+
+    parts = [fold == each for each in np.unique(fold)] if curved and not is_few else []
+    (model, scores), *on_folds = in_parallel(
+        refitted, [(rows, asked), *((rows.take(~part), rows.take(part)) for part in parts)]
+    )
+    for part, (_, fitted) in zip(parts, on_folds, strict=True):
+        scores[used[part]] = fitted
     assert model.limits is not None
     terms = tuple(replace(term, effects=2 * term.effects, rows=None) for term in model.terms)
     # Clues drift together from one backtest to the next, so a line through them is no reason to be surer.

@@ -8,6 +8,7 @@ from scipy.special import ndtr
 from mlmtl_cli.core.arrays import Floats, Ints, distinct_rows
 from mlmtl_cli.core.dataset import Dataset, Sample, Status
 from mlmtl_cli.core.nonnegative import nonnegative_solution
+from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.shocks import LASTING, Shocks
 from mlmtl_cli.validation.held_out import HeldOut
 
@@ -33,7 +34,8 @@ def measure_shocks(
     is_timed, (scores, kept) = held.rows.time is not None, _expected_scores(*ranges)
     variances = np.zeros((Status.NEW_LEVEL + len(modes), len(keys), 3))
     measured = np.bincount(held.cases, minlength=len(variances))
-    for case in np.flatnonzero(measured):
+
+    def of_case(case: int) -> Floats:
         own = held.cases == case
         # Ties hide some of what the scores share.
         own_scores = scores[own] / np.sqrt(np.mean(scores[own] ** 2) * kept[own].mean() + 1e-12)
@@ -45,7 +47,9 @@ def measure_shocks(
             distinct_rows(np.column_stack([key[own], held.fits[own] * (not missed)]))[1]
             for key, missed in zip(keys, is_missed, strict=True)
         ]
-        variances[case] = _variances(own_scores, units, held.horizons[own])
+        return _variances(own_scores, units, held.horizons[own])
+
+    variances[measured > 0] = in_parallel(of_case, np.flatnonzero(measured).tolist())
     if is_timed:
         # A shock to all rows has been seen only once by each fit, so it may well be larger.
         variances[:, 0] *= 1 + 4 / len(np.unique(held.fits[held.cases == held.cases.min()]))

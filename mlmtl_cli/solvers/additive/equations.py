@@ -10,6 +10,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.caching import cached_property
+from mlmtl_cli.core.threads import in_pieces
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.conjugate import descend, turn
@@ -148,10 +149,12 @@ class Equations:
     def _gram(self, term: int) -> Floats:
         z, units, k = self.z[term], self.units[term], self.z[term].shape[1]
         if term == 0 and k <= DENSE_COLUMNS:
-            gram, roots = np.zeros((k, k)), np.sqrt(self.weights).astype(np.float32)
-            for start in range(0, len(z), GRAM_ROWS):
-                piece = z[start : start + GRAM_ROWS] * roots[start : start + GRAM_ROWS, None]
-                gram += piece.T @ piece
+
+            def part(rows: slice) -> Floats:
+                piece = z[rows] * np.sqrt(self.weights[rows]).astype(np.float32)[:, None]
+                return piece.T @ piece
+
+            gram = np.sum(in_pieces(part, len(z), GRAM_ROWS), axis=0, dtype=float)
             return (gram + np.diag(1e-5 * np.diag(gram)))[None]  # rounding must not cost it its definiteness
         if (
             term
