@@ -133,7 +133,7 @@ class Equations:
             and np.abs(self.weights - old).sum() * STALE**2 > np.minimum(self.weights, old).sum()
         ):
             self._gram_weights, self._factors = self.weights, {}
-            self._grams = self.design.each(self._gram, range(len(self.terms)))
+            self._grams = [self._gram(0), *self.design.each(self._gram, range(1, len(self.terms)))]
         for term, gram in enumerate(self._grams):
             variances = self.variances[self.slots(term)]
             if term in self._factors and np.abs(np.log(variances / self._factors[term][0])).max() < np.log(
