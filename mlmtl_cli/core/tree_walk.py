@@ -1,11 +1,13 @@
 """The compiled walk down many trees, for when NumPy would take longer than loading Numba does."""
 
+from typing import Any
+
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
 from mlmtl_cli.core.compiling import compiled
 
-BLOCK = 512  # rows that descend together
+BLOCK = 4096  # rows that descend together; their numbers take 16 bits
 
 
 @compiled
@@ -13,34 +15,41 @@ def leaves_sum(
     matrix: Floats, roots: Ints, children: Ints, feature: Ints, threshold: Floats, missing_left: Mask,
     category_set: Ints, left_categories: Ints, value: Floats,
 ) -> Floats:  # fmt: skip
-    """Each split looks at all rows of a block, and moves those that are at it. That vectorises, and so is
-    faster than following each row. The casts keep the vectors narrow."""
-    sums, nodes, codes = np.zeros(len(matrix)), np.empty(BLOCK, np.int32), 32 * left_categories.shape[1]
+    """Each split parts the rows that reached it, without a branch that the processor could guess wrongly."""
+    sums, codes = np.zeros(len(matrix)), 32 * left_categories.shape[1]
+    order, going_right = np.empty(BLOCK, np.uint16), np.empty(BLOCK, np.uint16)
     for first in range(0, len(matrix), BLOCK):
         columns, own = matrix[first : first + BLOCK].T.copy(), sums[first : first + BLOCK]
         for root in roots:
             for i in range(len(own)):
-                nodes[i] = root
-            waiting = [np.int32(root)]
+                order[i] = i
+            waiting: list[Any] = [(np.int64(root), 0, len(own))]
             while waiting:
-                node = waiting.pop()
-                left, right = np.int32(children[node, 0]), np.int32(children[node, 1])
-                if left == 0:
+                node, start, end = waiting.pop()
+                rows, lefts = order[start:end], np.uint64(0)
+                if children[node, 0] == 0:
+                    for row in rows:
+                        own[row] += value[node]
                     continue
                 cells, cut = columns[feature[node]], threshold[node]
                 if category_set[node] < 0:
-                    for i in range(len(own)):
-                        nodes[i] = (left if cells[i] <= cut else right) if nodes[i] == node else nodes[i]
+                    for i, row in enumerate(rows):
+                        rows[lefts] = going_right[np.uint64(i) - lefts] = row
+                        lefts += np.uint64(cells[row] <= cut)
                 else:
                     words, if_missing = left_categories[category_set[node]], missing_left[node]
-                    for i in range(len(own)):
-                        code = np.uint32(np.int32(cells[i] if cells[i] < codes else 0.0))
-                        word, bit = np.uint32(code >> np.uint32(5)), np.uint32(code & np.uint32(31))
-                        is_listed = np.uint32(words[word] >> bit) & np.uint32(1) == 1
-                        goes_left = (is_listed & (cells[i] < codes)) | (np.isnan(cells[i]) & if_missing)
-                        nodes[i] = (left if goes_left else right) if nodes[i] == node else nodes[i]
-                waiting.append(left)
-                waiting.append(right)
-            for i in range(len(own)):
-                own[i] += value[np.uint64(nodes[i])]
+                    for i, row in enumerate(rows):
+                        rows[lefts] = going_right[np.uint64(i) - lefts] = row
+                        cell = cells[row]
+                        code = np.uint32(np.int32(cell if cell < codes else 0.0))
+                        is_listed = (words[code >> np.uint32(5)] >> (code & np.uint32(31))) & 1 == 1
+                        lefts += np.uint64((is_listed & (cell < codes)) | (np.isnan(cell) & if_missing))
+                middle = start + np.int64(lefts)
+                rights = order[middle:end]
+                for i in range(len(rights)):
+                    rights[i] = going_right[i]
+                if start < middle:
+                    waiting.append((np.int64(children[node, 0]), start, middle))
+                if middle < end:
+                    waiting.append((np.int64(children[node, 1]), middle, end))
     return sums
