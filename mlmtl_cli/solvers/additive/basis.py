@@ -8,6 +8,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.schema import Feature
+from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.basis import SAME_VALUE, Basis, Curve, Factor, Signal
 
 BANDS = 3, 9, 24  # a curve's functions up to each of these share a variance
@@ -52,9 +53,9 @@ def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -
         ),
         default=0,
     )
-    curves, factors = [], []
-    for feature in features:
-        columns = np.array(feature.columns)
+
+    def readings(feature: Feature) -> tuple[list[Curve], list[Factor]]:
+        curves, factors, columns = [], [], np.array(feature.columns)
         signal = Signal(columns, np.sqrt(np.arange(1.0, len(columns) + 1)))
         values = signal.values(x)
         distinct = _distinct(values)
@@ -69,7 +70,12 @@ def choose_basis(data: Dataset, curved: bool, most_functions: int = BANDS[-1]) -
                 factors.append(Factor(part, _distinct(part.values(x))))
             else:
                 curves.append(_cycle(part, part.values(x), shares))
-    return Basis(x.shape[1], lines, centre[lines], scale[lines], tuple(curves), tuple(factors))
+        return curves, factors
+
+    found = in_parallel(readings, features)
+    curves = tuple(each for own, _ in found for each in own)
+    factors = tuple(each for _, own in found for each in own)
+    return Basis(x.shape[1], lines, centre[lines], scale[lines], curves, factors)
 
 
 def bent(basis: Basis, x: Floats) -> Basis:

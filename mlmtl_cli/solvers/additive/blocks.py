@@ -8,9 +8,10 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.core.dataset import Dataset
+from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.basis import Basis
 from mlmtl_cli.predictors.blocks import Block, LevelKernel, LevelMeans, Products
-from mlmtl_cli.solvers.additive.rows import Rows
+from mlmtl_cli.solvers.additive.rows import Rows, Units
 from mlmtl_cli.solvers.additive.structure import CONSTANT, REPLICATED, task_indexes
 
 KERNEL_CELLS = 10_000_000  # rows × coordinates
@@ -47,22 +48,29 @@ def _level_means(basis: Basis, data: Dataset, directed: list[int]) -> Iterator[L
     """For the features that vary within units, and in which units differ by more than chance."""
     rows, x = Rows(data, basis), data.x[:, basis.lines] - basis.centre
     left: Floats = x  # what the coarser indexes' means leave
-    for index in sorted(task_indexes(rows), key=lambda each: len(rows.units(each))):
+    indexes = sorted(task_indexes(rows), key=lambda each: len(rows.units(each)))
+    indexes = [each for each in indexes if 2 <= len(rows.units(each)) <= len(data) / REPLICATED]
+
+    def spread(units: Units) -> tuple[Floats, Floats]:
+        means = sum_by(units.of_row, x, len(units)) / np.bincount(units.of_row)[:, None]
+        return means, (x - means[units.of_row]).var(axis=0) * len(data) / (len(data) - len(units))
+
+    variances = x.var(axis=0)
+    for index, (means, within) in zip(
+        indexes, in_parallel(spread, list(map(rows.units, indexes))), strict=True
+    ):
         units = rows.units(index)
-        if len(units) < 2 or len(data) < REPLICATED * len(units):
-            continue
         counts = np.bincount(units.of_row)[:, None]
-        means, further = (sum_by(units.of_row, each, len(units)) / counts for each in (x, left))
-        within = (x - means[units.of_row]).var(axis=0) * len(data) / (len(data) - len(units))
-        reliability = 1 - within / x.var(axis=0)
+        further = means if left is x else sum_by(units.of_row, left, len(units)) / counts
+        reliability = 1 - within / variances
         between = (counts * further**2).sum(axis=0) / (len(units) - 1)
         chance = 1 + 3 * np.sqrt(2 / (len(units) - 1) + 2 / (len(data) - len(units)))
-        differs = (between > chance * within) & (within > CONSTANT * x.var(axis=0))
+        differs = (between > chance * within) & (within > CONSTANT * variances)
         chosen: Ints = np.sort(
             np.argsort(-reliability * differs, kind="stable")[: min(differs.sum(), MOST_MEANS)]
         )
-        left = left - further[units.of_row] * differs
         if len(chosen):
+            left = left - further[units.of_row] * differs
             sources, scale = basis.lines[chosen], basis.scale[chosen]
             # Where the user fixed a direction, a new level's mean must not move with the row's own value.
             reliability = reliability[chosen].clip(0) * ~np.isin(sources, directed)

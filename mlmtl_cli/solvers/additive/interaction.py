@@ -5,13 +5,14 @@ that the data do not support shrinks to zero and is dropped.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.blocks import GramBlock, times
 from mlmtl_cli.core.tensor import fold, mode_product, row_products, unfold
+from mlmtl_cli.core.threads import in_pieces
 from mlmtl_cli.predictors.additive import LowRank
 from mlmtl_cli.predictors.blocks import LevelKernel
 from mlmtl_cli.predictors.tensors import Tucker
@@ -22,6 +23,7 @@ DEAD = 0.25  # a component goes once its posterior mean holds less than this sha
 FAINT = 6.0  # or once its part of the squared scores is less than this many noise variances
 REACH = 2.0  # times the longest weights of a task with rows
 COORDINATES = 81  # the broadest of each kernel
+PIECE_CELLS = 2**18  # of the tasks' Gram matrices, for one core at a time
 FEATURE_STEPS = 2  # conjugate-gradient steps for the feature factor in each sweep
 
 
@@ -30,7 +32,12 @@ class Curvature:
 
     def __init__(self, grams: Floats, variance: Floats) -> None:
         if variance.any():
-            grams = np.linalg.solve(np.eye(len(variance)) + grams * variance, grams)
+            scaled = np.eye(len(variance)) + grams * variance
+            grams = np.concatenate(
+                in_pieces(
+                    lambda own: np.linalg.solve(scaled[own], grams[own]), len(grams), _piece_tasks(grams)
+                )
+            )
         self.block, self.variance = GramBlock(grams, grams[:, 0]), variance
         traces = self.block.traces()
         self.shares = traces / max(traces.sum(), 1e-300)
@@ -39,8 +46,19 @@ class Curvature:
 
     def sandwich(self, basis: Floats, squares: Floats) -> Floats:
         """Σ_t G_t A H_t, for A (d, k) and H (T, k, k)."""
-        halves = (self.block.gram.reshape(-1, len(basis)) @ basis).reshape(-1, *basis.shape)
-        return halves.transpose(1, 0, 2).reshape(len(basis), -1) @ squares.reshape(-1, basis.shape[1])
+        grams = self.block.gram
+
+        def part(own: slice) -> Floats:
+            halves = (grams[own].reshape(-1, len(basis)) @ basis).reshape(-1, *basis.shape)
+            return halves.transpose(1, 0, 2).reshape(len(basis), -1) @ squares[own].reshape(
+                -1, basis.shape[1]
+            )
+
+        return reduce(np.add, in_pieces(part, len(grams), _piece_tasks(grams)))
+
+
+def _piece_tasks(grams: Floats) -> int:
+    return PIECE_CELLS // grams[0].size + 1
 
 
 class Interaction:
