@@ -51,7 +51,7 @@ class Design:
         return self._passed(_NO_EFFECTS, np.ascontiguousarray(values, np.float32), weights)
 
     def normal(self, effects: Floats, weights: Floats) -> Floats:
-        """ZᵀWZ times a bundle."""
+        """ZᵀWZ times a bundle, in single precision."""
         return self._passed(effects.astype(np.float32), _NO_VALUES, weights)
 
     def _passed(self, effects: Floats, values: Floats, weights: Floats) -> Floats:
@@ -63,7 +63,9 @@ class Design:
             return sums
 
         sums, *others = self.each(part, self._parts)
-        return np.add(sums, others[0], dtype=float) if others else sums.astype(float)
+        for each in others:
+            sums += each
+        return sums
 
 
 @compiled

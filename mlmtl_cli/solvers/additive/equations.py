@@ -89,8 +89,8 @@ class Equations:
         steps, (excess, fallen) = 0, np.zeros((2, len(gradient), LANES))
         turn(direction, gradient, moved, excess)
         while not done(steps, excess.ravel()[:systems].copy(), fallen.ravel()[:systems]):
-            image = self.design.normal(direction, weights)
-            image += prior.apply(direction)
+            image = prior.apply(direction)
+            image += self.design.normal(direction, weights)
             fallen += descend(direction, image, excess, moved, gradient)
             turn(steepest := precondition(gradient), gradient, direction, excess)
             direction, steps = steepest, steps + 1

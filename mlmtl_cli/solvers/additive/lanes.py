@@ -31,7 +31,7 @@ def bundled(systems: Floats, dtype: type = float) -> Floats:
 
 
 def unbundled(bundle: Floats, systems: int) -> Floats:
-    return np.array([bundle[at // LANES, :, at % LANES] for at in range(systems)])
+    return np.array([bundle[at // LANES, :, at % LANES] for at in range(systems)], dtype=float)
 
 
 class _Code:
