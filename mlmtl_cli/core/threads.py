@@ -1,6 +1,5 @@
 """How many cores one fit or prediction may use, and the overlapping of a large table's chunks."""
 
-import itertools
 import os
 import sys
 from collections import deque
@@ -9,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, lru_cache
-from threading import Semaphore
+from threading import Lock
 from typing import Any, TypeVar
 
 from mlmtl_cli.core.memory import control_groups
@@ -19,8 +18,33 @@ Result = TypeVar("Result")
 
 MAX_WORKERS = 3  # each holds a chunk, so memory would otherwise grow with the number of cores
 
+
+class _SpareCores:
+    """Those beside the caller's. One that falls idle goes to the call that has waited longest."""
+
+    def __init__(self, count: int) -> None:
+        self.count, self.lock, self._idle = count, Lock(), count
+        self._waiting: list[Callable[[], None]] = []
+
+    def ask(self, start: Callable[[], None], most: int) -> None:
+        self._waiting += [start] * min(most, self.count)
+        self._hand_out()
+
+    def withdraw(self, start: Callable[[], None]) -> None:
+        self._waiting = [each for each in self._waiting if each is not start]
+
+    def give_back(self) -> None:
+        self._idle += 1
+        self._hand_out()
+
+    def _hand_out(self) -> None:
+        while self._idle and self._waiting:
+            self._idle -= 1
+            self._waiting.pop(0)()
+
+
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
-_idle: ContextVar[Semaphore | None] = ContextVar("idle", default=None)
+_spare: ContextVar[_SpareCores | None] = ContextVar("spare", default=None)
 
 
 def cores() -> int:
@@ -43,13 +67,13 @@ def cores() -> int:
 def using_cores(jobs: int | None) -> Iterator[None]:
     """Fix `cores()`, and keep BLAS to one thread. As in joblib, -1 is every core and -2 all but one."""
     count = cores() if not jobs else jobs if jobs > 0 else max(_usable_cores() + 1 + jobs, 1)
-    tokens = _cores.set(count), _idle.set(Semaphore(count - 1))
+    tokens = _cores.set(count), _spare.set(_SpareCores(count - 1))
     try:
         with blas_threads(1):
             yield
     finally:
         _cores.reset(tokens[0])
-        _idle.reset(tokens[1])
+        _spare.reset(tokens[1])
 
 
 @contextmanager
@@ -63,30 +87,36 @@ def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map` on the cores that are idle, which include those that an outer call has no more work for. The
-    work must release the GIL for most of its time."""
-    idle, borrowed = _idle.get() or Semaphore(cores() - 1), 0
-    while borrowed < len(items) - 1 and idle.acquire(blocking=False):
-        borrowed += 1
-    if not borrowed:
+    """`map` on the cores that are idle or fall idle, which include those that an outer call has no more work
+    for. The work must release the GIL for most of its time."""
+    if len(items) < 2 or not (spare := _spare.get() or _SpareCores(cores() - 1)).count:
         return list(map(work, items))
-    waiting, results, finished = enumerate(items), dict[int, Result](), itertools.count()
+    waiting, results, helpers, working = enumerate(items), dict[int, Result](), list[Future[None]](), 1
+
+    def start_helper() -> None:
+        nonlocal working
+        working += 1
+        helpers.append(pool.submit(take_turns))
 
     def take_turns() -> None:
+        nonlocal working
         _cores.set(1)
-        _idle.set(idle)
+        _spare.set(spare)
         try:
             for at, item in waiting:
                 results[at] = work(item)
         finally:
             deque(waiting, maxlen=0)  # after an error, nobody starts on another item
-            if next(finished) < borrowed:
-                idle.release()
+            with spare.lock:
+                spare.withdraw(start_helper)
+                if working := working - 1:  # the last one's core stays with the caller
+                    spare.give_back()
 
-    with thread_pool(borrowed) as pool:
-        others = [pool.submit(take_turns) for _ in range(borrowed)]
+    with thread_pool(spare.count) as pool:
+        with spare.lock:
+            spare.ask(start_helper, len(items) - 1)
         copy_context().run(take_turns)
-        for each in others:
+        for each in helpers:
             each.result()
     return [results[at] for at in range(len(items))]
 

@@ -63,6 +63,19 @@ def test_a_worker_starts_no_pool_of_its_own(eight_cores):
     assert in_parallel(lambda _: cores(), range(2)) == [1, 1]
 
 
+def test_a_core_that_falls_idle_joins_an_inner_call_that_is_under_way():
+    has_begun, both = threading.Event(), threading.Barrier(2, timeout=30)
+
+    def inner(number):
+        has_begun.set()
+        both.wait()
+        return number
+
+    with using_cores(2):
+        jobs = lambda: in_parallel(inner, [1, 2]), lambda: has_begun.wait(30)
+        assert threads.side_by_side(*jobs) == ([1, 2], True)
+
+
 def test_progress_is_shown_on_a_terminal_and_then_erased(monkeypatch):
     drawn = threading.Event()
 
@@ -107,16 +120,14 @@ def test_inner_work_takes_a_core_only_once_the_outer_work_has_left_it():
     def threads_used():
         return set(in_parallel(lambda _: threading.get_ident(), range(4))) - {threading.get_ident()}
 
-    checked = threading.Event()
+    checked, both = threading.Event(), threading.Barrier(2, timeout=30)
 
     def longer():
         while_busy = threads_used()
         checked.set()
-        idle = threads._idle.get()
-        assert idle.acquire(timeout=30)
-        idle.release()
-        return while_busy, threads_used()
+        return while_busy, in_parallel(lambda _: both.wait(), range(2))
 
     with using_cores(2):
         _, (while_busy, afterwards) = threads.side_by_side(lambda: checked.wait(30), longer)
-        assert not while_busy and afterwards and threads_used()
+        assert not while_busy and sorted(afterwards) == [0, 1]
+        assert sorted(in_parallel(lambda _: both.wait(), range(2))) == [0, 1]

@@ -48,14 +48,15 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     learning = folds[0].train if len(folds) == 1 and final.time is None else _rows(plan.final)
     candidates, rounds = Candidates(learning, folds, context, zero), params.get("max_iter", MAX_ROUNDS)
     terms = add_terms(candidates, links, rounds)
+    at_hand = folds[0].members if folds and folds[0].train is final else {}
+    is_long = plan.final is not final  # then the fit to all rows needs the room that the sample took
     if folds and len(final) >= FEWEST_FOR_TREES:
-        add_trees(candidates)
+        add_trees(candidates, lambda: is_long or at_hand.update(candidates.fitted(final, at_hand)))
 
-    if plan.final is not final:  # a long table needs the room that its sample took
+    if is_long:
         give_back()
     progress.report("weighing the candidates")
     fold_members = in_parallel(lambda fold: candidates.fitted(fold.train, fold.members), folds)
-    at_hand = fold_members[0] if folds and folds[0].train is final else None
     members, held = side_by_side(
         partial(candidates.fitted, final, at_hand), partial(_held_out, candidates, plan, fold_members)
     )

@@ -1,7 +1,9 @@
 """The tree candidates: trees on their own, and trees for what the leading additive model misses."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.dataset import Dataset, concatenate
 from mlmtl_cli.core.keys import sample_rows
-from mlmtl_cli.core.threads import cores, side_by_side
+from mlmtl_cli.core.threads import cores, in_parallel
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
 from mlmtl_cli.methods.blending.directions import given_directions, goes_one_way
 from mlmtl_cli.predictors.blend import Member, member_scores
@@ -25,7 +27,8 @@ TRIED_ROWS = 500
 MOST_ROWS, MOST_FEATURES = 600_000, 150
 
 
-def add_trees(candidates: Candidates) -> None:
+def add_trees(candidates: Candidates, meanwhile: Callable[[], object]) -> None:
+    """`meanwhile` is other work for the core whose trees are done first."""
     progress.report("growing trees")
     added = replace(candidates.pilots[0].members[candidates.leader], base=candidates.leader)
     # Free corrections show whether some rows go against a direction, in a way that the terms cannot see.
@@ -33,9 +36,12 @@ def add_trees(candidates: Candidates) -> None:
     hoped = signs | {each.column: each.sign for each in candidates.directions}
     alone = partial(_grown, candidates, replace(added, edges=_usual_range(candidates.rows.x)))
     looks_ahead = cores() > 1
-    corrections, trees = side_by_side(
-        partial(_grown, candidates, added, signs), lambda: alone(hoped) if looks_ahead else None
-    )
+    jobs: list[Callable[[], Any]] = [
+        partial(_grown, candidates, added, signs),
+        lambda: alone(hoped) if looks_ahead else None,
+        meanwhile,
+    ]
+    corrections, trees, _ = in_parallel(lambda job: job(), jobs)
     signs |= {
         each.column: each.sign
         for each in candidates.directions
