@@ -49,10 +49,13 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     candidates, rounds = Candidates(learning, folds, context, zero), params.get("max_iter", MAX_ROUNDS)
     terms = add_terms(candidates, links, rounds)
     at_hand = folds[0].members if folds and folds[0].train is final else {}
-    is_long = plan.final is not final  # then the fit to all rows needs the room that the sample took
-    if folds and len(final) >= FEWEST_FOR_TREES:
-        add_trees(candidates, lambda: is_long or at_hand.update(candidates.fitted(final, at_hand)))
+    is_long = plan.final is not final  # then the fit to all rows must wait for the room that the sample took
 
+    def fit_those_entered() -> None:
+        at_hand.update({} if is_long else candidates.fitted(final, at_hand))
+
+    if folds and len(final) >= FEWEST_FOR_TREES:
+        add_trees(candidates, meanwhile=fit_those_entered)
     if is_long:
         give_back()
     progress.report("weighing the candidates")

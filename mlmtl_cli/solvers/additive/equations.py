@@ -56,6 +56,10 @@ class Equations:
     def prior(self) -> Prior:
         return Independent((1 / self.variances)[self.slot])
 
+    def pulls(self, effects: Floats) -> Floats:
+        """The prior's inverse covariance times each system's effects."""
+        return unbundled(self.prior.apply(bundled(effects)), len(effects))
+
     def zeros(self, systems: int) -> Floats:
         return np.zeros((systems, self.starts[-1]))
 

@@ -104,7 +104,7 @@ def _crossed_kernels(rows: Rows, index: tuple[int, ...]) -> Ints:
     kernels = [
         columns
         for block, columns in rows.basis.blocks_of(LevelKernel)
-        if rows.units(index).within(rows.units((block.mode,))) is None
+        if rows.parents(index, (block.mode,)) is None
     ]
     most = int(min(2 * len(rows) / len(rows.units(index)), CROSSED_CELLS / len(rows)) / max(len(kernels), 1))
     return np.concatenate([np.empty(0, dtype=int), *(columns[:most] for columns in kernels)])

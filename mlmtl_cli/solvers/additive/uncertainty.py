@@ -57,7 +57,7 @@ def with_errors(
     for systems in np.diff([*range(0, draws, step), draws]):
         right_side = equations.moments(rng.standard_normal((systems, count)) * np.sqrt(equations.weights))
         drawn = equations.prior.draw(rng.standard_normal(right_side.shape))
-        right_side += unbundled(equations.prior.apply(bundled(drawn)), systems)
+        right_side += equations.pulls(drawn)
         draw = _solved(equations, right_side, PRECISION / 10, 0.1)  # it spans many variances
         draw -= draw[:, quoted] @ regression
         alone = unbundled(equations.block_inverse(bundled(right_side)), systems)

@@ -11,7 +11,6 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, sum_by
 from mlmtl_cli.solvers.additive.equations import Equations
-from mlmtl_cli.solvers.additive.lanes import bundled, unbundled
 
 FLAT = 1e30  # the variance of the overall intercept
 SMALLEST, LARGEST = 1e-9, 1e7  # for rows of weight 1
@@ -134,7 +133,7 @@ class Reml:
 
         equations.solve(self.residuals, self.effects, done)
         self._fitted = targets - self.residuals
-        pulls = unbundled(equations.prior.apply(bundled(self.effects)), len(self.effects))
+        pulls = equations.pulls(self.effects)
         sizes = np.array([np.bincount(equations.slot, each) for each in self.effects * pulls])
         objectives = np.square(self.residuals) @ equations.weights + sizes.sum(axis=1)
         self.objective = float(objectives[0])
