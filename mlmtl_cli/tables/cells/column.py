@@ -57,7 +57,7 @@ class Column:
     notation: Mapping[str, Any] | None = None  # for computed cells: the style, unit and zone of their source
     parsed: dict[Any, Parsed | None] = field(default_factory=dict, init=False, repr=False)  # by their readers
 
-    @property
+    @cached_property
     def is_text(self) -> bool:
         return pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
 

@@ -119,4 +119,4 @@ class Reading:
             raise column.error(huge.argmax(), f"not a finite number within ±{MAX_MAGNITUDE:g}. {CORRECT_IT}")
         style, unit = parsed.style or self.style, parsed.unit or self.unit
         least, most = (low, high) if low <= high else (None, None)
-        return values, Reading(self.name, self.kind, style, unit, least, most, self.format_1, zone)
+        return values, replace(self, style=style, unit=unit, low=least, high=most, zone=zone)
