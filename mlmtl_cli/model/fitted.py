@@ -1,7 +1,7 @@
 """A fitted model of a user's table: how to read it, what predicts, and what the fit found."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Any
@@ -139,7 +139,7 @@ class Model:
     ranges: tuple[LevelRanges, ...] = ()
     estimator: dict[str, Any] = field(default_factory=dict)  # how a Python estimator names its columns
     explaining: Explanation | Deferred[Explanation] | None = None
-    history: Sequence[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
+    history: Iterable[tuple[float, float]] = ()  # seconds and objective at each iteration; not saved
     surveying: Overview | Deferred[Overview | None] | None = None  # earlier formats have none
 
     @property

@@ -1,12 +1,14 @@
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
+from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.predictors import Predictor
 from mlmtl_cli.predictors.explanation import Explanation
+
+KEPT_CELLS = 2**22  # of iterates whose objective has not been asked for
 
 
 class Stop(StrEnum):
@@ -26,21 +28,30 @@ class Progress(NamedTuple):
     objective: float
 
 
-class History(list[Progress]):
+class History:
     """One entry for each iteration. The clock starts when it is made."""
 
     def __init__(self) -> None:
-        self.start = perf_counter()
+        self._start, self._kept = perf_counter(), 0
+        self._entries: list[tuple[float, float | Deferred[float]]] = []
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Progress]:
+        for seconds, objective in self._entries:
+            yield Progress(seconds, objective.value if isinstance(objective, Deferred) else objective)
 
     def record(self, objective: float) -> None:
-        self.append(Progress(perf_counter() - self.start, float(objective)))
+        self._entries.append((perf_counter() - self._start, float(objective)))
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For work that only the history needs."""
-        before = perf_counter()
-        yield
-        self.start += perf_counter() - before
+    def record_later(self, objective: Callable[[], float], cells: int) -> None:
+        """Few callers read a history, so work that only it needs waits, while the `cells` it holds fit."""
+        now, self._kept = perf_counter(), self._kept + cells
+        self._entries.append(
+            (now - self._start, Deferred(objective) if self._kept <= KEPT_CELLS else objective())
+        )
+        self._start += perf_counter() - now
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +64,7 @@ class Fit:
     state: WarmState | None = None
     penalty_term: float = 0.0  # the part of the objective that is not loss
     dual_scale: float | None = None  # convex solvers: the residuals times this are feasible for the dual
-    history: tuple[Progress, ...] = ()
+    history: Iterable[Progress] = ()
     explain: Callable[[], Explanation] | None = None  # fits the models whose effects are quoted
 
     @property

@@ -5,7 +5,7 @@ whose unfolding has no singular value above the norm's penalty.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,7 +15,7 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.blocks import Solve
 from mlmtl_cli.core.errors import FitError
-from mlmtl_cli.solvers.tensor.linalg import scale_singular_values
+from mlmtl_cli.solvers.tensor.linalg import scale_singular_values, singular_values
 from mlmtl_cli.solvers.tensor.norms import Norms
 
 REPAIRS = 2  # each cuts the excess over the penalties about tenfold
@@ -59,6 +59,11 @@ class Step:
             raise FitError("the objective is not finite. Check the data for extreme values.")
         return Candidate(self.weights, self.loss + penalty_term, penalty_term)
 
+    def objective_later(self, terms: Sequence[Floats] | Floats) -> Callable[[], float]:
+        """The candidate's objective, from a function that holds only `terms`."""
+        loss, penalty_term = self.loss, self.norms.penalty_term
+        return lambda: loss + penalty_term(terms)
+
 
 def truncated(norms: Norms, candidate: Candidate, ranks: Sequence[int]) -> Candidate:
     """The candidate cut to `ranks`, if that gains: stray singular values are an error of first order."""
@@ -83,12 +88,12 @@ def scaled_dual(step: Step, splits: Sequence[Floats] | Floats) -> tuple[float, f
     norms = step.norms
     if not norms.latent:
         splits = splits + (step.gradient - np.sum(splits, axis=0)) / len(splits)
-    largest = np.array([values[-1] for values in norms.singular_values(splits)])
+    largest = np.array([values[-1] for values in map(singular_values, splits, norms.axes)])
     scale = 1 / max(float(np.max(largest / norms.penalties)), 1.0)
     return 2 * scale * step.residual_dot_y - scale**2 * step.loss, scale
 
 
-def sharp_dual(step: Step, splits: Floats, ranks: Sequence[int]) -> tuple[float, None]:
+def sharp_dual(step: Step, splits: Floats, ranks: Sequence[int]) -> float:
     """A bound whose error is of second order, as the objective's is. It overwrites `splits`.
 
     Each split in turn takes as much of the mismatch with the gradient as leaves its leading singular values
@@ -109,7 +114,7 @@ def sharp_dual(step: Step, splits: Floats, ranks: Sequence[int]) -> tuple[float,
         stride = 1 / max(1 - np.vdot(move, follows) / size, LEAST_SHARE)
         step = replace(step, centre=step.centre + stride * move, weights=step.weights + stride * follows)
         mismatch = step.gradient - splits.sum(axis=0)
-    return scaled_dual(step, splits)[0], None
+    return scaled_dual(step, splits)[0]
 
 
 def _are_leading(rank: int, values: Floats) -> Floats:
@@ -129,12 +134,15 @@ class GapForecast:
     """
 
     def __init__(self, sharp: bool) -> None:
-        self.power, self.ratio = (1.0, 10.0) if sharp else (0.5, 0.3)
-        self.latest = 0
+        self.power, self.ratio = (1.0, 20.0) if sharp else (0.5, 0.3)
+        self.sharp, self.latest, self.unrest = sharp, 0, 0.0
 
     def is_due(self, iteration: int, unrest: float, tol: float) -> bool:
-        return self.ratio * unrest**self.power <= tol or iteration >= 2 * self.latest + 30
+        # Until a gap has been seen, the repairs are taken to gain as much as the last iteration did.
+        gain = unrest / self.unrest if self.sharp and not self.latest and unrest < self.unrest else 1.0
+        self.unrest = unrest
+        return self.ratio * gain * unrest**self.power <= tol or iteration >= 2 * self.latest + 30
 
-    def learn(self, iteration: int, unrest: float, gap: float) -> None:
+    def learn(self, iteration: int, gap: float) -> None:
         # The ratio tends to grow, and a check that comes too early is wasted.
-        self.ratio, self.latest = 1.3 * gap / (unrest**self.power or 1.0), iteration
+        self.ratio, self.latest = 1.3 * gap / (self.unrest**self.power or 1.0), iteration

@@ -26,9 +26,9 @@ def small_gram(matrix: Floats) -> Floats:
     return matrix @ matrix.T if len(matrix) <= matrix.shape[1] else matrix.T @ matrix
 
 
-def singular_values(matrix: Floats) -> Floats:
-    """Ascending. Through the smaller Gram matrix, so accurate to about 1e-8 of the largest."""
-    return np.sqrt(np.maximum(np.linalg.eigvalsh(small_gram(matrix)), 0.0))
+def singular_values(tensor: Floats, axis: int) -> Floats:
+    """An unfolding's, ascending. Through the smaller Gram matrix, so good to about 1e-8 of the largest."""
+    return np.sqrt(np.maximum(np.linalg.eigvalsh(small_gram(unfolding(tensor, axis))), 0.0))
 
 
 def unfolding(tensor: Floats, axis: int) -> Floats:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.blocks import Solve
 from mlmtl_cli.solvers.problem import Problem
-from mlmtl_cli.solvers.tensor.linalg import shrink_singular_values, singular_values, unfolding
+from mlmtl_cli.solvers.tensor.linalg import shrink_singular_values, singular_values
 
 
 class Norms:
@@ -23,6 +24,9 @@ class Norms:
             by_axis = np.array([0.0, min(filter(None, by_axis)) if latent else by_axis.sum()])
         self.axes = tuple(np.flatnonzero(by_axis).tolist())
         self.penalties = by_axis[list(self.axes)]
+        sizes = np.array(self.shape)[list(self.axes)]
+        self.sides = np.minimum(sizes, math.prod(self.shape) // sizes)  # each unfolding's shorter one
+        self.penalty_term = partial(_penalty_term, self.axes, self.penalties)  # it must not hold the rows
         cells = np.ravel_multi_index(tuple(stats.tasks.T), stats.shape)
         self.cells = None if np.array_equal(cells, np.arange(math.prod(stats.shape))) else cells
 
@@ -39,18 +43,17 @@ class Norms:
         tensor.reshape(-1, self.shape[-1])[self.cells] = weights
         return tensor
 
-    def singular_values(self, tensors: Sequence[Floats] | Floats) -> list[Floats]:
-        """Of the unfolding that each norm takes, one tensor a norm."""
-        return [
-            singular_values(unfolding(tensor, axis)) for tensor, axis in zip(tensors, self.axes, strict=True)
-        ]
-
-    def penalty_term(self, tensors: Sequence[Floats] | Floats) -> float:
-        return float(self.penalties @ [values.sum() for values in self.singular_values(tensors)])
-
     def vanishing_multiple(self) -> float:
         """A multiple of the penalties at and above which the optimum is zero."""
-        ratios = self.problem.once(_gradient_norms, self.axes) / self.penalties
+        return self._multiple_above(self.problem.once(_gradient_norms, self.axes))
+
+    def vanishes(self) -> bool:
+        """Whether the optimum is sure to be zero. The gradient's mean singular value may rule it out."""
+        means = 2 * np.linalg.norm(self.stats.moment) / np.sqrt(self.sides)
+        return self._multiple_above(means) <= 1 and self.vanishing_multiple() <= 1
+
+    def _multiple_above(self, gradient_norms: Floats) -> float:
+        ratios = gradient_norms / self.penalties
         return float(ratios.max() if self.latent or not ratios.all() else 1 / np.sum(1 / ratios))
 
     def shrink(self, points: Floats, beta: float, out: Floats) -> list[int]:
@@ -60,9 +63,14 @@ class Norms:
         ]
 
 
+def _penalty_term(axes: Sequence[int], penalties: Floats, tensors: Sequence[Floats] | Floats) -> float:
+    """Of one tensor for each norm."""
+    return float(penalties @ [values.sum() for values in map(singular_values, tensors, axes)])
+
+
 def _gradient_norms(problem: Problem, axes: tuple[int, ...]) -> Floats:
     """The spectral norms of the unfoldings of the loss's gradient at zero."""
     stats = problem.stats
     gradient = np.zeros((*stats.shape, stats.n_features))
     gradient[tuple(stats.tasks.T)] = 2 * stats.moment
-    return np.array([singular_values(unfolding(gradient, axis))[-1] for axis in axes])
+    return np.array([singular_values(gradient, axis)[-1] for axis in axes])

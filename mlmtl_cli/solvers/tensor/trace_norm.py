@@ -6,7 +6,6 @@ alone: shrinking Z_n's singular values gives B_n, and the rest is U_n.
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +36,7 @@ class State(WarmState):
     copies: Floats  # (N, p₁, …, p_M, d)
     subgradients: Floats  # likewise: the multipliers over their penalties, of spectral norm ≤ 1
     axes: tuple[int, ...]
+    ranks: Sequence[int]  # of the copies
 
 
 def vanishing_penalty(problem: Problem, mode_weights: Sequence[float], latent: bool = False) -> float:
@@ -65,20 +65,19 @@ def fit_trace_norm(
     history = History()
     stats, norms = problem.stats, Norms(problem, penalties, latent)
     count, energy = len(norms.axes), float(stats.energy.sum())
-    if norms.vanishing_multiple() <= 1:
+    if norms.vanishes():
         zero = DenseTensor.of(np.zeros(norms.shape), stats.tasks, (0,) * len(norms.shape))
         return Fit(zero, Stop.DUALITY_GAP, 0, energy, 0.0, dual_scale=1.0)
 
     stacked, residuals = np.empty((2, count, *norms.shape)), np.empty((count, *norms.shape))
     points, copies = stacked
-    beta, points[...] = _start(norms, warm)
+    beta, ranks = _start(norms, warm, points, copies)
     reflection = np.repeat([-1.0, 2.0], count) / (1 if latent else count)  # the sum or mean of 2·B_n − Z_n
     anderson = Anderson(points.size, ANDERSON_DEPTH)
     sharp = sharp and not latent
     forecast, trend = GapForecast(sharp), []
     fit_tasks, next_rebalance, easy = None, 4, True
     for iteration in range(1, max_iter + 1):
-        ranks = norms.shrink(points, beta, out=copies)
         if iteration == next_rebalance:
             next_rebalance *= 2
             balance = EASY_BALANCE if easy and not latent else HARD_BALANCE
@@ -101,23 +100,22 @@ def fit_trace_norm(
         trend.append(squared_step**forecast.power)
 
         unrest = squared_step / (abs(step.residual_dot_y) or energy)
-        checks = forecast.is_due(iteration, unrest, tol) or iteration == max_iter
-        if checks or traced:
-            with nullcontext() if checks else history.paused():
-                best = step.candidate(copies + residuals if latent else [step.weights] * count)
-            if checks and sharp:
-                best = truncated(norms, best, ranks)
+        terms = copies + residuals if latent else [step.weights] * count
+        if forecast.is_due(iteration, unrest, tol) or iteration == max_iter:
+            best = truncated(norms, step.candidate(terms), ranks) if sharp else step.candidate(terms)
             history.record(best.objective)
-        if checks:
             splits: Any = [step.gradient] * count if latent else beta * (points - copies)
-            dual, dual_scale = sharp_dual(step, splits, ranks) if sharp else scaled_dual(step, splits)
+            dual, dual_scale = (sharp_dual(step, splits, ranks), None) if sharp else scaled_dual(step, splits)
             gap = max(best.objective - dual - ROUNDING * energy, 0.0) / best.objective
-            if gap <= tol:
+            if gap <= tol or iteration == max_iter:
                 break
-            forecast.learn(iteration, unrest, gap)
+            forecast.learn(iteration, gap)
+        elif traced:
+            history.record_later(step.objective_later(terms), points.size if latent else centre.size)
         if easy and iteration >= EASY_ITERATIONS and trend[-1] > trend[-1 - EASY_SPAN] * EASY_SHARE:
             easy, next_rebalance = False, iteration + 1
         anderson.advance(points, residuals, RELAXATION)
+        ranks = norms.shrink(points, beta, out=copies)
 
     subgradients = (points - copies) * (beta / norms.penalties).reshape(-1, *[1] * len(norms.shape))
     return Fit(
@@ -126,26 +124,27 @@ def fit_trace_norm(
         iteration,
         best.objective,
         gap,
-        State(copies.copy(), subgradients, norms.axes),
+        State(copies.copy(), subgradients, norms.axes, ranks),
         best.penalty_term,
         dual_scale,
-        tuple(history),
+        history,
     )
 
 
-def _start(norms: Norms, warm: State | None) -> tuple[float, Floats]:
-    """The first β and Z."""
+def _start(norms: Norms, warm: State | None, points: Floats, copies: Floats) -> tuple[float, Sequence[int]]:
+    """Write the first Z and B, and return the first β and the ranks of B."""
     stats = norms.stats
     if warm is not None and warm.axes == norms.axes and warm.copies.shape[1:] == norms.shape:
         multipliers = warm.subgradients * norms.penalties.reshape(-1, *[1] * len(norms.shape))
         if warm.copies.any():
             beta = EASY_BALANCE * _size_ratio(multipliers, warm.copies)
-            return beta, warm.copies + multipliers / beta
+            points[...], copies[...] = warm.copies + multipliers / beta, warm.copies
+            return beta, warm.ranks
+    points[...] = copies[...] = 0.0
     # Guess the sizes of both: every singular value of a multiplier is near its penalty, and w ≈ Xᵀy / (XᵀX).
-    sides = [min(norms.shape[axis], math.prod(norms.shape) // norms.shape[axis]) for axis in norms.axes]
-    multiplier_size = math.sqrt(np.mean(norms.penalties**2 * sides) / 2)
+    multiplier_size = math.sqrt(np.mean(norms.penalties**2 * norms.sides) / 2)
     weight_size = math.sqrt(stats.energy.sum() * math.prod(norms.shape) / stats.traces.sum())
-    return EASY_BALANCE * multiplier_size / weight_size, np.zeros((len(norms.axes), *norms.shape))
+    return EASY_BALANCE * multiplier_size / weight_size, [0] * len(norms.axes)
 
 
 def _size_ratio(multipliers: Floats, copies: Floats) -> float:
