@@ -7,7 +7,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.compiling import compiled, inlined
-from mlmtl_cli.core.vectors import WIDTH, load, store
+from mlmtl_cli.core.vectors import WIDTH, load, prefetch, store
 
 
 @compiled
@@ -25,6 +25,9 @@ def factorise(matrices: Floats, shift: float) -> Floats:
                     lower[row + j, lane] = matrices[task, i, j]
         for j in range(size):
             own = _start(j)
+            for task in range((group + 1) * WIDTH, (group + 2) * WIDTH):
+                for k in range(0, j + 1, WIDTH):
+                    prefetch(matrices, (task, j, k))
             for i in range(j, size, 4):  # four rows share each load of row j; the last may be repeated
                 p, q = _start(i), _start(min(i + 1, size - 1))
                 r, s = _start(min(i + 2, size - 1)), _start(min(i + 3, size - 1))
@@ -54,7 +57,7 @@ def solve(packed: Floats, right: Floats) -> Floats:
         for lane in range(lanes):
             for i in range(size):
                 work[i, lane] = right[first + lane, i]
-        _substitute(packed[group], work)
+        _substitute(packed, group, work)
         for lane in range(lanes):
             for i in range(size):
                 solutions[first + lane, i] = work[i, lane]
@@ -76,7 +79,7 @@ def correct(packed: Floats, x: Floats, y: Floats, centres: Floats) -> Floats:
                 for j in range(features):
                     total += rows[i, j] * own[j]
                 work[i, lane] = y[first + lane, i] - total
-        _substitute(packed[group], work)
+        _substitute(packed, group, work)
         for lane in range(lanes):
             rows, own = x[first + lane], weights[first + lane]
             for i in range(size):
@@ -92,8 +95,9 @@ def _start(row: int) -> int:
 
 
 @inlined
-def _substitute(lower: Floats, work: Floats) -> None:
-    """Overwrite `work` (n, WIDTH) with the solutions of one group."""
+def _substitute(packed: Floats, group: int, work: Floats) -> None:
+    """Overwrite `work` (n, WIDTH) with the solutions of one group. The way back fetches the next group."""
+    lower = packed[group]
     for i in range(len(work)):
         row, rest = _start(i), load(work, (i, 0))
         for k in range(i):
@@ -104,4 +108,5 @@ def _substitute(lower: Floats, work: Floats) -> None:
         found = load(work, (i, 0)) * load(lower, (row + i, 0))
         store(work, (i, 0), found)
         for k in range(i):
+            prefetch(packed, (group + 1, row + k, 0))
             store(work, (k, 0), load(work, (k, 0)) - load(lower, (row + k, 0)) * found)

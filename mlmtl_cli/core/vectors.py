@@ -112,7 +112,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @_instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to bring array[index] into the cache."""
+    """Start to bring array[index] into the cache. The index may be out of range."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(_locate(context, builder, signature, arguments)[0], cgutils.voidptr_t)
