@@ -18,7 +18,7 @@ def mode_product(tensor: Floats, matrix: Floats, mode: int, out: Floats | None =
     """Multiply each fibre along `mode` by `matrix` (q, p_mode). `out` must be contiguous."""
     before, size, after = tensor.shape[:mode], tensor.shape[mode], tensor.shape[mode + 1 :]
     if out is None:
-        out = np.empty((*before, len(matrix), *after))
+        out = np.empty((*before, len(matrix), *after), np.result_type(tensor, matrix))
     if after:
         slabs = math.prod(before)
         np.matmul(matrix, tensor.reshape(slabs, size, -1), out=out.reshape(slabs, len(matrix), -1))

@@ -6,10 +6,10 @@ from mlmtl_cli.core.arrays import Floats
 class Anderson:
     """Accelerates z ← z + step(z) by mixing the last few iterates so that their steps nearly cancel."""
 
-    def __init__(self, size: int, depth: int) -> None:
-        self.steps, self.results = np.empty((depth, size)), np.empty((depth, size))
-        self.products = np.zeros((depth, depth))
-        self.count = 0
+    def __init__(self, like: Floats, depth: int) -> None:
+        self.steps, self.results = np.empty((2, depth, like.size), like.dtype)
+        self.products, self.count = np.zeros((depth, depth)), 0
+        self.rounding = 10 * float(np.finfo(like.dtype).resolution)  # of a product
 
     def advance(self, point: Floats, direction: Floats, length: float) -> None:
         """Overwrite `point` with the next iterate. Its step is `length` times `direction`."""
@@ -24,5 +24,7 @@ class Anderson:
         self.count += 1
         np.add(flat, step, out=self.results[slot])
         products = self.products[:used, :used] / (self.products[slot, slot] or 1.0)
-        mix = np.linalg.solve(products + (1e-10 * products.trace() + 1e-12) * np.eye(used), np.ones(used))
-        np.matmul(mix / mix.sum(), self.results[:used], out=flat)
+        squares = products.diagonal()
+        products.flat[:: used + 1] += self.rounding * squares + (1e-10 * squares.sum() + 1e-12)
+        mix = np.linalg.solve(products, np.ones(used))
+        np.matmul((mix / mix.sum()).astype(flat.dtype), self.results[:used], out=flat)

@@ -23,7 +23,8 @@ def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def small_gram(matrix: Floats) -> Floats:
-    return matrix @ matrix.T if len(matrix) <= matrix.shape[1] else matrix.T @ matrix
+    gram = matrix @ matrix.T if len(matrix) <= matrix.shape[1] else matrix.T @ matrix
+    return gram.astype(float, copy=False)
 
 
 def singular_values(tensor: Floats, axis: int) -> Floats:
@@ -45,8 +46,8 @@ def scale_singular_values(tensor: Floats, axis: int, gains: Callable[[Floats], F
     squares, vectors = np.linalg.eigh(small_gram(matrix))
     factors = gains(np.sqrt(np.maximum(squares, 0.0)))
     rank = int(np.count_nonzero(factors))
-    vectors = vectors[:, len(factors) - rank :]
-    scaled = vectors * factors[len(factors) - rank :]
+    vectors = vectors[:, len(factors) - rank :].astype(tensor.dtype, copy=False)
+    scaled = vectors * factors[len(factors) - rank :].astype(tensor.dtype, copy=False)
     if len(matrix) > matrix.shape[1]:
         out[...] = fold(np.linalg.multi_dot([matrix, vectors, scaled.T]), axis, tensor.shape)
     elif 2 * rank > len(vectors):

@@ -1,7 +1,8 @@
 """Squared loss plus trace norms of the weight tensor's unfoldings, by ADMM.
 
 Each norm has a copy B_n of the tensor and a scaled multiplier U_n. The iteration runs on Z_n = B_n + U_n
-alone: shrinking Z_n's singular values gives B_n, and the rest is U_n.
+alone: shrinking Z_n's singular values gives B_n, and the rest is U_n. Both start in single precision. W and
+the duality gap are always computed in double, so rounding in Z_n cannot make the gap too small.
 """
 
 import math
@@ -28,6 +29,8 @@ EASY_ITERATIONS, EASY_SPAN, EASY_SHARE = 12, 5, 0.2
 # A new β costs a factorisation, and what the acceleration has learned, so smaller changes are not made.
 SLACK = 1.5
 ANDERSON_DEPTH = 5
+# Single precision serves down to this step, as a share of W. The limit on iterations ends any stall above it.
+SINGLE_STEP, SINGLE_ITERATIONS = 2e-5, 50
 ROUNDING = 1e-13  # of yᵀy, from which the objective is found by subtraction
 
 
@@ -69,14 +72,13 @@ def fit_trace_norm(
         zero = DenseTensor.of(np.zeros(norms.shape), stats.tasks, (0,) * len(norms.shape))
         return Fit(zero, Stop.DUALITY_GAP, 0, energy, 0.0, dual_scale=1.0)
 
-    stacked, residuals = np.empty((2, count, *norms.shape)), np.empty((count, *norms.shape))
+    beta, stacked, ranks = _start(norms, warm)
     points, copies = stacked
-    beta, ranks = _start(norms, warm, points, copies)
+    residuals, anderson = np.empty_like(points), Anderson(points, ANDERSON_DEPTH)
     reflection = np.repeat([-1.0, 2.0], count) / (1 if latent else count)  # the sum or mean of 2·B_n − Z_n
-    anderson = Anderson(points.size, ANDERSON_DEPTH)
     sharp = sharp and not latent
     forecast, trend = GapForecast(sharp), []
-    fit_tasks, next_rebalance, easy = None, 4, True
+    fit_tasks, next_rebalance, easy, moved = None, 4, True, math.inf
     for iteration in range(1, max_iter + 1):
         if iteration == next_rebalance:
             next_rebalance *= 2
@@ -89,22 +91,31 @@ def fit_trace_norm(
                 beta, fit_tasks, anderson.count = balanced, None, 0
         shift = beta / (2 * count) if latent else beta * count / 2
         fit_tasks = fit_tasks or proximal(problem, shift)
-        centre = (reflection @ stacked.reshape(2 * count, -1)).reshape(norms.shape)
+        centre = reflection.astype(stacked.dtype) @ stacked.reshape(2 * count, -1)
+        centre = centre.reshape(norms.shape).astype(float, copy=False)
         step = Step(norms, fit_tasks, shift, centre, norms.fitted(fit_tasks, centre))
+        if stacked.dtype == np.float32 and not _single_suffices(step.weights, iteration, moved):
+            points, copies = stacked = stacked.astype(float)
+            residuals, anderson = np.empty_like(points), Anderson(points, ANDERSON_DEPTH)
         # What each copy should equal: W itself, or its own term of the latent sum.
         if latent:
-            residuals = copies - points + (step.weights - centre) / count
+            terms: Any = (2 * copies - points).astype(float, copy=False)
+            terms += (step.weights - terms.sum(axis=0)) / count
+            np.subtract(terms, copies, out=residuals)
         else:
-            np.subtract(step.weights, copies, out=residuals)
-        squared_step = beta * float(np.vdot(residuals, residuals))
+            terms = [step.weights] * count
+            np.subtract(step.weights.astype(copies.dtype, copy=False), copies, out=residuals)
+        moved = float(np.vdot(residuals, residuals))
+        squared_step = beta * moved
         trend.append(squared_step**forecast.power)
 
         unrest = squared_step / (abs(step.residual_dot_y) or energy)
-        terms = copies + residuals if latent else [step.weights] * count
         if forecast.is_due(iteration, unrest, tol) or iteration == max_iter:
             best = truncated(norms, step.candidate(terms), ranks) if sharp else step.candidate(terms)
             history.record(best.objective)
-            splits: Any = [step.gradient] * count if latent else beta * (points - copies)
+            splits: Any = (
+                [step.gradient] * count if latent else beta * np.subtract(points, copies, dtype=float)
+            )
             dual, dual_scale = (sharp_dual(step, splits, ranks), None) if sharp else scaled_dual(step, splits)
             gap = max(best.objective - dual - ROUNDING * energy, 0.0) / best.objective
             if gap <= tol or iteration == max_iter:
@@ -131,20 +142,26 @@ def fit_trace_norm(
     )
 
 
-def _start(norms: Norms, warm: State | None, points: Floats, copies: Floats) -> tuple[float, Sequence[int]]:
-    """Write the first Z and B, and return the first β and the ranks of B."""
-    stats = norms.stats
+def _single_suffices(weights: Floats, iteration: int, moved: float) -> bool:
+    """Whether single precision can hold the weights' squares, and show a step whose square is `moved`."""
+    size = float(np.vdot(weights, weights))
+    return 1e-20 < size < 1e20 and moved > SINGLE_STEP**2 * size and iteration <= SINGLE_ITERATIONS
+
+
+def _start(norms: Norms, warm: State | None) -> tuple[float, Floats, Sequence[int]]:
+    """The first β, Z stacked on B, and the ranks of B."""
+    stats, count = norms.stats, len(norms.axes)
     if warm is not None and warm.axes == norms.axes and warm.copies.shape[1:] == norms.shape:
         multipliers = warm.subgradients * norms.penalties.reshape(-1, *[1] * len(norms.shape))
         if warm.copies.any():
             beta = EASY_BALANCE * _size_ratio(multipliers, warm.copies)
-            points[...], copies[...] = warm.copies + multipliers / beta, warm.copies
-            return beta, warm.ranks
-    points[...] = copies[...] = 0.0
+            stacked = np.array([warm.copies + multipliers / beta, warm.copies], warm.copies.dtype)
+            return beta, stacked, warm.ranks
     # Guess the sizes of both: every singular value of a multiplier is near its penalty, and w ≈ Xᵀy / (XᵀX).
     multiplier_size = math.sqrt(np.mean(norms.penalties**2 * norms.sides) / 2)
     weight_size = math.sqrt(stats.energy.sum() * math.prod(norms.shape) / stats.traces.sum())
-    return EASY_BALANCE * multiplier_size / weight_size, [0] * len(norms.axes)
+    stacked = np.zeros((2, count, *norms.shape), np.float32)
+    return EASY_BALANCE * multiplier_size / weight_size, stacked, [0] * count
 
 
 def _size_ratio(multipliers: Floats, copies: Floats) -> float:
