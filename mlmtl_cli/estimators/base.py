@@ -164,11 +164,11 @@ class MultilinearEstimator(TensorAttributes, BaseEstimator):
         X, y, sample_weight = inputs.unpivoted(self.unpivot, X, y, sample_weight)
         frame = self._frame(X)
         names, targets = self.model_.encoder.roles.targets, inputs.as_targets(y, len(frame))
-        if targets.shape[1] != len(names):
-            raise InputError(f"y has {targets.shape[1]} column(s), but the model has {len(names)} target(s).")
-        if set(targets.columns) != set(names):
-            targets = inputs.renamed(targets, names)
-        frame[list(targets.columns)] = targets
+        if len(targets) != len(names):
+            raise InputError(f"y has {len(targets)} column(s), but the model has {len(names)} target(s).")
+        own = [target.name for target in targets]
+        for name, target in zip(own if set(own) == set(names) else names, targets, strict=True):
+            frame[name] = target
         if sample_weight is not None:
             if (column := self.model_.encoder.roles.weight) is None:
                 raise InputError("this model was fitted without weights, so leave out sample_weight.")

@@ -47,19 +47,17 @@ def column_names(frame: pd.DataFrame) -> list[str]:
     return [f"{prefix}{label}" for label in frame.columns]
 
 
-def renamed(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """A frame that shares the cells of `frame`, and may be given more columns."""
-    frame = frame.copy(deep=False)
-    frame.columns, frame.index = pd.Index(names), pd.RangeIndex(len(frame))
-    return frame
-
-
 def with_index(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """Like `renamed`, with the named levels of the index as further columns."""
+    """A frame that shares the cells of `frame` under `names`, and may be given more columns.
+
+    The named levels of the index are further columns.
+    """
     frame = frame.copy(deep=False)
-    frame.columns = pd.Index(names)
+    if frame.columns.tolist() != list(names):
+        frame.columns = pd.Index(names)
     frame = with_index_columns(frame)
-    return renamed(frame, list(frame.columns))
+    frame.index = pd.RangeIndex(len(frame))
+    return frame
 
 
 def resolve(references: Any, frame: pd.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
@@ -83,23 +81,23 @@ def resolve(references: Any, frame: pd.DataFrame, names: Sequence[str]) -> tuple
     return tuple(resolved)
 
 
-def as_targets(y: Any, n_rows: int) -> pd.DataFrame:
-    """y as a frame with a column for each target, matched to X by position."""
+def as_targets(y: Any, n_rows: int) -> list[pd.Series]:
+    """y as a named column for each target, matched to X by position."""
     if y is None:
         raise InputError("this estimator requires y to be passed, but the target y is None.")
     if hasattr(y, "to_pandas"):  # Polars and Arrow
         y = y.to_pandas()
     if isinstance(y, pd.Series):
-        targets = y.to_frame(y.name if isinstance(y.name, str) and y.name else "y")
+        named = [(y.name if isinstance(y.name, str) and y.name else "y", y)]
     elif isinstance(y, pd.DataFrame):
-        targets = y
+        named = [(label if isinstance(label, str) else f"y{label}", cells) for label, cells in y.items()]
     else:
-        array = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
-        targets = pd.DataFrame(array, columns=["y"] if array.ndim == 1 else None)
-    if len(targets) != n_rows:
-        raise InputError(f"X has {n_rows:,} rows but y has {len(targets):,}. Give one target for each row.")
-    names = [label if isinstance(label, str) else f"y{label}" for label in targets.columns]
-    return renamed(targets.infer_objects(), names)
+        y = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
+        named = [("y", y)] if y.ndim == 1 else [(f"y{at}", cells) for at, cells in enumerate(y.T)]
+    if len(y) != n_rows:
+        raise InputError(f"X has {n_rows:,} rows but y has {len(y):,}. Give one target for each row.")
+    columns = [pd.Series(getattr(cells, "array", cells), name=name) for name, cells in named]
+    return [column.infer_objects() if column.dtype == object else column for column in columns]
 
 
 def unpivoted(name: str | None, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
@@ -110,21 +108,23 @@ def unpivoted(name: str | None, X: Any, y: Any, sample_weight: Any) -> tuple[Any
         raise InputError(
             "with unpivot, X is a DataFrame that describes the rows, and y holds the grid's columns."
         )
-    grid = as_targets(y, len(frame))
+    targets = as_targets(y, len(frame))
+    grid = pd.DataFrame(dict(enumerate(targets)))
     row, column = np.nonzero(grid.notna().to_numpy())
-    headers = y.columns if isinstance(y, pd.DataFrame) else grid.columns
+    headers = y.columns if isinstance(y, pd.DataFrame) else pd.Index([each.name for each in targets])
     weights = None if sample_weight is None else as_weights(sample_weight, len(frame))[row]
     return frame.take(row).assign(**{name: headers[column]}), grid.to_numpy()[row, column], weights
 
 
-def join_targets(frame: pd.DataFrame, targets: pd.DataFrame, *, find_unnamed: bool) -> tuple[str, ...]:
+def join_targets(frame: pd.DataFrame, targets: Sequence[pd.Series], *, find_unnamed: bool) -> tuple[str, ...]:
     """Add `targets` to `frame`, and return their names there.
 
     A column of X that is the target under the same name becomes that target, and so no feature. With
     `find_unnamed`, so does one that equals a target without a name.
     """
     names = []
-    for name, column in targets.items():
+    for column in targets:
+        name = column.name
         if find_unnamed and re.fullmatch(r"y\d*", name):
             name = next(
                 (own for own in _begin_alike(frame, column) if _same_values(frame[own], column)), name

@@ -97,7 +97,7 @@ class Table:
         return replace(self, frame=self.frame.assign(**changed)) if changed else self
 
     def _refuse_if_repeated(self, name: str) -> None:
-        if len(self.header.names) < self.frame.shape[1]:
+        if len(self.header.names) < len(self.frame.columns):
             same = [at for at, other in enumerate(self.frame.columns, 1) if first_name(other) == name]
             if len(same) > 1:
                 raise InputError(

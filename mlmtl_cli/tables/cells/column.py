@@ -87,6 +87,11 @@ class Column:
         return text, position.to_numpy()
 
     @cached_property
+    def blank(self) -> Mask:
+        """Which distinct cells are."""
+        return among(self.distinct[0], ("",))
+
+    @cached_property
     def plain(self) -> pa.Array:
         """The distinct cells in lower case, without typographic variants of digits, spaces and signs."""
         return pc.replace_substring(plain_text(self.distinct[0]), "−", "-")
@@ -120,8 +125,8 @@ def span_of(values: Any) -> tuple[float, float]:
 
 def to_arrow(series: pd.Series) -> pa.Array:
     """The cells of a pandas column, without a copy where their type allows."""
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
-        values = series.to_numpy()
+    if isinstance(kind := series.dtype, np.dtype) and kind.kind in "iuf":
+        values = series.values
         return pa.array(values.astype(np.float64) if values.dtype.char in "eg" else values)
     if isinstance(series.dtype, pd.SparseDtype):
         return to_arrow(series.sparse.to_dense())
@@ -188,7 +193,7 @@ def as_text(values: pa.Array) -> pa.Array:
         coded = values.dictionary_encode()
         return _stringify(coded.dictionary.to_pylist()).take(coded.indices).fill_null("")
     try:
-        text = values.cast(TEXT).fill_null("")
+        text = filled(values.cast(TEXT), "")
     except pa.ArrowException:  # such as bytes that are not text
         return _stringify(values.to_pylist())
     if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):  # the same text in every unit
@@ -205,8 +210,12 @@ def plain_text(text: pa.Array) -> pa.Array:
     return pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
 
 
+def filled(cells: pa.Array, value: Any) -> pa.Array:
+    return cells.fill_null(value) if cells.null_count else cells
+
+
 def mask(flags: pa.Array) -> Mask:
-    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+    return filled(flags, False).to_numpy(zero_copy_only=False)
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from mlmtl_cli.core.arrays import Floats, Ints, scramble
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.cells.column import TEXT, UNESCAPING, Column, mask, matches, plain_text
+from mlmtl_cli.tables.cells.column import TEXT, UNESCAPING, Column, filled, mask, matches, plain_text
 from mlmtl_cli.tables.cells.dates import parse_dates
 from mlmtl_cli.tables.cells.format_1 import former_spellings
 from mlmtl_cli.tables.cells.numbers import durations
@@ -86,7 +86,7 @@ def _spans(text: pa.Array) -> pa.Array:
 
 
 def positions(text: pa.Array, known: pa.Array) -> Ints:
-    return pc.index_in(text, known, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
+    return filled(pc.index_in(text, known, skip_nulls=True), -1).to_numpy().astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -179,15 +179,13 @@ class Tally:
         keys = self.text if verbatim else label_keys(self.text, keep_case)
         spellings = pa.table({"key": keys, "rarity": -self.counts, "text": self.text})
         order = pc.sort_indices(spellings, [(name, "ascending") for name in spellings.column_names])
-        keys, text, counts = keys.take(order), self.text.take(order), self.counts[order.to_numpy()]
+        keys, text = keys.take(order), self.text.to_numpy(zero_copy_only=False)[order.to_numpy()]
+        counts = self.counts[order.to_numpy()]
         first = np.ones(len(keys), dtype=bool)
         first[1:] = mask(pc.not_equal(keys[1:], keys[:-1]))
         label = np.cumsum(first) - 1
-        names = tuple(text.filter(first).to_pylist())
-        merged = [
-            (other, names[at])
-            for other, at in zip(text.filter(~first).to_pylist(), label[~first], strict=True)
-        ]
+        names = tuple(text[first])
+        merged = [(other, names[at]) for other, at in zip(text[~first], label[~first], strict=True)]
         if not keep_case and any(_case_matters(*pair) for pair in merged):
             return self.labels(keep_case=True)
         exact = (keep_case or verbatim) and len(label_keys(self.text).unique()) < len(names)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
-from mlmtl_cli.tables.cells.column import Column, among
+from mlmtl_cli.tables.cells.column import Column
 from mlmtl_cli.tables.cells.labels import Labels, split_words
 from mlmtl_cli.tables.encoding.marks import Finding, Marks
 from mlmtl_cli.tables.encoding.readings import Reading
@@ -106,8 +106,7 @@ class Categories:
         return [(centre, 1.0) for centre in self.centres]
 
     def read(self, column: Column, marks: Marks) -> Ints:
-        text, position = column.distinct
-        codes, blank = self.labels.find_distinct(column), among(text, ("",))
+        codes, blank, position = self.labels.find_distinct(column), column.blank, column.distinct[1]
         if blank.any() and "" not in self.labels.names:  # otherwise a blank is a category like any other
             marks.add(Finding.BLANK, column, blank[position])
         if (unseen := (codes < 0) & ~blank).any():
@@ -175,7 +174,7 @@ class Tokens:
         )
         what = "only words" if self.reading.kind == "words" else "an id"
         caution = f"{self.reading.name} holds {what} that training did not have"
-        marks.add(Finding.UNSEEN, column, ((lengths == 0) & ~among(text, ("",)))[position], caution)
+        marks.add(Finding.UNSEEN, column, ((lengths == 0) & ~column.blank)[position], caution)
         return cells[position]
 
     def describe(self) -> str:

@@ -457,11 +457,8 @@ def rows_with_targets(table: Table, roles: Roles) -> Table:
 
 
 def required(column: Column, what: str) -> Column:
-    text, position = column.distinct
-    if (blank := among(text, ("",))).any() and blank[position].any():
-        raise column.error(
-            blank[position].argmax(), f"but every row needs {what}. Fill the cell or delete the row."
-        )
+    if column.blank.any() and (blank := column.blank[column.distinct[1]]).any():
+        raise column.error(blank.argmax(), f"but every row needs {what}. Fill the cell or delete the row.")
     return column
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlmtl_cli.core.arrays import Ints, Mask, distinct_rows
-from mlmtl_cli.tables.cells.column import among, is_empty
+from mlmtl_cli.tables.cells.column import is_empty
 from mlmtl_cli.tables.roles import Roles
 from mlmtl_cli.tables.table import Table
 
@@ -55,5 +55,5 @@ def with_facts(table: Table, facts: Mapping[str, str]) -> Table:
 
 def _levels(table: Table, key: str) -> Ints:
     """-1 where blank."""
-    text, position = table.column(key).distinct
-    return np.where(among(text, ("",)), -1, text.dictionary_encode().indices.to_numpy())[position]
+    text, position = (column := table.column(key)).distinct
+    return np.where(column.blank, -1, text.dictionary_encode().indices.to_numpy())[position]

@@ -110,7 +110,7 @@ class _ClassTargets:
         counts = np.bincount(position, minlength=len(text))
         blank = among(column.plain, self.blanks)
         if len(label_keys(text.filter(~blank & (counts > 0))).unique()) < 2:
-            blank = among(text, ("",))  # a class may be called "none"
+            blank = column.blank  # a class may be called "none"
         return np.where(blank, np.nan, 0.0)[position]
 
     def add(self, name: str, column: Column, values: Floats, exposure: Floats | None) -> None:

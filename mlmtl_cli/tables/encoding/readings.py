@@ -119,4 +119,6 @@ class Reading:
             raise column.error(huge.argmax(), f"not a finite number within ±{MAX_MAGNITUDE:g}. {CORRECT_IT}")
         style, unit = parsed.style or self.style, parsed.unit or self.unit
         least, most = (low, high) if low <= high else (None, None)
+        if (style, unit, least, most, zone) == (self.style, self.unit, self.low, self.high, self.zone):
+            return values, self
         return values, replace(self, style=style, unit=unit, low=least, high=most, zone=zone)
