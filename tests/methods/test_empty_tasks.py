@@ -8,7 +8,7 @@ from mlmtl_cli.experiment.datasets.synthetic import draw_rows, tucker_weights
 from mlmtl_cli.methods import get_method
 from mlmtl_cli.solvers.problem import Problem
 from mlmtl_cli.solvers.tensor.factors import Factors
-from mlmtl_cli.solvers.tensor.tucker import State, _annealed, _best_start, _direct_start, fit_tucker
+from mlmtl_cli.solvers.tensor.tucker import State, _annealed, _best_start, _direct_fit, fit_tucker
 from mlmtl_cli.validation.splits import Holdout, Plan, cross_validation
 from mlmtl_cli.validation.tuning import hidden_tasks
 from tests.problems import mse
@@ -32,9 +32,12 @@ def test_a_cold_fit_reaches_the_minimum_that_lies_by_the_truth(seed):
 def test_a_grid_with_many_tasks_a_level_needs_only_the_direct_start():
     rng = np.random.default_rng(0)
     problem = Problem(draw_rows(tucker_weights((10, 30, 30), 3, rng), 10 * (rng.random((30, 30)) < 0.6), rng))
-    direct, best = _direct_start(problem, 0.1, (3, 3, 3)), _best_start(problem, 0.1, (3, 3, 3), (), True)
-    objectives = [fit_tucker(problem, 0.1, (3, 3, 3), warm=start).objective for start in (direct, best)]
-    assert direct is not None and objectives[0] == pytest.approx(objectives[1], rel=1e-5)
+    direct, best = _direct_fit(problem, 0.1, (3, 3, 3)), _best_start(problem, 0.1, (3, 3, 3), (), True)
+    assert direct is not None
+    assert direct.objective == pytest.approx(
+        fit_tucker(problem, 0.1, (3, 3, 3), warm=best).objective, rel=1e-5
+    )
+    assert fit_tucker(problem, 0.1, (3, 3, 3)).iterations == direct.iterations
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("mlmtl-nc", 3), ("cp", 5)])

@@ -24,7 +24,7 @@ from mlmtl_cli.solvers.tensor.trace_norm import fit_trace_norm, vanishing_penalt
 # With a smaller share of the tasks observed, a direct start ends in poor local minima. A rough fit takes more
 # risk, so that holding out a fifth of a full grid does not slow it.
 FULL_GRID, ROUGHLY_FULL_GRID = 0.85, 0.75
-QUICK_SWEEPS = 8
+QUICK_SWEEPS, QUICK_TOL = 8, 1e-6
 CONVEX_CELLS = 2**18  # the largest tensor that is formed for a convex start
 SPARE_RANK, SPARE_CORE = 3, 1300  # more in each mode, while the core stays this small
 ANNEAL_RATIO, ANNEAL_STEPS, ANNEAL_SWEEPS = 3.0, 7, 50
@@ -66,8 +66,10 @@ def fit_tucker(
     if (warm is None or not warm.factors.matrices[-1].any()) and has_gaps(
         problem.data, FULL_GRID if thorough else ROUGHLY_FULL_GRID
     ):
-        direct = _direct_start(problem, penalty, ranks) if thorough and not free else None
-        warm = direct or _best_start(problem, penalty, ranks, free, thorough)
+        direct = _direct_fit(problem, penalty, ranks) if thorough and not free else None
+        if direct and tol >= QUICK_TOL and direct.iterations <= max_iter:
+            return direct
+        warm = warm_state(direct, State) or _best_start(problem, penalty, ranks, free, thorough)
     return _descend(problem, penalty, ranks, free, tol, max_iter, warm, history)
 
 
@@ -87,7 +89,7 @@ def has_gaps(data: Sample, full: float = FULL_GRID) -> bool:
     return len(data.shape) > 1 and observed_share(data.observed) < full
 
 
-def _direct_start(problem: Problem, penalty: float, ranks: Ranks) -> State | None:
+def _direct_fit(problem: Problem, penalty: float, ranks: Ranks) -> Fit | None:
     """The minimum by the singular vectors, if it is found at once: the way into a poor one is a long crawl.
 
     That does not hold for CP, for a rank of 1, or where a level has too few tasks to fix its row.
@@ -97,11 +99,11 @@ def _direct_start(problem: Problem, penalty: float, ranks: Ranks) -> State | Non
     for levels, rank in zip(problem.stats.tasks.T, ranks[1:], strict=True):
         if np.unique(levels, return_counts=True)[1].min() <= rank:
             return None
-    fit = _descend(problem, penalty, ranks, (), 1e-6, QUICK_SWEEPS, None, History())
+    fit = _descend(problem, penalty, ranks, (), QUICK_TOL, QUICK_SWEEPS, None, History())
     state = warm_state(fit, State)
     assert state is not None
     is_whole = state.factors.ranks == state.ranks and state.factors.matrices[-1].any()
-    return state if fit.converged and is_whole else None
+    return fit if fit.converged and is_whole else None
 
 
 def _best_start(
