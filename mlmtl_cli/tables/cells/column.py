@@ -1,5 +1,6 @@
 """One column's cells as an Arrow array, and what readers of numbers, dates and labels share."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -42,6 +43,12 @@ class Parsed(NamedTuple):
     unit: str = ""
     offsets: Floats | None = None  # the days by which each date's zone is ahead of UTC; NaN if it has none
     zone: str = ""  # its name, if the column has one
+
+
+class Span(NamedTuple):
+    low: float  # NaN aside
+    high: float
+    has_blanks: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +111,10 @@ class Column:
         )
 
     @cached_property
-    def _span(self) -> tuple[float, float]:
+    def _span(self) -> Span:
         return span_of(self.doubles)
 
-    def span(self, values: Floats) -> tuple[float, float]:
+    def span(self, values: Floats) -> Span:
         """`span_of` values that were read from this column. Its own `doubles` are searched only once."""
         return self._span if values is self.doubles else span_of(values)
 
@@ -118,9 +125,11 @@ class Column:
         return InputError(f"{self.place(int(row))}: column {self.name!r} {holds}, {problem}")
 
 
-def span_of(values: Any) -> tuple[float, float]:
-    """The least and the greatest value, NaN aside."""
-    return float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+def span_of(values: Any) -> Span:
+    low = np.minimum.reduce(values, initial=np.inf)
+    if has_blanks := math.isnan(low):
+        low = np.fmin.reduce(values, initial=np.inf)
+    return Span(float(low), float(np.fmax.reduce(values, initial=-np.inf)), has_blanks)
 
 
 def to_arrow(series: pd.Series) -> pa.Array:

@@ -1,6 +1,5 @@
 """How one column's cells become columns of numbers, once the training rows have been seen."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -45,7 +44,7 @@ class Numbers:
         """The values before scaling, unless they never varied, and then which are missing."""
         values = self.reading.read(column)[0]
         missing = np.zeros(len(values), dtype=bool)
-        if math.isnan(values @ values):
+        if column.span(values).has_blanks:
             missing = np.isnan(values)
             values = np.where(missing, self.mean, values)
             marks.add(Finding.FILLED, column, missing)
@@ -60,7 +59,7 @@ class Numbers:
         if self.low is None or self.high is None or not self.varies or not len(values):
             return
         width = self.high - self.low
-        low, high = column.span(values)
+        low, high, _ = column.span(values)
         if max(self.low - low, high - self.high) > FAR * width:
             beyond = np.maximum(self.low - values, values - self.high) / width
             far = (beyond > FAR) & ~missing

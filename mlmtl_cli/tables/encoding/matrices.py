@@ -16,7 +16,7 @@ from mlmtl_cli.tables.encoding.codes import (
 from mlmtl_cli.tables.encoding.marks import Marks
 from mlmtl_cli.tables.table import Table
 
-_BLOCK_ROWS, _BLOCK_CELLS = 4096, 2**20  # at most, so that a block stays in the processor's cache
+_BLOCK_ROWS, _BLOCK_CELLS = 8192, 2**20  # at most, so that a block stays in the processor's cache
 
 
 def dense_columns(

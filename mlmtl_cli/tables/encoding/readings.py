@@ -111,7 +111,7 @@ class Reading:
         is_first = self.kind == "date" and self.low is None and not self.format_1
         zone = zone_of(parsed) if is_first else self.zone
         values = on_the_clock(parsed, zone)
-        low, high = column.span(values)
+        low, high, _ = column.span(values)
         if self.low is not None and self.high is not None:
             low, high = min(low, self.low), max(high, self.high)
         if max(-low, high) > MAX_MAGNITUDE:

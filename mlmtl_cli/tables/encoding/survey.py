@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mlmtl_cli.core.arrays import Floats, Ints
 from mlmtl_cli.core.errors import InputError
-from mlmtl_cli.tables.cells.column import TEXT, Column, among, span_of
+from mlmtl_cli.tables.cells.column import TEXT, Column, Span, among, span_of
 from mlmtl_cli.tables.cells.labels import Labels, Tally, split_words
 from mlmtl_cli.tables.encoding.codes import Categories, CategoryCodes, Code, Numbers, Tokens
 from mlmtl_cli.tables.encoding.guessing import FEW_LABELS, guess_feature, holds_words
@@ -31,19 +31,17 @@ class Moments:
     high: float = -math.inf
     near_values: set[float] = field(default_factory=set)  # a few, while rounding could explain the range
 
-    def add(
-        self, values: Floats, weights: Floats | None = None, span: tuple[float, float] | None = None
-    ) -> None:
+    def add(self, values: Floats, weights: Floats | None = None, span: Span | None = None) -> None:
         """`span` is that of the values, if it is known."""
-        if math.isnan(total := values.sum()):
+        low, high, has_blanks = span or span_of(values)
+        if has_blanks:
             known = ~np.isnan(values)
             values, weights = values[known], None if weights is None else weights[known]
-            total = values.sum()
         if not len(values):
             return
         added = len(values) if weights is None else float(weights.sum())
         mean, count = (
-            float(total if weights is None else (values * weights).sum()) / added,
+            float((values if weights is None else values * weights).sum()) / added,
             self.count + added,
         )
         deviations, shift = values - mean, mean - self.mean
@@ -51,7 +49,6 @@ class Moments:
         self.squares += float(squares) + shift**2 * self.count * added / count
         self.mean += shift * (added / count)
         self.count = count
-        low, high = span or span_of(values)
         self.low, self.high = min(self.low, low), max(self.high, high)
         if self._within(2**-22):
             self.near_values.update(np.unique(values)[:5].tolist())
