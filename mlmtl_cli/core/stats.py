@@ -206,7 +206,7 @@ class _Batches:
         gram, xy = np.empty((len(self.large), d, d)), np.empty((len(self.large), d))
         if self.is_compiled and d <= SMALL:
             spans = np.column_stack([self.starts, self.starts + self.counts])[self.large]
-            kernels().reduce_tasks(np.ascontiguousarray(self.x), y, roots, self.rows, spans, gram, xy)
+            kernels().reduce_tasks(np.ascontiguousarray(self.x, float), y, roots, self.rows, spans, gram, xy)
         else:
             for members, block in batches:
                 position = np.searchsorted(self.large, members)

@@ -1,4 +1,6 @@
+import pickle
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,6 +59,24 @@ def test_the_sharp_gap_proves_the_same_in_fewer_iterations():
     plain, sharp = (fit_trace_norm(problem, [1.0] * 3, tol=1e-6, sharp=each) for each in (False, True))
     assert 1 - plain.objective / sharp.objective <= sharp.gap <= 1e-6
     assert sharp.iterations < 0.75 * plain.iterations
+
+
+@pytest.mark.parametrize("latent", [False, True])
+@pytest.mark.parametrize("kept_cells", [0, 200, 2**22])
+def test_the_history_has_each_iterates_objective_whenever_it_is_computed(latent, kept_cells, monkeypatch):
+    monkeypatch.setattr("mlmtl_cli.solvers.result.KEPT_CELLS", kept_cells)
+    solve = partial(fit_trace_norm, Problem(ragged(SIZES[0])), [1.0] * 3, latent=latent)
+    history = pickle.loads(pickle.dumps(solve(max_iter=6, traced=True).history))
+    expected = [solve(max_iter=count).objective for count in range(1, 7)]
+    assert [each.objective for each in history] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-40, 1.0, 1e40])
+def test_single_precision_limits_neither_the_range_nor_the_accuracy(unit):
+    data = ragged(SIZES[0])
+    result = fit("mlmtl-c", replace(data, x=data.x * unit), penalty=3.0 * unit, tol=1e-9)
+    assert result.stop is Stop.DUALITY_GAP
+    assert result.objective == pytest.approx(convex_optimum(data, [1.0] * 3), rel=1e-6)
 
 
 def test_the_weights_have_the_ranks_that_a_high_penalty_leaves():
