@@ -204,7 +204,7 @@ class _Batches:
         if not len(self.large):
             return blocks
         gram, xy = np.empty((len(self.large), d, d)), np.empty((len(self.large), d))
-        if self.is_compiled and d <= SMALL:
+        if self.is_compiled and d <= SMALL and self.kept is None:  # a sorted copy is quicker to read
             spans = np.column_stack([self.starts, self.starts + self.counts])[self.large]
             kernels().reduce_tasks(np.ascontiguousarray(self.x, float), y, roots, self.rows, spans, gram, xy)
         else:
