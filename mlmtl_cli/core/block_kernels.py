@@ -41,7 +41,10 @@ def project(matrices: Floats, bases: Floats, are_grams: bool) -> Floats:
     for task in range(count):
         basis = bases[min(task, len(bases) - 1)]
         _row_dots(basis, matrices[task], half, False)
-        _row_dots(half, basis if are_grams else half, projected[task], True)
+        if are_grams:  # a choice between the two arrays would cost a reference count for each task
+            _row_dots(half, basis, projected[task], True)
+        else:
+            _row_dots(half, half, projected[task], True)
     return projected
 
 
