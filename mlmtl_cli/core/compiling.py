@@ -22,8 +22,11 @@ class _QuickCache(FunctionCache):
 
 def compiled(function: Callable[..., Any]) -> Any:
     kernel: Any = njit(function, **_OPTIONS)
-    with suppress(
-        RuntimeError
-    ):  # there is no folder that the cache may be written to, so each process compiles
+    with suppress(RuntimeError):  # no folder may be written to, so each process compiles
         kernel._cache = _QuickCache(function)
     return kernel
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a step of a compiled loop that is too short to bear the cost of a call."""
+    return njit(function, forceinline=True, **_OPTIONS)

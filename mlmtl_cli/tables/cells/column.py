@@ -1,5 +1,6 @@
 """One column's cells as an Arrow array, and what readers of numbers, dates and labels share."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -44,6 +45,12 @@ class Parsed(NamedTuple):
     zone: str = ""  # its name, if the column has one
 
 
+class Span(NamedTuple):
+    low: float  # NaN aside
+    high: float
+    has_blanks: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str
@@ -57,7 +64,7 @@ class Column:
     notation: Mapping[str, Any] | None = None  # for computed cells: the style, unit and zone of their source
     parsed: dict[Any, Parsed | None] = field(default_factory=dict, init=False, repr=False)  # by their readers
 
-    @property
+    @cached_property
     def is_text(self) -> bool:
         return pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
 
@@ -87,6 +94,11 @@ class Column:
         return text, position.to_numpy()
 
     @cached_property
+    def blank(self) -> Mask:
+        """Which distinct cells are."""
+        return among(self.distinct[0], ("",))
+
+    @cached_property
     def plain(self) -> pa.Array:
         """The distinct cells in lower case, without typographic variants of digits, spaces and signs."""
         return pc.replace_substring(plain_text(self.distinct[0]), "−", "-")
@@ -99,10 +111,10 @@ class Column:
         )
 
     @cached_property
-    def _span(self) -> tuple[float, float]:
+    def _span(self) -> Span:
         return span_of(self.doubles)
 
-    def span(self, values: Floats) -> tuple[float, float]:
+    def span(self, values: Floats) -> Span:
         """`span_of` values that were read from this column. Its own `doubles` are searched only once."""
         return self._span if values is self.doubles else span_of(values)
 
@@ -113,15 +125,17 @@ class Column:
         return InputError(f"{self.place(int(row))}: column {self.name!r} {holds}, {problem}")
 
 
-def span_of(values: Any) -> tuple[float, float]:
-    """The least and the greatest value, NaN aside."""
-    return float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+def span_of(values: Any) -> Span:
+    low = np.minimum.reduce(values, initial=np.inf)
+    if has_blanks := math.isnan(low):
+        low = np.fmin.reduce(values, initial=np.inf)
+    return Span(float(low), float(np.fmax.reduce(values, initial=-np.inf)), has_blanks)
 
 
 def to_arrow(series: pd.Series) -> pa.Array:
     """The cells of a pandas column, without a copy where their type allows."""
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf":
-        values = series.to_numpy()
+    if isinstance(kind := series.dtype, np.dtype) and kind.kind in "iuf":
+        values = series.values
         return pa.array(values.astype(np.float64) if values.dtype.char in "eg" else values)
     if isinstance(series.dtype, pd.SparseDtype):
         return to_arrow(series.sparse.to_dense())
@@ -188,7 +202,7 @@ def as_text(values: pa.Array) -> pa.Array:
         coded = values.dictionary_encode()
         return _stringify(coded.dictionary.to_pylist()).take(coded.indices).fill_null("")
     try:
-        text = values.cast(TEXT).fill_null("")
+        text = filled(values.cast(TEXT), "")
     except pa.ArrowException:  # such as bytes that are not text
         return _stringify(values.to_pylist())
     if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):  # the same text in every unit
@@ -205,8 +219,12 @@ def plain_text(text: pa.Array) -> pa.Array:
     return pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
 
 
+def filled(cells: pa.Array, value: Any) -> pa.Array:
+    return cells.fill_null(value) if cells.null_count else cells
+
+
 def mask(flags: pa.Array) -> Mask:
-    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+    return filled(flags, False).to_numpy(zero_copy_only=False)
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:

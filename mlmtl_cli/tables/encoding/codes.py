@@ -1,6 +1,5 @@
 """How one column's cells become columns of numbers, once the training rows have been seen."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask
-from mlmtl_cli.tables.cells.column import Column, among
+from mlmtl_cli.tables.cells.column import Column
 from mlmtl_cli.tables.cells.labels import Labels, split_words
 from mlmtl_cli.tables.encoding.marks import Finding, Marks
 from mlmtl_cli.tables.encoding.readings import Reading
@@ -45,7 +44,7 @@ class Numbers:
         """The values before scaling, unless they never varied, and then which are missing."""
         values = self.reading.read(column)[0]
         missing = np.zeros(len(values), dtype=bool)
-        if math.isnan(values @ values):
+        if column.span(values).has_blanks:
             missing = np.isnan(values)
             values = np.where(missing, self.mean, values)
             marks.add(Finding.FILLED, column, missing)
@@ -60,7 +59,7 @@ class Numbers:
         if self.low is None or self.high is None or not self.varies or not len(values):
             return
         width = self.high - self.low
-        low, high = column.span(values)
+        low, high, _ = column.span(values)
         if max(self.low - low, high - self.high) > FAR * width:
             beyond = np.maximum(self.low - values, values - self.high) / width
             far = (beyond > FAR) & ~missing
@@ -106,8 +105,7 @@ class Categories:
         return [(centre, 1.0) for centre in self.centres]
 
     def read(self, column: Column, marks: Marks) -> Ints:
-        text, position = column.distinct
-        codes, blank = self.labels.find_distinct(column), among(text, ("",))
+        codes, blank, position = self.labels.find_distinct(column), column.blank, column.distinct[1]
         if blank.any() and "" not in self.labels.names:  # otherwise a blank is a category like any other
             marks.add(Finding.BLANK, column, blank[position])
         if (unseen := (codes < 0) & ~blank).any():
@@ -175,7 +173,7 @@ class Tokens:
         )
         what = "only words" if self.reading.kind == "words" else "an id"
         caution = f"{self.reading.name} holds {what} that training did not have"
-        marks.add(Finding.UNSEEN, column, ((lengths == 0) & ~among(text, ("",)))[position], caution)
+        marks.add(Finding.UNSEEN, column, ((lengths == 0) & ~column.blank)[position], caution)
         return cells[position]
 
     def describe(self) -> str:

@@ -111,7 +111,7 @@ class Reading:
         is_first = self.kind == "date" and self.low is None and not self.format_1
         zone = zone_of(parsed) if is_first else self.zone
         values = on_the_clock(parsed, zone)
-        low, high = column.span(values)
+        low, high, _ = column.span(values)
         if self.low is not None and self.high is not None:
             low, high = min(low, self.low), max(high, self.high)
         if max(-low, high) > MAX_MAGNITUDE:
@@ -119,4 +119,6 @@ class Reading:
             raise column.error(huge.argmax(), f"not a finite number within ±{MAX_MAGNITUDE:g}. {CORRECT_IT}")
         style, unit = parsed.style or self.style, parsed.unit or self.unit
         least, most = (low, high) if low <= high else (None, None)
-        return values, Reading(self.name, self.kind, style, unit, least, most, self.format_1, zone)
+        if (style, unit, least, most, zone) == (self.style, self.unit, self.low, self.high, self.zone):
+            return values, self
+        return values, replace(self, style=style, unit=unit, low=least, high=most, zone=zone)
