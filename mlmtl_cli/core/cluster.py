@@ -1,9 +1,7 @@
 """Independent pieces of work, on this machine's cores or on a dask scheduler's workers."""
 
-import ctypes
 import logging
 import pickle
-import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -12,6 +10,7 @@ from typing import Any, TypeVar
 
 from mlmtl_cli import __version__
 from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.memory import keep_freed
 from mlmtl_cli.core.threads import cores, using_cores
 
 Item = TypeVar("Item")
@@ -20,7 +19,6 @@ Result = TypeVar("Result")
 CONNECT_SECONDS = 10
 # Threads wait for each other's Python, which in brief work costs less than starting processes.
 MOST_THREADS, FEW_ITEMS = 2, 50
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
 
 
 def connect(address: str) -> Any:
@@ -51,12 +49,11 @@ def in_workers(
         return _on_workers(jobs, scheduler)
     from joblib import Parallel, delayed
 
-    backend = "threading" if cores() <= MOST_THREADS and count <= FEW_ITEMS else "loky"
-    parallel = Parallel(cores(), backend, batch_size=1, pre_dispatch=cores() + 1)
-    if backend == "threading":
-        return parallel(delayed(_on_one_core)(work, item) for item in items)
+    options = {"batch_size": 1, "pre_dispatch": cores() + 1}
+    if cores() <= MOST_THREADS and count <= FEW_ITEMS:
+        return Parallel(cores(), "threading", **options)(delayed(_on_one_core)(work, item) for item in items)
     try:
-        return parallel(delayed(_run_in_own_process)(job) for job in jobs)
+        return Parallel(cores(), "loky", **options)(delayed(_run_in_own_process)(job) for job in jobs)
     except BrokenExecutor as error:
         raise FitError("a worker process died, perhaps for lack of memory. Give fewer --jobs.") from error
 
@@ -90,10 +87,7 @@ def _on_workers(jobs: Iterable[bytes], address: str) -> list[Any]:
 
 
 def _run_in_own_process(job: bytes) -> Any:
-    """glibc would return an item's memory to the system, and fetch it again page by page for the next."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(M_TRIM_THRESHOLD, 2**28)
-        mallopt(M_MMAP_THRESHOLD, 2**25)
+    keep_freed()
     return _run(job, __version__)
 
 

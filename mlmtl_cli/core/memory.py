@@ -1,4 +1,4 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and what becomes of memory that it frees."""
 
 import sys
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
 
 
 def available_memory() -> int:
@@ -25,10 +26,20 @@ def available_memory() -> int:
 
 def give_back() -> None:
     """Freed memory that glibc keeps for one thread, where other threads or processes need it."""
+    _call_glibc("malloc_trim", 0)
+
+
+def keep_freed() -> None:
+    """glibc would return one job's memory to the system, and fetch it again page by page for the next."""
+    _call_glibc("mallopt", M_TRIM_THRESHOLD, 2**28)
+    _call_glibc("mallopt", M_MMAP_THRESHOLD, 2**25)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
     import ctypes
 
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
 
 
 def control_groups(controller: str) -> Iterator[Path]:

@@ -42,7 +42,7 @@ class Forecaster:
         if is_final or len(live.cell) > GROWTH * self._rows:
             self._rows, self._trees = len(live.cell), None
             if is_final or uses_features:
-                self._fit_effects(live, season_of(cycles), self._effects)
+                self._fit_effects(live, season_of(cycles))
         multiplies = self._leader is None or self._leader.link == "log" or live.has_unlike_sizes
         self.shared = Shared(
             self.horizon,
@@ -60,9 +60,9 @@ class Forecaster:
         self._trees = trees if isinstance(trees := forecast.members.get(TREES), TreeSmoother) else None
         return replace(with_history(forecast, history), explained=self._effects if is_final else None)
 
-    def _fit_effects(self, history: Panel, season: int, earlier: FeatureEffects | None) -> None:
+    def _fit_effects(self, history: Panel, season: int) -> None:
         links: list[LinkName] = ["identity", "log"] if history.is_positive else ["identity"]
-        recent, known = _latest(history), {earlier.link: earlier} if earlier else {}
+        recent, known = _latest(history), {self._effects.link: self._effects} if self._effects else {}
         fits = [EffectsFit(recent, link, season, self.horizon, known.get(link)) for link in links]
         self._leader = self._suited(fits)
         self._effects = self._leader.fit(self.context.seed)

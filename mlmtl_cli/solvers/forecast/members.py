@@ -82,7 +82,7 @@ class Members:
     """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
     def __init__(self, panel: Panel, shared: Shared) -> None:
-        self.panel, self.shared, self.learned, effects = panel, shared, shared.learned, shared.effects
+        self.panel, self.shared, effects = panel, shared, shared.effects
         # What is left after a scale's first stages, which several members may have in common.
         self._staged: dict[tuple[object, ...], tuple[Season | Holidays, Floats, Floats, Floats]] = {}
         self._holidays = partial(fit_holidays, named=shared.named, searches=self._searches)
@@ -176,10 +176,10 @@ class Members:
                 number = sum(isinstance(each, Holidays) for each in seasons)
                 seasons.append(self._events(cycle, number, values, weights, scale))
             elif cycle < max(self.shared.cycles):
-                seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
+                seasons.append(fit_season(panel, values, weights, cycle, scale, self.shared.learned))
             else:
                 calm, has_fallen = undisturbed(panel, values, weights, cycle)
-                seasons.append(fit_season(panel, values, weights * calm, cycle, scale, self.learned))
+                seasons.append(fit_season(panel, values, weights * calm, cycle, scale, self.shared.learned))
                 # Peaks at any time of the cycle are no season, but they are part of the mean.
                 weights, trust = weights * calm**has_fallen, trust * calm**has_fallen
             part = seasons[-1].at(panel.calendar, series, panel.period)

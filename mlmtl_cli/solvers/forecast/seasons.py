@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from mlmtl_cli.core.arrays import Floats, Mask, sum_by
+from mlmtl_cli.core.arrays import Floats, Mask, grouped_order, sum_by
 from mlmtl_cli.predictors.series import LEAST_FACTOR, Scale, Season
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.profiles import Learned, shrunk_profiles
@@ -81,7 +81,7 @@ def undisturbed(panel: Panel, values: Floats, weights: Floats, cycle: float) -> 
     phase, season = panel.calendar.phases(periods, cycle), np.zeros(len(index))
     for _ in range(3):  # medians, so that neither the level nor the season takes up the disruption
         left = index - median_filter(index - season, round(cycle) | 1, mode="nearest")
-        ranked, counts = left[np.lexsort([left, phase])], np.bincount(phase)[phase]
+        ranked, counts = left[grouped_order(phase, left)], np.bincount(phase)[phase]
         first = np.sort(phase).searchsorted(phase)
         season = (ranked[first + counts // 2] + ranked[first + (counts - 1) // 2]) / 2
     sizes = np.abs(left - season) * (counts >= FEWEST_TURNS)
