@@ -13,8 +13,8 @@ from typing import Any
 import click
 
 from mlmtl_cli import __version__
-from mlmtl_cli.cli.starting import collect_rarely
 from mlmtl_cli.core.errors import FitError, InputError
+from mlmtl_cli.core.starting import collect_rarely
 
 COMMANDS = (
     "fit",

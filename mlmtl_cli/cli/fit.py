@@ -16,7 +16,7 @@ from mlmtl_cli.cli.options import (
     seed_option,
     warn,
 )
-from mlmtl_cli.cli.starting import load_trees
+from mlmtl_cli.core.starting import load_trees
 
 
 @click.command()
