@@ -1,24 +1,45 @@
 """Independent pieces of work, on this machine's cores or on a dask scheduler's workers."""
 
+import ctypes
 import logging
+import multiprocessing
+import os
 import pickle
+import signal
+import sys
+import threading
+import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import BrokenExecutor, CancelledError
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
 from mlmtl_cli import __version__
 from mlmtl_cli.core.errors import FitError, InputError
 from mlmtl_cli.core.memory import keep_freed
+from mlmtl_cli.core.starting import collect_rarely, load_trees
 from mlmtl_cli.core.threads import cores, using_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CONNECT_SECONDS = 10
-# Threads wait for each other's Python, which in brief work costs less than starting processes.
-MOST_THREADS, FEW_ITEMS = 2, 50
+ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "BLIS_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+    ),
+    "1",
+)
+_PR_SET_PDEATHSIG = 1
 
 
 def connect(address: str) -> Any:
@@ -40,22 +61,85 @@ def connect(address: str) -> Any:
     return client
 
 
-def in_workers(
-    work: Callable[[Item], Result], items: Iterable[Item], count: int, scheduler: str | None
-) -> list[Result]:
-    """`map` over about `count` items, which takes only a few before it needs them."""
-    jobs = (pickle.dumps((work, item)) for item in items)
-    if scheduler is not None:
-        return _on_workers(jobs, scheduler)
-    from joblib import Parallel, delayed
+@contextmanager
+def process_pool(workers: int, prepare: Callable[..., object], *arguments: object) -> Iterator[Any]:
+    """joblib's executor. Its processes use one thread, run `prepare` first, and never outlive this one."""
+    from joblib.externals.loky import ProcessPoolExecutor
 
-    options = {"batch_size": 1, "pre_dispatch": cores() + 1}
-    if cores() <= MOST_THREADS and count <= FEW_ITEMS:
-        return Parallel(cores(), "threading", **options)(delayed(_on_one_core)(work, item) for item in items)
+    arguments = os.getpid(), prepare, *arguments
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=arguments, env=ONE_THREAD)
     try:
-        return Parallel(cores(), "loky", **options)(delayed(_run_in_own_process)(job) for job in jobs)
-    except BrokenExecutor as error:
-        raise FitError("a worker process died, perhaps for lack of memory. Give fewer --jobs.") from error
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int, prepare: Callable[..., object], *arguments: object) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent acts on it
+    if sys.platform == "linux":  # this works even while compiled code holds the interpreter's lock
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    prepare(*arguments)
+
+
+def _exit_with(parent: int) -> None:
+    import psutil
+
+    while psutil.pid_exists(parent):
+        time.sleep(1)
+    os._exit(1)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """A scheduler's, or else this process and a helper for each further core. Threads would spend much of
+    their time waiting for each other's Python."""
+
+    scheduler: str | None = None
+    helpers: int = 0
+    pool: Any = None
+
+    @classmethod
+    @contextmanager
+    def started(cls, scheduler: str | None, most: int, module: str) -> Iterator["Workers"]:
+        """The helpers import `module` at once, so that they are ready when the work comes."""
+        keep_freed()
+        helpers = min(cores(), most) - 1
+        if scheduler is not None or helpers < 1 or multiprocessing.current_process().daemon:  # may start none
+            yield cls(scheduler)
+            return
+        try:
+            with process_pool(helpers, _prepare_helper, module) as pool:
+                pool.submit(int)  # the first job starts them all
+                yield cls(None, helpers, pool)
+        except BrokenExecutor as error:
+            raise FitError("a worker process died, perhaps for lack of memory. Give fewer --jobs.") from error
+
+    def map(self, work: Callable[[bytes], Result], files: Iterable[Path]) -> Iterator[Result]:
+        """`work` on what each file holds. It returns while the helpers finish their last."""
+        if self.scheduler is not None:
+            jobs = (pickle.dumps((work, path.read_bytes())) for path in files)
+            return iter(_on_workers(jobs, self.scheduler))
+        futures = list[Future[Result]]()
+        for path in files:
+            # Each helper has a further file in hand for when this process is busy.
+            if sum(not each.done() for each in futures) < 2 * self.helpers:
+                futures.append(self.pool.submit(_on_file, work, path))
+            else:
+                futures.append(Future())
+                futures[-1].set_result(_on_file(work, path))
+        return (each.result() for each in futures)
+
+
+def _on_file(work: Callable[[bytes], Result], path: Path) -> Result:
+    return _on_one_core(work, path.read_bytes())
+
+
+def _prepare_helper(module: str) -> None:
+    collect_rarely()
+    keep_freed()
+    load_trees()
+    import_module(module)
 
 
 def _on_workers(jobs: Iterable[bytes], address: str) -> list[Any]:
@@ -84,11 +168,6 @@ def _on_workers(jobs: Iterable[bytes], address: str) -> list[Any]:
             if client.status == "running" and not isinstance(error, CancelledError):
                 raise
             raise FitError(f"the scheduler at {address} was lost. Run the same command again.") from error
-
-
-def _run_in_own_process(job: bytes) -> Any:
-    keep_freed()
-    return _run(job, __version__)
 
 
 def _run(job: bytes, version: str) -> Any:

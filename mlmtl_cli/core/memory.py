@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # as in malloc.h
 
 
 def available_memory() -> int:
@@ -32,6 +32,7 @@ def give_back() -> None:
 def keep_freed() -> None:
     """glibc would return one job's memory to the system, and fetch it again page by page for the next."""
     _call_glibc("mallopt", M_TRIM_THRESHOLD, 2**28)
+    _call_glibc("mallopt", M_TOP_PAD, 2**26)  # the size of a thread's heap, which is otherwise unmapped
     _call_glibc("mallopt", M_MMAP_THRESHOLD, 2**25)
 
 

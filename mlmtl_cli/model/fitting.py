@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -110,7 +108,7 @@ def fit_model(
         )
         if asked := [encoder.encode(table, with_target=False).data for table in unlabelled]:
             context = replace(context, unlabelled=concatenate(asked))
-        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings.seed, stack)
+        prepared = _prepare(counted, replace(encoder, timing=timing), method, settings, stack)
         encoder, plan = with_leak_warnings(prepared.encoder, prepared.data), prepared.plan
         context = replace(context, holidays=named_holidays(encoder, prepared.data))
         if on_read is not None:
@@ -148,7 +146,7 @@ def fit_model(
         assert trained.for_blocks is not None
         block_fit = trained.for_blocks()
         del trained  # the workers need the memory of its backtests
-        return prepared.blocks.completed(model, block_fit, settings.scheduler)
+        return prepared.blocks.completed(model, block_fit)
 
 
 def _when_asked(work: Callable[[], Any], plan: Plan, step: str) -> Any:
@@ -160,9 +158,11 @@ def _when_asked(work: Callable[[], Any], plan: Plan, step: str) -> Any:
     return Deferred(work).value
 
 
-def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int, files: ExitStack) -> _Prepared:
+def _prepare(
+    counted: Counted, encoder: Encoder, method: Method, settings: Settings, stack: ExitStack
+) -> _Prepared:
     """The table as rows, or as statistics if it is long and they will do."""
-    chunks = counted.source
+    chunks, seed = counted.source, settings.seed
     streams = method.takes_stats(encoder.likelihood) and not encoder.roles.views
     if counted.chunks == len(counted.files) > 1:  # several short files are fitted as one would be
         streams &= counted.rows > chunk_rows(len(encoder.feature_names))
@@ -183,8 +183,7 @@ def _prepare(counted: Counted, encoder: Encoder, method: Method, seed: int, file
     if method.name == "auto" and encoder.time and not encoder.classes and counted.rows > WHOLE_ROWS:
         from mlmtl_cli.model.large_panels import Blocks  # loads the solvers
 
-        folder = Path(files.enter_context(TemporaryDirectory(prefix="mlmtl-")))
-        blocks = Blocks.written(chunks, encoder, counted.rows, folder)
+        blocks = Blocks.written(chunks, encoder, counted.rows, settings.scheduler, stack)
     rows = blocks.sample if blocks else loaded(encoder)
     if (
         method.takes_attributes

@@ -2,22 +2,24 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
 
 from mlmtl_cli.core import progress
 from mlmtl_cli.core.arrays import Ints, distinct_rows, scramble, stable_order
-from mlmtl_cli.core.cluster import in_workers
+from mlmtl_cli.core.cluster import Workers
 from mlmtl_cli.core.context import Context
 from mlmtl_cli.core.dataset import Dataset, concatenate
-from mlmtl_cli.core.deferred import Deferred
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.memory import give_back
-from mlmtl_cli.core.threads import cores, overlapped, thread_pool
+from mlmtl_cli.core.threads import overlapped
 from mlmtl_cli.methods.forecasting import as_panel
 from mlmtl_cli.model.fitted import Model
 from mlmtl_cli.model.rows import LoadedRows
@@ -26,8 +28,8 @@ from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.forecast.blocks import BlockFit, joined
 from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
-from mlmtl_cli.tables.encoding.encoder import Encoded, Encoder
-from mlmtl_cli.tables.encoding.marks import Notes
+from mlmtl_cli.tables.encoding.encoder import Encoder
+from mlmtl_cli.tables.encoding.marks import Marks, Notes
 from mlmtl_cli.tables.table import Places, Table
 from mlmtl_cli.validation.held_out import nesting
 
@@ -42,52 +44,58 @@ class Blocks:
     sample: LoadedRows
     files: list[Path]
     rows: int
+    workers: Workers
 
     @classmethod
-    def written(cls, chunks: Iterable[Table], encoder: Encoder, n_rows: int, folder: Path) -> "Blocks | None":
-        """None for a table that is no panel of many series."""
+    def written(
+        cls, chunks: Iterable[Table], encoder: Encoder, n_rows: int, scheduler: str | None, stack: ExitStack
+    ) -> "Blocks | None":
+        """None for a table that is no panel of many series. The files and the workers end with `stack`."""
         n_rows, names = n_rows * len(encoder.outputs), encoder.mode_names
         sizes = np.where(np.array(names) == encoder.roles.time, 1, encoder.shape)
         count = min(-(-n_rows // BLOCK_ROWS), int(sizes.prod(dtype=float) // SERIES_A_BLOCK))
         if count <= SAMPLED_BLOCKS:
             return None
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="mlmtl-")))
+        workers = stack.enter_context(Workers.started(scheduler, count - SAMPLED_BLOCKS, __name__))
         # If it can be, a product's series in all shops stay together.
         modes = [sizes.argmax()] if sizes.max() >= SERIES_A_BLOCK * count else np.flatnonzero(sizes > 1)
 
-        def split(chunk: Table) -> tuple[Encoded, list[Ints], Places]:
+        def split(chunk: Table) -> tuple[Marks, list[Dataset], tuple[Places, Ints]]:
             encoded = encoder.encode(chunk, with_target=True)
             block = _blocks_of(encoded.data.tasks[:, modes], sizes[modes], count)
             block[block < SAMPLED_BLOCKS] = 0
-            ends = np.bincount(block, minlength=count).cumsum()
-            return encoded, np.split(stable_order(block, count), ends[:-1]), chunk.place
+            parts = np.split(stable_order(block, count), np.bincount(block, minlength=count).cumsum()[:-1])
+            kept, among = np.unique(encoded.rows[parts[0]], return_inverse=True)
+            places = replace(chunk.place, numbers=chunk.place.numbers[kept])
+            return encoded.marks, list(map(encoded.data.take, parts)), (places, among)
 
         files, notes, sample, origins, total = [folder / str(at) for at in range(count)], Notes(), [], [], 0
-        for encoded, (sampled, *others), places in overlapped(
+        for marks, parts, origin in overlapped(
             split, (piece for each in chunks for piece in each.pieces(BLOCK_ROWS))
         ):
-            notes.add(encoded.marks)
-            sample.append(encoded.data.take(sampled))
-            kept, among = np.unique(encoded.rows[sampled], return_inverse=True)
-            origins.append((replace(places, numbers=places.numbers[kept]), among))
-            total += len(encoded.data)
-            for path, rows in zip(files[1:], others, strict=True):
+            notes.add(marks)
+            sample.append(parts[0])
+            origins.append(origin)
+            total += sum(map(len, parts))
+            for path, rows in zip(files[1:], parts[1:], strict=True):
                 if len(rows):
-                    _append(path, encoded.data.take(rows))
+                    _append(path, rows)
         loaded = LoadedRows(concatenate(sample), notes, origins)
         if not len(loaded.data) or as_panel(loaded.data, Context()) is None:
             return None
-        return cls(loaded, list(filter(Path.exists, files)), total)
+        return cls(loaded, list(filter(Path.exists, files)), total, workers)
 
-    def completed(self, model: Model, fit: BlockFit, scheduler: str | None) -> Model:
+    def completed(self, model: Model, fit: BlockFit) -> Model:
         """The `model` of the sample, with all the series."""
         encoder, timing = model.encoder, model.encoder.timing
         work = partial(_fit_block, fit, replace(encoder, timing=replace(timing, own_dates=())))
-        with thread_pool(1) as pool:
-            # Saving needs the effects, which would otherwise be estimated afterwards on one core.
-            if cores() > 1 and isinstance(explaining := model.explaining, Deferred):
-                pool.submit(lambda: explaining.value)
-            results = in_workers(work, self._read(encoder, fit), len(self.files), scheduler)
-            pool.shutdown()
+        pa.default_memory_pool().release_unused()
+        give_back()
+        fitted = self.workers.map(work, self._reported())
+        if self.workers.helpers:  # saving needs the effects, and this process would only wait
+            model = replace(model, explaining=model.explanation)
+        results = list(filter(None, fitted))
         forecast = joined([fit.sample, *(each for each, _ in results)])
         timing = replace(timing, own_dates=sum((each for _, each in results), timing.own_dates))
         seen, intervals = distinct_rows(forecast.history.tasks)[0], model.intervals
@@ -111,27 +119,24 @@ class Blocks:
             record=replace(model.record, rows=self.rows),
         )
 
-    def _read(self, encoder: Encoder, fit: BlockFit) -> Iterator[Dataset]:
-        periods, unfinished = fit.sample.calendar.periods, encoder.timing.unfinished
-        pa.default_memory_pool().release_unused()
-        give_back()
+    def _reported(self) -> Iterator[Path]:
         for at, path in enumerate(self.files):
             progress.report(f"forecasting block {at + 1:,} of {len(self.files):,}")
-            parts = []
-            with path.open("rb") as file:
-                while file.peek(1):
-                    parts.append(pickle.load(file))
-            data = concatenate(parts)
-            if unfinished is not None and data.time is not None:
-                data = data.take(periods(data.time) < periods(np.array([unfinished])))
-            if len(data):
-                yield data
+            yield path
 
 
 def _fit_block(
-    fit: BlockFit, encoder: Encoder, data: Dataset
-) -> tuple[Forecast, tuple[tuple[float, ...], ...]]:
-    return fit(data), with_own_dates(encoder, data, fit.sample.calendar).timing.own_dates
+    fit: BlockFit, encoder: Encoder, written: bytes
+) -> tuple[Forecast, tuple[tuple[float, ...], ...]] | None:
+    """None if all its rows are in an unfinished period."""
+    file, parts = BytesIO(written), []
+    while file.tell() < len(written):
+        parts.append(pickle.load(file))
+    data, calendar, unfinished = concatenate(parts), fit.sample.calendar, encoder.timing.unfinished
+    del parts
+    if unfinished is not None and data.time is not None:
+        data = data.take(calendar.periods(data.time) < calendar.periods(np.array([unfinished])))
+    return (fit(data), with_own_dates(encoder, data, calendar).timing.own_dates) if len(data) else None
 
 
 def _blocks_of(tasks: Ints, sizes: Ints, count: int) -> Ints:

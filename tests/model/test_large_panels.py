@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 
 from mlmtl_cli import load
-from mlmtl_cli.core import cluster
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model import fitting, large_panels
 from mlmtl_cli.solvers.forecast.members import Members
@@ -44,11 +43,10 @@ def test_every_series_is_forecast_from_a_saved_model_that_keeps_only_its_latest_
         model.predict(past)
 
 
-@pytest.mark.parametrize("most_threads", [2, 0], ids=["threads", "processes"])
-def test_two_cores_give_the_same_model_as_one(shops, monkeypatch, most_threads):
+@pytest.mark.parametrize("jobs", [2, 3])
+def test_more_cores_give_the_same_model_as_one(shops, jobs):
     past, future, alone = shops
-    monkeypatch.setattr(cluster, "MOST_THREADS", most_threads)
-    model = fit(past, "promoted", n_jobs=2)
+    model = fit(past, "promoted", n_jobs=jobs)
     np.testing.assert_array_equal(model.predict_interval(future), alone.predict_interval(future))
     np.testing.assert_array_equal(model.predict(future), alone.predict(future))
 
