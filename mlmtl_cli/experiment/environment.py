@@ -17,19 +17,10 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from mlmtl_cli import __version__
+from mlmtl_cli.core.cluster import ONE_THREAD
 from mlmtl_cli.methods.foreign import Plugin
 
 LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "lightgbm")
-ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "BLIS_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-    ),
-    "1",
-)
 
 
 @cache
