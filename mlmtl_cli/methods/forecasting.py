@@ -71,14 +71,14 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
     forecast, (usual, traits) = completed(final), usual_features(panel)
     forecast = replace(forecast, new_levels=fit_new_levels(forecast, data, context.seed))
     past = [replace(completed(test.forecast), new_levels=forecast.new_levels) for test in tests.each]
-    held = HeldOut.join([_held_out(*pair) for pair in zip(tests.each, past, strict=True)])
+    # Where a predictor is needed, the test that ends with the history stands for all.
+    at = int(np.argmin([abs(test.origin + tests.horizon - panel.end) for test in tests.each]))
+    held = HeldOut.join([_held_out(*pair, past[at]) for pair in zip(tests.each, past, strict=True)])
     blended = context.likelihood.mean(held.scores[:, 0]) + forecast.shifts_for(held.tasks)
     ratios = error_ratios(tests.rows, tests.forecasts, blended, list(forecast.members), Squared())
     near = held.take(held.is_stated)
     errors = context.likelihood.errors(near.rows.as_given().y, near.scores[:, 0])
 
-    # Where a predictor is needed, the test that ends with the history stands for all.
-    at = int(np.argmin([abs(test.origin + tests.horizon - panel.end) for test in tests.each]))
     latest = replace(past[at], new_levels=fit_new_levels(past[at], data, context.seed))
     rows = tests.each[at].later.rows.take(tests.each[at].is_near)
     limits = find_limits(actual.rows, actual.expected - forecast.shifts_for(actual.data.tasks))
@@ -96,15 +96,19 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
     )
 
 
-def _held_out(test: Backtest, forecast: Forecast) -> HeldOut:
-    """A backtest's forecasts, and as a second score the seasonal naive ones."""
+def _held_out(test: Backtest, forecast: Forecast, latest: Forecast) -> HeldOut:
+    """A backtest's forecasts, and as a second score the seasonal naive ones.
+
+    One whose history was too short for a season of the `latest` says little of the errors to come.
+    """
+    own, wanted = (len(each.members[each.main].seasons) for each in (forecast, latest))
     rows, likelihood = test.later.rows, get_likelihood(forecast.loss)
     blended = np.einsum("mn,nm->n", test.forecasts, forecast.shares[test.placed.series])
     means = np.array([blended, test.naive]) - forecast.shifts_for(rows.tasks)
     counts, cases = np.full_like(rows.tasks, FEW_ROWS), np.full(len(rows), Status.SEEN)
     held = HeldOut.plain(rows, rows, counts, cases, likelihood.link(means).T)
     clues, horizons = forecast.error_clues(rows, means[0]), forecast.horizons(rows)
-    return replace(held, clues=clues, is_stated=test.is_near, horizons=horizons)
+    return replace(held, clues=clues, is_stated=test.is_near & (own >= wanted), horizons=horizons)
 
 
 def _as_new_series(forecast: Forecast, rows: Dataset, whole: Dataset, seed: int) -> HeldOut:

@@ -46,6 +46,15 @@ def test_a_peak_that_keeps_its_date_is_found_in_weeks_that_begin_on_other_dates(
     assert relative_error(fit(past, intervals=False), future) < 0.025
 
 
+def test_the_error_stated_after_two_years_is_not_that_of_backtests_that_knew_no_season():
+    rng, frame = np.random.default_rng(0), grid(weeks(117), 12, 1)
+    truth = 100 * (1 + 2 * np.exp(-(((frame.time.dt.dayofyear - 280) / 14) ** 2) / 2))
+    past, future = split(frame.assign(y=truth + rng.normal(0, 5, len(frame))), 13)
+    model = fit(past)
+    real = np.mean((model.predict(future) - future.y) ** 2)
+    assert model.model_.record.validation_error == pytest.approx(real, rel=1)
+
+
 def test_a_step_that_all_series_take_is_followed_though_each_is_too_noisy_to_show_it():
     rng, frame = np.random.default_rng(0), grid(np.arange(44), 60, 1)
     frame["truth"] = (
