@@ -181,6 +181,7 @@ class Smoother(Stored):
     seasons: tuple[Season | Holidays, ...] = ()
     link: LinkName | None = None  # of the features' effects, if it uses them
     offsets: Floats | None = None  # (S,) added before taking logs
+    stops_at_zero: bool = False  # or else its negative values would cancel the other members' in the blend
 
     def means(self, calendar: Calendar, rows: Placed, levels: Floats | None = None) -> Floats:
         """`levels` stand in for the paths."""
@@ -195,7 +196,8 @@ class Smoother(Stored):
             )
             means = np.exp(means - excess) * (1 + excess) - self.offsets[rows.series]
         # Below zero, an effect that multiplies would go the wrong way.
-        return with_effects(means.clip(0) if self.link == "log" else means, self.link, rows.scores)
+        means = with_effects(means.clip(0) if self.link == "log" else means, self.link, rows.scores)
+        return means.clip(0) if self.stops_at_zero else means
 
     def borrowed(self, known: Ints, tasks: Ints, levels: Floats) -> "Smoother":
         """For `tasks` at those `levels`, with the trend and seasons of the known tasks of their levels."""

@@ -55,6 +55,18 @@ def test_the_error_stated_after_two_years_is_not_that_of_backtests_that_knew_no_
     assert model.model_.record.validation_error == pytest.approx(real, rel=1)
 
 
+def test_series_that_have_nearly_died_keep_their_few_sales():
+    rng, frame = np.random.default_rng(0), grid(weeks(120), 60, 1)
+    sizes, ends = rng.lognormal(3, 0.7, 60)[frame.s], rng.uniform(48, 90, 60)[frame.s]
+    past, future = split(
+        frame.assign(y=rng.poisson(np.where((frame.s < 15) & (frame.step > ends), 0.3, sizes))), 12
+    )
+    model, future = fit(past), future[future.s < 15]
+    assert model.predict(future).min() > 0
+    assert model.predict(future).mean() == pytest.approx(0.3, rel=0.35)
+    assert covered(model, future).mean() > 0.9
+
+
 def test_a_step_that_all_series_take_is_followed_though_each_is_too_noisy_to_show_it():
     rng, frame = np.random.default_rng(0), grid(np.arange(44), 60, 1)
     frame["truth"] = (

@@ -185,7 +185,9 @@ class Members:
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
             self._staged[key] = seasons[-1], values, weights, trust
-        member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets)
+        member = Smoother(
+            scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets, panel.stops_at_zero
+        )
         return _Decomposed(Adjusted(panel, values, weights, units, horizon), member, trust)
 
     @property

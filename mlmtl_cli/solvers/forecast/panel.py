@@ -6,7 +6,7 @@ import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, compress, distinct_rows, scramble, sum_by
 from mlmtl_cli.core.dataset import Dataset
-from mlmtl_cli.core.limits import is_positive
+from mlmtl_cli.core.limits import EVIDENT, is_positive
 from mlmtl_cli.predictors.calendar import Calendar
 from mlmtl_cli.predictors.series import cell_keys, series_tasks
 from mlmtl_cli.solvers.doubts import tamed
@@ -89,6 +89,12 @@ class Panel:
     @cached_property
     def is_positive(self) -> bool:
         return all(is_positive(self.data.y[self.data.target == each]) for each in np.unique(self.data.target))
+
+    @cached_property
+    def stops_at_zero(self) -> bool:
+        """A line that has yet to reach zero may well cross it."""
+        zeros = np.bincount(self.data.target, self.data.y == 0)
+        return self.is_positive and bool(zeros.min() >= EVIDENT)
 
     @cached_property
     def has_unlike_sizes(self) -> bool:

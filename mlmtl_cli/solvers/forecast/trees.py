@@ -94,6 +94,7 @@ class Pasts:
             paths,
             like.seasons,
             like.link,
+            stops_at_zero=like.stops_at_zero,
             trees=trees,
             inputs=self.inputs,
             tasks=self.panel.tasks,
