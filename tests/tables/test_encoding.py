@@ -101,6 +101,11 @@ def test_what_a_column_is_taken_for(name, cells, reading):
     assert learn(table(**{name: cells})).describe()[-1].startswith(f"{name}: {reading}")
 
 
+def test_the_time_is_described_once():
+    lines = learn(table(month=[201912, 202001]), time="month").describe()
+    assert [line for line in lines if line.startswith("month")] == ["month: time, date, YYYYMM"]
+
+
 @pytest.mark.parametrize(("stray", "problem"), [("twelve", "not a number"), ("inf", "not a finite number")])
 def test_a_stray_word_among_numbers_is_refused_and_not_expanded(stray, problem):
     rows = table(c=[*map(str, range(N - 1)), stray])

@@ -15,6 +15,7 @@ from mlmtl_cli.tables.encoding.readings import Reading
 from mlmtl_cli.tables.roles import listed
 
 FAR = 0.5  # a value is far out if it lies beyond the training range by this share of that range
+AS_TREND = ", as a trend in days"
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Numbers:
 
     def describe(self) -> str:
         reading = self.reading
-        kind = "date, as a trend in days" if reading.kind == "date" else reading.kind
+        kind = reading.kind + AS_TREND * (reading.kind == "date")
         details = [kind, {",": "decimal comma", ".": ""}.get(reading.style, reading.style)]
         details.append(
             "percentages as fractions" if reading.unit == "%" else reading.unit and f"in {reading.unit}"

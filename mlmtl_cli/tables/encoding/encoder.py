@@ -21,6 +21,7 @@ from mlmtl_cli.tables.cells.labels import Labels, Tally, label_hashes
 from mlmtl_cli.tables.cells.value_labels import ValueLabels
 from mlmtl_cli.tables.encoding.amounts import check_range, check_support, read_amounts, training_amounts
 from mlmtl_cli.tables.encoding.codes import (
+    AS_TREND,
     Categories,
     CategoryCodes,
     Code,
@@ -411,8 +412,11 @@ class Encoder:
         lines += [f"{name}: group" for name in roles.group]
         lines += [f"{roles.weight}: weight"] if roles.weight else []
         lines += [f"{roles.exposure}: exposure"] if roles.exposure else []
-        lines += [f"{self.time.name}: time, {self.time.kind}{roles.period_words}"] if self.time else []
-        lines += [f"{code.reading.name}: {code.describe()}" for code in self.features]
+        features = {code.reading.name: code.describe() for code in self.features}
+        if self.time:
+            how = features.pop(self.time.name, self.time.kind).replace(AS_TREND, "")
+            lines.append(f"{self.time.name}: time, {how}{roles.period_words}")
+        lines += [f"{name}: {how}" for name, how in features.items()]
         lines += [each.describe(self.task_labels[each.mode]) for each in self.attributes]
         for view, codes in self.views.items():
             if len(codes) > 3 and all(isinstance(code, Numbers) for code in codes):
