@@ -44,6 +44,7 @@ class Blocks:
     sample: LoadedRows
     files: list[Path]
     rows: int
+    table_rows: int  # fewer, if there are several targets
     workers: Workers
 
     @classmethod
@@ -61,30 +62,32 @@ class Blocks:
         # If it can be, a product's series in all shops stay together.
         modes = [sizes.argmax()] if sizes.max() >= SERIES_A_BLOCK * count else np.flatnonzero(sizes > 1)
 
-        def split(chunk: Table) -> tuple[Marks, list[Dataset], tuple[Places, Ints]]:
+        def split(chunk: Table) -> tuple[Marks, list[Dataset], tuple[Places, Ints], int]:
             encoded = encoder.encode(chunk, with_target=True)
             block = _blocks_of(encoded.data.tasks[:, modes], sizes[modes], count)
             block[block < SAMPLED_BLOCKS] = 0
             parts = np.split(stable_order(block, count), np.bincount(block, minlength=count).cumsum()[:-1])
             kept, among = np.unique(encoded.rows[parts[0]], return_inverse=True)
             places = replace(chunk.place, numbers=chunk.place.numbers[kept])
-            return encoded.marks, list(map(encoded.data.take, parts)), (places, among)
+            used = int(np.count_nonzero(np.diff(encoded.rows, prepend=-1)))
+            return encoded.marks, list(map(encoded.data.take, parts)), (places, among), used
 
-        files, notes, sample, origins, total = [folder / str(at) for at in range(count)], Notes(), [], [], 0
-        for marks, parts, origin in overlapped(
+        files, notes, sample, origins = [folder / str(at) for at in range(count)], Notes(), [], []
+        total = table_rows = 0
+        for marks, parts, origin, used in overlapped(
             split, (piece for each in chunks for piece in each.pieces(BLOCK_ROWS))
         ):
             notes.add(marks)
             sample.append(parts[0])
             origins.append(origin)
-            total += sum(map(len, parts))
+            total, table_rows = total + sum(map(len, parts)), table_rows + used
             for path, rows in zip(files[1:], parts[1:], strict=True):
                 if len(rows):
                     _append(path, rows)
         loaded = LoadedRows(concatenate(sample), notes, origins)
         if not len(loaded.data) or as_panel(loaded.data, Context()) is None:
             return None
-        return cls(loaded, list(filter(Path.exists, files)), total, workers)
+        return cls(loaded, list(filter(Path.exists, files)), total, table_rows, workers)
 
     def completed(self, model: Model, fit: BlockFit) -> Model:
         """The `model` of the sample, with all the series."""
@@ -115,6 +118,7 @@ class Blocks:
                 forecast, new_levels=fit_new_levels(forecast, self.sample.data, model.record.seed)
             ),
             seen=seen,
+            surveying=model.overview and replace(model.overview, rows=self.table_rows),
             intervals=intervals,
             record=replace(model.record, rows=self.rows),
         )

@@ -35,7 +35,7 @@ def test_every_series_is_forecast_from_a_saved_model_that_keeps_only_its_latest_
     past, future, model = shops
     model.save(tmp_path / "model")
     model = load(tmp_path / "model")
-    assert model.model_.record.rows == len(past)
+    assert model.model_.record.rows == model.model_.overview.rows == len(past)
     assert relative_error(model, future) < 0.03
     assert 0.83 < covered(model, future).mean() < 0.97
     assert relative_error(model, past[past.step > 60]) < 0.05
