@@ -67,6 +67,14 @@ def test_series_that_have_nearly_died_keep_their_few_sales():
     assert covered(model, future).mean() > 0.9
 
 
+def test_steady_growth_keeps_its_rate():
+    rng, frame = np.random.default_rng(0), grid(np.arange(60), 12, 1)
+    frame["truth"] = 10 * (1 + frame.s) * 1.03**frame.step
+    past, future = split(frame.assign(y=frame.truth * rng.normal(1, 0.02, len(frame))), 12)
+    forecast = fit(past, horizon=12, intervals=False).predict(future)
+    assert np.mean(forecast / future.truth) == pytest.approx(1, abs=0.015)
+
+
 def test_a_step_that_all_series_take_is_followed_though_each_is_too_noisy_to_show_it():
     rng, frame = np.random.default_rng(0), grid(np.arange(44), 60, 1)
     frame["truth"] = (

@@ -36,7 +36,8 @@ from mlmtl_cli.solvers.forecast.trees import LONGEST, Pasts, tree_inputs
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
 TREES = "trees"
 SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
-OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
+# Of a series' size, added before taking logs; more where it has zeros. Much more would bend steady growth.
+OFFSET = 0.05
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
 
 Events = Callable[[Panel, Floats, Floats, Scale], Holidays]  # from the cells' values and weights
