@@ -13,6 +13,7 @@ from benchmarks.harness import print_table
 from benchmarks.panel_tables import Panel, panels
 from mlmtl_cli import MultilinearRegressor
 
+DATES = 5  # at one date, a shock that all series share decides the coverage
 Forecaster = Callable[[Panel, pd.DataFrame], np.ndarray]  # (3, rows): the mean and the ends of a 90% interval
 
 
@@ -70,7 +71,8 @@ def _rows() -> Iterator[Sequence[object]]:
                 forecaster(past, future[: panel.horizon])
         own, *others = np.array([scores(each, past, future) for each in forecasters])
         error, interval, _, seconds = np.transpose(others)
-        found.append([*(own[0] / error), own[1] / np.nanmin(interval), own[2], own[3], seconds[0]])
+        covered = np.mean([scores(ours, *each.split())[2] for each in panel.shortened(DATES)])
+        found.append([*(own[0] / error), own[1] / np.nanmin(interval), own[2], covered, own[3], seconds[0]])
         yield (
             panel.name,
             f"{past.frame.groupby(past.tasks).ngroups} × {past.frame.time.nunique()}",
@@ -78,17 +80,27 @@ def _rows() -> Iterator[Sequence[object]]:
             *_cells(found[-1]),
         )
     table = np.array(found)
-    summary = [*np.exp(np.log(table[:, :4]).mean(axis=0)), table[:, 4].mean(), *table[:, 5:].sum(axis=0)]
+    summary = [
+        *np.exp(np.log(table[:, :4]).mean(axis=0)),
+        *table[:, 4:6].mean(axis=0),
+        *table[:, 6:].sum(axis=0),
+    ]
     yield "geometric mean, mean coverage, total time", "", "", *_cells(summary)
 
 
 def _cells(row: Sequence[float]) -> list[str]:
-    return [*(f"{ratio:.2f}" for ratio in row[:4]), f"{row[4]:.0%}", *(f"{each:.1f}" for each in row[5:])]
+    return list(map(format, row, [".2f"] * 4 + [".0%"] * 2 + [".1f"] * 2))
 
 
 def main() -> None:
     header = ["Panel", "Series × periods", "Ahead", *(f"Error over {name}" for name in PEERS)]
-    header += ["Interval score over the best peer's", "Coverage", "CPU s", "AutoETS CPU s"]
+    header += [
+        "Interval score over the best peer's",
+        "Coverage",
+        f"At {DATES} dates",
+        "CPU s",
+        "AutoETS CPU s",
+    ]
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         print_table("Forecasts of real panels", header, _rows())
 
