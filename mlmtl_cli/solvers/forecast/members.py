@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import HolidayDates
 from mlmtl_cli.core.limits import is_positive
+from mlmtl_cli.core.threads import side_by_side
 from mlmtl_cli.predictors.forecast import Forecast, Spreads
 from mlmtl_cli.predictors.series import (
     KNOTS,
@@ -35,7 +36,6 @@ from mlmtl_cli.solvers.forecast.trees import LONGEST, Pasts, tree_inputs
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
 TREES = "trees"
-SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
 # Of a series' size, added before taking logs; more where it has zeros. Much more would bend steady growth.
 OFFSET = 0.05
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
@@ -103,22 +103,40 @@ class Members:
 
     def fit(self, seed: int) -> Forecast:
         panel, shared = self.panel, self.shared
-        short = tuple(each for each in shared.cycles if each <= LONG)
-        plain, ratio, log = (self._decomposed(scale, shared.cycles) for scale in SCALES)
-        members, variances = {}, {}
-        for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
-            paths, variances[name] = each.smoothed(*drifts)
-            members[f"{name} smoothing"] = each.along(paths, variances[name])
-            if name != "added" and self._wants(f"{name} regression"):  # a third would add nothing
-                paths = each.adjusted.regressed(paths, any(drifts))
-                members[f"{name} regression"] = each.along(paths, variances[name])
-        if self._wants("level"):
-            simple = self._decomposed("log", short) if short != shared.cycles else log
-            members["level"] = simple.along(*simple.smoothed(0, 0, trends=False))
-        main, leader = ("multiplied smoothing", ratio) if shared.multiplies else ("added smoothing", plain)
-        if shared.tree_pairs and self._wants(TREES):
-            members[TREES] = self._trees(members[main], leader.trust, seed)
+        plain = self._decomposed("plain", shared.cycles)  # first, since the others use what it has `learned`
+        main = "multiplied smoothing" if shared.multiplies else "added smoothing"
+        variances: dict[str, Floats] = {}
 
+        def smoothed(name: str, each: _Decomposed) -> dict[str, Smoother]:
+            paths, variances[name] = each.smoothed(*DRIFTS[name])
+            found = {f"{name} smoothing": paths}
+            if name != "added" and self._wants(f"{name} regression"):  # a third would add nothing
+                found[f"{name} regression"] = each.adjusted.regressed(paths, any(DRIFTS[name]))
+            return {key: each.along(own, variances[name]) for key, own in found.items()}
+
+        def in_units() -> tuple[_Decomposed, dict[str, Smoother], dict[str, Smoother]]:
+            ratio = self._decomposed("ratio", shared.cycles)
+            members, leader = (
+                smoothed("added", plain) | smoothed("multiplied", ratio),
+                ratio if shared.multiplies else plain,
+            )
+            has_trees = shared.tree_pairs and self._wants(TREES)
+            return (
+                leader,
+                members,
+                {TREES: self._trees(members[main], leader.trust, seed)} if has_trees else {},
+            )
+
+        def in_logs() -> tuple[_Decomposed, dict[str, Smoother]]:
+            members = smoothed("log", log := self._decomposed("log", shared.cycles))
+            if self._wants("level"):
+                short = tuple(each for each in shared.cycles if each <= LONG)
+                simple = self._decomposed("log", short) if short != shared.cycles else log
+                members["level"] = simple.along(*simple.smoothed(0, 0, trends=False))
+            return log, members
+
+        (leader, members, trees), (log, logged) = side_by_side(in_units, in_logs)
+        members |= logged | trees
         spreads = Spreads(
             plain=variances["added"] + self._within_cells(plain)[:, None],
             relative=variances["log"] * self.positive,
