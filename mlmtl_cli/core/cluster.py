@@ -12,10 +12,9 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -101,16 +100,17 @@ class Workers:
 
     @classmethod
     @contextmanager
-    def started(cls, scheduler: str | None, most: int, module: str) -> Iterator["Workers"]:
-        """The helpers import `module` at once, so that they are ready when the work comes."""
+    def started(cls, scheduler: str | None, most: int, warm_up: Callable[[], object]) -> Iterator["Workers"]:
+        """The helpers run `warm_up` at once, so that they are ready when the work comes."""
         keep_freed()
         helpers = min(cores(), most) - 1
         if scheduler is not None or helpers < 1 or multiprocessing.current_process().daemon:  # may start none
             yield cls(scheduler)
             return
         try:
-            with process_pool(helpers, _prepare_helper, module) as pool:
-                pool.submit(int)  # the first job starts them all
+            with process_pool(helpers, _prepare_helper) as pool:
+                for _ in range(helpers):
+                    pool.submit(warm_up)
                 yield cls(None, helpers, pool)
         except BrokenExecutor as error:
             raise FitError("a worker process died, perhaps for lack of memory. Give fewer --jobs.") from error
@@ -120,14 +120,16 @@ class Workers:
         if self.scheduler is not None:
             jobs = (pickle.dumps((work, path.read_bytes())) for path in files)
             return iter(_on_workers(jobs, self.scheduler))
-        futures = list[Future[Result]]()
+        futures, running = list[Future[Result]](), set[Future[Result]]()
         for path in files:
-            # Each helper has a further file in hand for when this process is busy.
-            if sum(not each.done() for each in futures) < 2 * self.helpers:
-                futures.append(self.pool.submit(_on_file, work, path))
+            done, running = wait(running, timeout=0)
+            for each in done:
+                each.result()  # an error need not wait for the other files
+            if len(running) < 2 * self.helpers:  # each has a further file for when this process is busy
+                running.add(future := self.pool.submit(_on_file, work, path))
             else:
-                futures.append(Future())
-                futures[-1].set_result(_on_file(work, path))
+                (future := Future[Result]()).set_result(_on_file(work, path))
+            futures.append(future)
         return (each.result() for each in futures)
 
 
@@ -135,11 +137,14 @@ def _on_file(work: Callable[[bytes], Result], path: Path) -> Result:
     return _on_one_core(work, path.read_bytes())
 
 
-def _prepare_helper(module: str) -> None:
+def _prepare_helper() -> None:
+    from joblib.externals.loky import process_executor
+
+    # It would take the memory that the first real job leaves for a leak, and replace this process.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     collect_rarely()
     keep_freed()
     load_trees()
-    import_module(module)
 
 
 def _on_workers(jobs: Iterable[bytes], address: str) -> list[Any]:

@@ -27,6 +27,7 @@ from mlmtl_cli.model.series_checks import with_own_dates
 from mlmtl_cli.predictors.distribution import Distribution
 from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.forecast.blocks import BlockFit, joined
+from mlmtl_cli.solvers.forecast.kernels import moving_means
 from mlmtl_cli.solvers.forecast.newcomers import fit_new_levels
 from mlmtl_cli.tables.encoding.encoder import Encoder
 from mlmtl_cli.tables.encoding.marks import Marks, Notes
@@ -58,7 +59,7 @@ class Blocks:
         if count <= SAMPLED_BLOCKS:
             return None
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="mlmtl-")))
-        workers = stack.enter_context(Workers.started(scheduler, count - SAMPLED_BLOCKS, __name__))
+        workers = stack.enter_context(Workers.started(scheduler, count - SAMPLED_BLOCKS, _warm_up))
         # If it can be, a product's series in all shops stay together.
         modes = [sizes.argmax()] if sizes.max() >= SERIES_A_BLOCK * count else np.flatnonzero(sizes > 1)
 
@@ -127,6 +128,11 @@ class Blocks:
         for at, path in enumerate(self.files):
             progress.report(f"forecasting block {at + 1:,} of {len(self.files):,}")
             yield path
+
+
+def _warm_up() -> None:
+    """The imports and the first call of compiled code take as long as two blocks."""
+    moving_means(np.arange(2), np.arange(1), np.ones(1), np.ones(1), 1)
 
 
 def _fit_block(
