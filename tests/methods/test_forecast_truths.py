@@ -46,6 +46,35 @@ def test_a_peak_that_keeps_its_date_is_found_in_weeks_that_begin_on_other_dates(
     assert relative_error(fit(past, intervals=False), future) < 0.025
 
 
+def test_the_error_stated_after_two_years_is_not_that_of_backtests_that_knew_no_season():
+    rng, frame = np.random.default_rng(0), grid(weeks(117), 12, 1)
+    truth = 100 * (1 + 2 * np.exp(-(((frame.time.dt.dayofyear - 280) / 14) ** 2) / 2))
+    past, future = split(frame.assign(y=truth + rng.normal(0, 5, len(frame))), 13)
+    model = fit(past)
+    real = np.mean((model.predict(future) - future.y) ** 2)
+    assert model.model_.record.validation_error == pytest.approx(real, rel=1)
+
+
+def test_series_that_have_nearly_died_keep_their_few_sales():
+    rng, frame = np.random.default_rng(0), grid(weeks(120), 60, 1)
+    sizes, ends = rng.lognormal(3, 0.7, 60)[frame.s], rng.uniform(48, 90, 60)[frame.s]
+    past, future = split(
+        frame.assign(y=rng.poisson(np.where((frame.s < 15) & (frame.step > ends), 0.3, sizes))), 12
+    )
+    model, future = fit(past), future[future.s < 15]
+    assert model.predict(future).min() > 0
+    assert model.predict(future).mean() == pytest.approx(0.3, rel=0.35)
+    assert covered(model, future).mean() > 0.9
+
+
+def test_steady_growth_keeps_its_rate():
+    rng, frame = np.random.default_rng(0), grid(np.arange(60), 12, 1)
+    frame["truth"] = 10 * (1 + frame.s) * 1.03**frame.step
+    past, future = split(frame.assign(y=frame.truth * rng.normal(1, 0.02, len(frame))), 12)
+    forecast = fit(past, horizon=12, intervals=False).predict(future)
+    assert np.mean(forecast / future.truth) == pytest.approx(1, abs=0.015)
+
+
 def test_a_step_that_all_series_take_is_followed_though_each_is_too_noisy_to_show_it():
     rng, frame = np.random.default_rng(0), grid(np.arange(44), 60, 1)
     frame["truth"] = (

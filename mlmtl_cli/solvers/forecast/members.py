@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 from mlmtl_cli.core.arrays import Floats
 from mlmtl_cli.core.context import HolidayDates
 from mlmtl_cli.core.limits import is_positive
+from mlmtl_cli.core.threads import side_by_side
 from mlmtl_cli.predictors.forecast import Forecast, Spreads
 from mlmtl_cli.predictors.series import (
     KNOTS,
@@ -35,8 +36,8 @@ from mlmtl_cli.solvers.forecast.trees import LONGEST, Pasts, tree_inputs
 # How much of the series' own drift, and of the panel's, each smoothing takes for granted.
 DRIFTS = {"added": (0.25, 0.25), "multiplied": (0.0, 0.6), "log": (0.0, 0.0)}
 TREES = "trees"
-SCALES: tuple[Scale, ...] = "plain", "ratio", "log"
-OFFSET = 0.2  # of a series' size, added before taking logs; more where it has zeros
+# Of a series' size, added before taking logs; more where it has zeros. Much more would bend steady growth.
+OFFSET = 0.05
 LONG = 31  # periods; a longer cycle has few repeats to be learned from, so one member does without
 
 Events = Callable[[Panel, Floats, Floats, Scale], Holidays]  # from the cells' values and weights
@@ -82,7 +83,7 @@ class Members:
     """All take out the same effects of features. Where what is left is often negative, all are plain."""
 
     def __init__(self, panel: Panel, shared: Shared) -> None:
-        self.panel, self.shared, self.learned, effects = panel, shared, shared.learned, shared.effects
+        self.panel, self.shared, effects = panel, shared, shared.effects
         # What is left after a scale's first stages, which several members may have in common.
         self._staged: dict[tuple[object, ...], tuple[Season | Holidays, Floats, Floats, Floats]] = {}
         self._holidays = partial(fit_holidays, named=shared.named, searches=self._searches)
@@ -102,22 +103,40 @@ class Members:
 
     def fit(self, seed: int) -> Forecast:
         panel, shared = self.panel, self.shared
-        short = tuple(each for each in shared.cycles if each <= LONG)
-        plain, ratio, log = (self._decomposed(scale, shared.cycles) for scale in SCALES)
-        members, variances = {}, {}
-        for (name, drifts), each in zip(DRIFTS.items(), (plain, ratio, log), strict=True):
-            paths, variances[name] = each.smoothed(*drifts)
-            members[f"{name} smoothing"] = each.along(paths, variances[name])
-            if name != "added" and self._wants(f"{name} regression"):  # a third would add nothing
-                paths = each.adjusted.regressed(paths, any(drifts))
-                members[f"{name} regression"] = each.along(paths, variances[name])
-        if self._wants("level"):
-            simple = self._decomposed("log", short) if short != shared.cycles else log
-            members["level"] = simple.along(*simple.smoothed(0, 0, trends=False))
-        main, leader = ("multiplied smoothing", ratio) if shared.multiplies else ("added smoothing", plain)
-        if shared.tree_pairs and self._wants(TREES):
-            members[TREES] = self._trees(members[main], leader.trust, seed)
+        plain = self._decomposed("plain", shared.cycles)  # first, since the others use what it has `learned`
+        main = "multiplied smoothing" if shared.multiplies else "added smoothing"
+        variances: dict[str, Floats] = {}
 
+        def smoothed(name: str, each: _Decomposed) -> dict[str, Smoother]:
+            paths, variances[name] = each.smoothed(*DRIFTS[name])
+            found = {f"{name} smoothing": paths}
+            if name != "added" and self._wants(f"{name} regression"):  # a third would add nothing
+                found[f"{name} regression"] = each.adjusted.regressed(paths, any(DRIFTS[name]))
+            return {key: each.along(own, variances[name]) for key, own in found.items()}
+
+        def in_units() -> tuple[_Decomposed, dict[str, Smoother], dict[str, Smoother]]:
+            ratio = self._decomposed("ratio", shared.cycles)
+            members, leader = (
+                smoothed("added", plain) | smoothed("multiplied", ratio),
+                ratio if shared.multiplies else plain,
+            )
+            has_trees = shared.tree_pairs and self._wants(TREES)
+            return (
+                leader,
+                members,
+                {TREES: self._trees(members[main], leader.trust, seed)} if has_trees else {},
+            )
+
+        def in_logs() -> tuple[_Decomposed, dict[str, Smoother]]:
+            members = smoothed("log", log := self._decomposed("log", shared.cycles))
+            if self._wants("level"):
+                short = tuple(each for each in shared.cycles if each <= LONG)
+                simple = self._decomposed("log", short) if short != shared.cycles else log
+                members["level"] = simple.along(*simple.smoothed(0, 0, trends=False))
+            return log, members
+
+        (leader, members, trees), (log, logged) = side_by_side(in_units, in_logs)
+        members |= logged | trees
         spreads = Spreads(
             plain=variances["added"] + self._within_cells(plain)[:, None],
             relative=variances["log"] * self.positive,
@@ -176,16 +195,18 @@ class Members:
                 number = sum(isinstance(each, Holidays) for each in seasons)
                 seasons.append(self._events(cycle, number, values, weights, scale))
             elif cycle < max(self.shared.cycles):
-                seasons.append(fit_season(panel, values, weights, cycle, scale, self.learned))
+                seasons.append(fit_season(panel, values, weights, cycle, scale, self.shared.learned))
             else:
                 calm, has_fallen = undisturbed(panel, values, weights, cycle)
-                seasons.append(fit_season(panel, values, weights * calm, cycle, scale, self.learned))
+                seasons.append(fit_season(panel, values, weights * calm, cycle, scale, self.shared.learned))
                 # Peaks at any time of the cycle are no season, but they are part of the mean.
                 weights, trust = weights * calm**has_fallen, trust * calm**has_fallen
             part = seasons[-1].at(panel.calendar, series, panel.period)
             values, weights = without_season(values, weights, part, scale)
             self._staged[key] = seasons[-1], values, weights, trust
-        member = Smoother(scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets)
+        member = Smoother(
+            scale, np.empty((0, len(KNOTS))), tuple(seasons), self.link, offsets, panel.stops_at_zero
+        )
         return _Decomposed(Adjusted(panel, values, weights, units, horizon), member, trust)
 
     @property
