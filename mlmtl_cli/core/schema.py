@@ -37,7 +37,6 @@ class Schema:
     time: Feature | None = None  # what `Dataset.time` holds, unscaled; `columns` if it is in x too
     time_mode: int | None = None  # the task mode that is the time column, if one is
     classes: int = 0  # if three or more: they are the last mode, and a row of the table has a row for each
-    weight_scale: float = 1.0  # `Dataset.weights` times this are on the scale of the user's weights
     horizon: int | None = None  # how many periods ahead a forecast is validated, if the user said
     season: int | None = None  # the periods in a cycle, if the user said
     range: tuple[float | None, float | None] | None = (

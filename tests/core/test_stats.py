@@ -56,7 +56,7 @@ def test_compiled_loops_reduce_tasks_of_any_length(d, monkeypatch):
     data = replace(data, x=np.asfortranarray(data.x), tasks=data.tasks // 5, shape=(3, 3))
     assert data.stats.blocks[-1].is_compiled and data.stats.counts.max() > GATHERED
     assert_reduces(data.stats, data)
-    assert_reduces(merge([data.part(0, 30).stats, data.part(30, 400).stats]), data)
+    assert_reduces(merge([data.take(slice(30)).stats, data.take(slice(30, None)).stats]), data)
     assert_reduces(replace(data, weights=None).stats, replace(data, weights=np.ones(len(data))))
 
 

@@ -149,7 +149,6 @@ class Encoder:
             time,
             time_mode,
             classes=len(self.outputs) * self.is_multiclass,
-            weight_scale=self.weight.scale if self.weight else 1.0,
             horizon=self.roles.horizon,
             season=self.roles.season,
             range=self.roles.range,
