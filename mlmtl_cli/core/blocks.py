@@ -6,7 +6,7 @@ table is large enough to repay the loading of Numba.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from types import ModuleType
 
 import numpy as np
@@ -14,8 +14,6 @@ import numpy as np
 from mlmtl_cli.core.arrays import Floats, Mask
 
 Solve = Callable[[Floats], Floats]
-
-SMALL = 80  # the largest size of a matrix at which the compiled loops beat BLAS and LAPACK
 
 
 def times(matrices: Floats, vectors: Floats) -> Floats:
@@ -28,8 +26,7 @@ def transposed_times(matrices: Floats, vectors: Floats) -> Floats:
     return (vectors[:, None, :] @ matrices)[:, 0, :]
 
 
-@cache
-def kernels() -> ModuleType:
+def _kernels() -> ModuleType:
     from mlmtl_cli.core import block_kernels
 
     return block_kernels
@@ -42,6 +39,7 @@ class ShiftedSystems:
     that one eigendecomposition serves all.
     """
 
+    INTERLEAVED = 80  # the largest size at which the compiled loops beat LAPACK
     INVERTED_SHIFTS = 6  # which cost about as much as the eigendecomposition
 
     def __init__(self, matrices: Floats, is_compiled: bool) -> None:
@@ -62,7 +60,7 @@ class ShiftedSystems:
 
     def interleaves(self, shift: float) -> bool:
         """Whether the compiled loops of `small_cholesky` serve this shift."""
-        return self._factorises(shift) and self.matrices.shape[1] <= SMALL
+        return self._factorises(shift) and self.matrices.shape[1] <= self.INTERLEAVED
 
     def solver(self, shift: float) -> Solve:
         self.shifts_seen += 1
@@ -104,7 +102,7 @@ class RowBlock:
 
     def systems(self) -> ShiftedSystems:
         return ShiftedSystems(
-            kernels().row_grams(self.x) if self.is_compiled else self.x @ self.x.mT, self.is_compiled
+            _kernels().row_grams(self.x) if self.is_compiled else self.x @ self.x.mT, self.is_compiled
         )
 
     def select(self, keep: Mask) -> "RowBlock":
@@ -115,12 +113,12 @@ class RowBlock:
 
     def apply(self, weights: Floats) -> Floats:
         if self.is_compiled:
-            return kernels().apply(self.x, np.ascontiguousarray(weights), False)
+            return _kernels().apply(self.x, np.ascontiguousarray(weights), False)
         return transposed_times(self.x, times(self.x, weights))
 
     def project(self, basis: Floats) -> Floats:
         if self.is_compiled:
-            return kernels().project(self.x, basis.T[None].copy(), False)
+            return _kernels().project(self.x, basis.T[None].copy(), False)
         projected = (self.x.reshape(-1, len(basis)) @ basis).reshape(*self.y.shape, -1)
         return projected.mT.copy() @ projected
 
@@ -165,19 +163,19 @@ class GramBlock:
 
     def apply(self, weights: Floats) -> Floats:
         if self.is_compiled:
-            return kernels().apply(self.gram, np.ascontiguousarray(weights), True)
+            return _kernels().apply(self.gram, np.ascontiguousarray(weights), True)
         return times(self.gram, weights)
 
     def project(self, basis: Floats) -> Floats:
         if self.is_compiled:
-            return kernels().project(self.gram, basis.T[None].copy(), True)
+            return _kernels().project(self.gram, basis.T[None].copy(), True)
         half = (self.gram.reshape(-1, len(basis)) @ basis).reshape(len(self), *basis.shape)
         return np.ascontiguousarray(basis.T) @ half
 
     def project_each(self, bases: Floats) -> Floats:
         """(T, k, d) → (T, k, k): A_t G_t A_tᵀ."""
         if self.is_compiled:
-            return kernels().project(self.gram, bases, True)
+            return _kernels().project(self.gram, bases, True)
         return bases @ self.gram @ bases.mT.copy()
 
     def grams(self) -> Floats:

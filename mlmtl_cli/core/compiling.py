@@ -25,8 +25,3 @@ def compiled(function: Callable[..., Any]) -> Any:
     with suppress(RuntimeError):  # no folder may be written to, so each process compiles
         kernel._cache = _QuickCache(function)
     return kernel
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """For a step of a compiled loop that is too short to bear the cost of a call."""
-    return njit(function, forceinline=True, **_OPTIONS)

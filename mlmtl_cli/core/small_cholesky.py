@@ -1,48 +1,43 @@
 """Cholesky solves for many small matrices. LAPACK spends most of such a solve on overhead.
 
-Tasks are interleaved in groups, with one in each lane of a vector.
+Tasks are interleaved in groups of LANES, so that every inner loop runs across tasks and vectorises.
 """
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats
-from mlmtl_cli.core.compiling import compiled, inlined
-from mlmtl_cli.core.vectors import WIDTH, load, prefetch, store
+from mlmtl_cli.core.compiling import compiled
+
+LANES = 32
 
 
 @compiled
 def factorise(matrices: Floats, shift: float) -> Floats:
-    """(T, n, n) → (groups, n(n + 1)/2, WIDTH): L of S + shift·I, row by row, with its diagonal inverted."""
+    """(T, n, n) → (groups, n(n + 1)/2, LANES): L of S + shift·I, row by row, with its diagonal inverted."""
     count, size, _ = matrices.shape
-    packed = np.empty((-(-count // WIDTH), _start(size), WIDTH))
+    packed = np.empty((-(-count // LANES), size * (size + 1) // 2, LANES))
+    total = np.empty(LANES)
     for group in range(len(packed)):
         lower = packed[group]
-        for lane in range(WIDTH):
-            task = min(group * WIDTH + lane, count - 1)
+        for lane in range(LANES):
+            matrix, at = matrices[min(group * LANES + lane, count - 1)], 0
             for i in range(size):
-                row = _start(i)
                 for j in range(i + 1):
-                    lower[row + j, lane] = matrices[task, i, j]
-        for j in range(size):
-            own = _start(j)
-            for task in range((group + 1) * WIDTH, (group + 2) * WIDTH):
-                for k in range(0, j + 1, WIDTH):
-                    prefetch(matrices, (task, j, k))
-            for i in range(j, size, 4):  # four rows share each load of row j; the last may be repeated
-                p, q = _start(i), _start(min(i + 1, size - 1))
-                r, s = _start(min(i + 2, size - 1)), _start(min(i + 3, size - 1))
-                a, b = load(lower, (p + j, 0)), load(lower, (q + j, 0))
-                c, d = load(lower, (r + j, 0)), load(lower, (s + j, 0))
-                for k in range(j):
-                    u = load(lower, (own + k, 0))
-                    a, b = a - u * load(lower, (p + k, 0)), b - u * load(lower, (q + k, 0))
-                    c, d = c - u * load(lower, (r + k, 0)), d - u * load(lower, (s + k, 0))
-                for row, rest in (p, a), (q, b), (r, c), (s, d):
-                    store(lower, (row + j, 0), rest)
-            for lane in range(WIDTH):
-                lower[own + j, lane] = 1 / np.sqrt(lower[own + j, lane] + shift)
-            for i in range(j + 1, size):
-                store(lower, (_start(i) + j, 0), load(lower, (_start(i) + j, 0)) * load(lower, (own + j, 0)))
+                    lower[at + j, lane] = matrix[i, j]
+                at += i + 1
+        for i in range(size):
+            row = i * (i + 1) // 2
+            for j in range(i + 1):
+                other = j * (j + 1) // 2
+                for lane in range(len(total)):
+                    total[lane] = lower[row + j, lane]
+                _subtract_products(total, lower[row : row + j], lower[other : other + j])
+                if i == j:
+                    for lane in range(len(total)):
+                        lower[row + j, lane] = 1 / np.sqrt(total[lane] + shift)
+                else:
+                    for lane in range(len(total)):
+                        lower[row + j, lane] = total[lane] * lower[other + j, lane]
     return packed
 
 
@@ -50,14 +45,15 @@ def factorise(matrices: Floats, shift: float) -> Floats:
 def solve(packed: Floats, right: Floats) -> Floats:
     """(T, n) → (T, n)."""
     count, size = right.shape
-    solutions, work = np.empty((count, size)), np.zeros((size, WIDTH))
+    width = packed.shape[2]
+    solutions, work = np.empty((count, size)), np.zeros((size, width))
     for group in range(len(packed)):
-        first = group * WIDTH
-        lanes = min(WIDTH, count - first)
+        first = group * width
+        lanes = min(width, count - first)
         for lane in range(lanes):
             for i in range(size):
                 work[i, lane] = right[first + lane, i]
-        _substitute(packed, group, work)
+        _substitute(packed[group], work)
         for lane in range(lanes):
             for i in range(size):
                 solutions[first + lane, i] = work[i, lane]
@@ -68,10 +64,11 @@ def solve(packed: Floats, right: Floats) -> Floats:
 def correct(packed: Floats, x: Floats, y: Floats, centres: Floats) -> Floats:
     """c + Xᵀ·solve(y − Xc) for each task. A group's rows are used twice while they are in the cache."""
     count, size, features = x.shape
-    weights, work = centres.copy(), np.zeros((size, WIDTH))
+    width = packed.shape[2]
+    weights, work = centres.copy(), np.zeros((size, width))
     for group in range(len(packed)):
-        first = group * WIDTH
-        lanes = min(WIDTH, count - first)
+        first = group * width
+        lanes = min(width, count - first)
         for lane in range(lanes):
             rows, own = x[first + lane], weights[first + lane]
             for i in range(size):
@@ -79,7 +76,7 @@ def correct(packed: Floats, x: Floats, y: Floats, centres: Floats) -> Floats:
                 for j in range(features):
                     total += rows[i, j] * own[j]
                 work[i, lane] = y[first + lane, i] - total
-        _substitute(packed, group, work)
+        _substitute(packed[group], work)
         for lane in range(lanes):
             rows, own = x[first + lane], weights[first + lane]
             for i in range(size):
@@ -89,24 +86,35 @@ def correct(packed: Floats, x: Floats, y: Floats, centres: Floats) -> Floats:
     return weights
 
 
-@inlined
-def _start(row: int) -> int:
-    return row * (row + 1) // 2
+@compiled
+def _subtract_products(total: Floats, left: Floats, right: Floats) -> None:
+    """total −= Σ_k left[k]·right[k], four terms for each time that `total` is stored."""
+    for k in range(len(left) // 4):
+        for lane in range(len(total)):
+            total[lane] -= (
+                left[4 * k, lane] * right[4 * k, lane]
+                + left[4 * k + 1, lane] * right[4 * k + 1, lane]
+                + left[4 * k + 2, lane] * right[4 * k + 2, lane]
+                + left[4 * k + 3, lane] * right[4 * k + 3, lane]
+            )
+    for k in range(len(left) // 4 * 4, len(left)):
+        for lane in range(len(total)):
+            total[lane] -= left[k, lane] * right[k, lane]
 
 
-@inlined
-def _substitute(packed: Floats, group: int, work: Floats) -> None:
-    """Overwrite `work` (n, WIDTH) with the solutions of one group. The way back fetches the next group."""
-    lower = packed[group]
-    for i in range(len(work)):
-        row, rest = _start(i), load(work, (i, 0))
+@compiled
+def _substitute(lower: Floats, work: Floats) -> None:
+    """Overwrite `work` (n, LANES) with the solutions of one group."""
+    size, width = work.shape
+    for i in range(size):
+        row = i * (i + 1) // 2
+        _subtract_products(work[i], lower[row : row + i], work)
+        for lane in range(width):
+            work[i, lane] *= lower[row + i, lane]
+    for i in range(size - 1, -1, -1):
+        row = i * (i + 1) // 2
+        for lane in range(width):
+            work[i, lane] *= lower[row + i, lane]
         for k in range(i):
-            rest -= load(lower, (row + k, 0)) * load(work, (k, 0))
-        store(work, (i, 0), rest * load(lower, (row + i, 0)))
-    for i in range(len(work) - 1, -1, -1):
-        row = _start(i)
-        found = load(work, (i, 0)) * load(lower, (row + i, 0))
-        store(work, (i, 0), found)
-        for k in range(i):
-            prefetch(packed, (group + 1, row + k, 0))
-            store(work, (k, 0), load(work, (k, 0)) - load(lower, (row + k, 0)) * found)
+            for lane in range(width):
+                work[k, lane] -= lower[row + k, lane] * work[i, lane]

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from mlmtl_cli.core.arrays import Floats, Ints, Mask, distinct_rows, stable_order
-from mlmtl_cli.core.blocks import SMALL, Block, GramBlock, RowBlock, kernels, times
+from mlmtl_cli.core.blocks import Block, GramBlock, RowBlock, times
 
 BUCKET_RATIO = 1.3  # tasks this close in size share a batch, which bounds the padding
 GATHER_CELLS = 2**18  # rows are gathered in pieces that stay in the processor's cache
@@ -159,15 +158,18 @@ class _Batches:
     """Buckets of the tasks that stay rows, then cache-sized pieces of those that become Gram matrices."""
 
     def __init__(self, x: Floats, task_of_row: Ints, counts: Ints, as_gram: Mask, keep: bool = False) -> None:
-        self.x, self.counts, self.starts = x, counts, np.cumsum(counts) - counts
-        self.large, d = np.flatnonzero(as_gram), x.shape[1]
+        self.x, self.counts, self.starts, self.large = (
+            x,
+            counts,
+            np.cumsum(counts) - counts,
+            np.flatnonzero(as_gram),
+        )
         self.in_order = bool((task_of_row[1:] >= task_of_row[:-1]).all())
         self.rows = np.arange(len(x)) if self.in_order else stable_order(task_of_row, len(counts))
         self.members = _buckets(counts, np.flatnonzero(~as_gram))
         self.order, self.row_batches = np.concatenate([*self.members, self.large]), len(self.members)
-        self.is_compiled = bool(d * (d * len(self.large) + counts[~as_gram].sum()) >= COMPILED_CELLS)
         for bucket in _buckets(counts, self.large):
-            pieces = min(len(bucket), 1 + counts[bucket].sum() * d // GATHER_CELLS)
+            pieces = min(len(bucket), 1 + counts[bucket].sum() * x.shape[1] // GATHER_CELLS)
             self.members += np.array_split(bucket, pieces)
         self.kept = list(map(self._gather, self.members)) if keep else None
 
@@ -193,25 +195,19 @@ class _Batches:
 
     def blocks(self, y: Floats, roots: Floats | None = None) -> tuple[Block, ...]:
         """Rows are multiplied by `roots` a batch at a time, which saves a copy of all of them."""
+        blocks: list[Block] = []
         d, y = self.x.shape[1], np.append(y, 0.0)
-
-        def as_block(picked: Ints, x: Floats) -> RowBlock:
-            x = x if roots is None else np.einsum("trd,tr->trd", x, roots.take(picked))
-            return RowBlock(x, y.take(picked), self.is_compiled)
-
-        batches = ((members, as_block(picked, x)) for members, picked, x in self)
-        blocks = tuple(block for _, block in islice(batches, self.row_batches))
-        if not len(self.large):
-            return blocks
         gram, xy = np.empty((len(self.large), d, d)), np.empty((len(self.large), d))
-        if self.is_compiled and d <= SMALL and self.kept is None:  # a sorted copy is quicker to read
-            spans = np.column_stack([self.starts, self.starts + self.counts])[self.large]
-            kernels().reduce_tasks(np.ascontiguousarray(self.x, float), y, roots, self.rows, spans, gram, xy)
-        else:
-            for members, block in batches:
+        is_compiled = bool(gram.size + d * (len(self.x) - self.counts[self.large].sum()) >= COMPILED_CELLS)
+        for members, picked, x in self:
+            x = x if roots is None else np.einsum("trd,tr->trd", x, roots.take(picked))
+            block = RowBlock(x, y.take(picked), is_compiled)
+            if len(blocks) < self.row_batches:
+                blocks.append(block)
+            else:
                 position = np.searchsorted(self.large, members)
                 gram[position], xy[position] = block.grams(), block.moment()
-        return *blocks, GramBlock(gram, xy, self.is_compiled)
+        return (*blocks, GramBlock(gram, xy, is_compiled)) if len(self.large) else tuple(blocks)
 
 
 def _buckets(counts: Ints, members: Ints) -> list[Ints]:

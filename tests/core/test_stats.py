@@ -1,12 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mlmtl_cli.core.arrays import distinct_rows, find_rows
-from mlmtl_cli.core.block_kernels import GATHERED
 from mlmtl_cli.core.blocks import RowBlock
 from mlmtl_cli.core.dataset import UNSEEN, Dataset, Status, task_status
 from mlmtl_cli.core.stats import merge
@@ -47,17 +44,6 @@ def test_statistics_equal_each_tasks_own_products(d):
     data = uneven_rows(0, d)
     assert data.stats.blocks[0].is_compiled == (d == 400)
     assert_reduces(data.stats, data)
-
-
-@pytest.mark.parametrize("d", [1, 7, 16, 35])
-def test_compiled_loops_reduce_tasks_of_any_length(d, monkeypatch):
-    monkeypatch.setattr("mlmtl_cli.core.stats.COMPILED_CELLS", 0)
-    data = uneven_rows(2, d)
-    data = replace(data, x=np.asfortranarray(data.x), tasks=data.tasks // 5, shape=(3, 3))
-    assert data.stats.blocks[-1].is_compiled and data.stats.counts.max() > GATHERED
-    assert_reduces(data.stats, data)
-    assert_reduces(merge([data.take(slice(30)).stats, data.take(slice(30, None)).stats]), data)
-    assert_reduces(replace(data, weights=None).stats, replace(data, weights=np.ones(len(data))))
 
 
 @pytest.mark.parametrize("d", [2, 20, 40])
