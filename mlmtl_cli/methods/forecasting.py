@@ -63,14 +63,17 @@ def train_forecast(panel: Panel, data: Dataset, context: Context) -> Trained | N
     )
     if not tests.each:
         return None
-    mix = tests.variance_mix()
+    mix, unseen_mixes = tests.variance_mixes()
 
     def completed(forecast: Forecast) -> Forecast:
         return in_units(replace(forecast.blended(tests.shares), mix=mix), data, context.likelihood.name)
 
     forecast, (usual, traits) = completed(final), usual_features(panel)
     forecast = replace(forecast, new_levels=fit_new_levels(forecast, data, context.seed))
-    past = [replace(completed(test.forecast), new_levels=forecast.new_levels) for test in tests.each]
+    past = [
+        replace(completed(test.forecast), new_levels=forecast.new_levels, mix=own)
+        for test, own in zip(tests.each, unseen_mixes, strict=True)
+    ]
     # Where a predictor is needed, the test that ends with the history stands for all.
     at = int(np.argmin([abs(test.origin + tests.horizon - panel.end) for test in tests.each]))
     held = HeldOut.join([_held_out(*pair, past[at]) for pair in zip(tests.each, past, strict=True)])

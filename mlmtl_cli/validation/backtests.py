@@ -106,8 +106,12 @@ class Backtests:
         """An earlier fit is less like the final one."""
         return float(0.5 ** min((self.each[-1].origin - test.origin) / (2 * self.horizon), 4))
 
-    def variance_mix(self) -> Floats:
-        """Weights for `Spreads.terms`, by which they add up to the variance of the blend's errors."""
+    def variance_mixes(self) -> tuple[Floats, Floats]:
+        """Weights for `Spreads.terms`, by which they add up to the variance of the blend's errors.
+
+        The first are learned from all tests. Then each test has a row that saw neither it nor its twin in a
+        pair of neighbours, since errors look smaller to weights that were fitted to them.
+        """
         parts = []
         for test in self.each:
             forecast, rows = test.forecast.blended(self.shares), test.placed
@@ -118,19 +122,25 @@ class Backtests:
             counts = (rows.is_open & (forecast.spreads.steps[rows.series] > 0)) + 1e-9
             weights = counts * self._recency(test) * np.where(test.is_near, 1, FAR_SAY)
             parts.append((terms, test.later.data.y - means, weights))
-        return mix_variances(*map(np.concatenate, zip(*parts, strict=True)))
+        terms, errors, weights = map(np.concatenate, zip(*parts, strict=True))
+        folds = np.arange(len(parts)) // 2
+        fold_of_row = np.repeat(folds, [len(each[1]) for each in parts])
+        kept = (fold_of_row != np.arange(folds[-1] + 2)[:, None]) | (not folds.any())
+        mixes = mix_variances(terms, errors, weights * kept)
+        return mixes[-1], mixes[folds]
 
 
 def mix_variances(terms: Floats, errors: Floats, weights: Floats) -> Floats:
     """From equal parts, multiplicative updates lower σ + error² / σ in units of the series' steps.
 
-    An interval's score is much the same. A likelihood would care most for series that hardly move.
+    An interval's score is much the same. A likelihood would care most for series that hardly move. Each row
+    of the `weights` (F, n) gives a row of the result (F, terms).
     """
     own, steps = terms[:, :2].sum(axis=1) + 1e-6 * terms[:, 2], np.sqrt(terms[:, 2])
     mix = np.array([1 / np.median(each[each > 0]) if each.any() else 0.0 for each in terms.T / own])
-    mix /= len(mix)
+    mix = np.tile(mix / len(mix), (len(weights), 1))
     for _ in range(MIXING_ROUNDS):
-        variances = terms @ mix
+        variances = mix @ terms.T
         says = weights * np.minimum(np.sqrt(variances) / steps, GROSS) / variances
         seen, expected = says * np.minimum(errors**2 / variances, GROSS**2) @ terms, says @ terms
         mix *= np.maximum(seen / (expected + 1e-300), 0.1)

@@ -65,3 +65,14 @@ def test_there_are_several_origins_each_with_a_past_and_something_to_forecast(pe
     for origin in origins:
         assert np.mean(periods <= origin) >= 1 / 3
         assert ((origin < periods) & (periods <= origin + horizon)).any()
+
+
+def test_a_backtests_variances_are_not_fitted_to_its_own_errors(priced):
+    _, tests, _ = priced
+    *others, last = tests.each
+    later = replace(last.later, data=replace(last.later.data, y=last.later.data.y + 1))
+    missed = replace(tests, each=[*others, replace(last, later=later)])
+    vars(missed)["shares"] = tests.shares
+    (final, each), (final_after, each_after) = tests.variance_mixes(), missed.variance_mixes()
+    np.testing.assert_allclose(each_after[-1], each[-1])
+    assert not np.allclose(final_after, final) and not np.allclose(each_after[0], each[0])
