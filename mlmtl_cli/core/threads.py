@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, lru_cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from mlmtl_cli.core.memory import control_groups
 
@@ -25,13 +25,15 @@ class _SpareCores:
     def __init__(self, count: int) -> None:
         self.count, self.lock, self._idle = count, Lock(), count
         self._waiting: list[Callable[[], None]] = []
+        # A thread is started only if none is idle. Those that wait for an inner call hold no core.
+        self.threads = ThreadPoolExecutor(sys.maxsize)
 
     def ask(self, start: Callable[[], None], most: int) -> None:
         self._waiting += [start] * min(most, self.count)
         self._hand_out()
 
     def withdraw(self, start: Callable[[], None]) -> None:
-        self._waiting = [each for each in self._waiting if each is not start]
+        self._waiting = [each for each in self._waiting if each != start]
 
     def give_back(self) -> None:
         self._idle += 1
@@ -41,6 +43,40 @@ class _SpareCores:
         while self._idle and self._waiting:
             self._idle -= 1
             self._waiting.pop(0)()
+
+
+class _Shared(Generic[Item, Result]):
+    """Work whose items the caller and some helpers take in turns."""
+
+    def __init__(self, work: Callable[[Item], Result], items: Sequence[Item], spare: _SpareCores) -> None:
+        self.work, self.count, self.waiting, self.spare = work, len(items), enumerate(items), spare
+        self.done, self.helpers, self.working = dict[int, Result](), list[Future[None]](), 1
+
+    def results(self) -> list[Result]:
+        with self.spare.lock:
+            self.spare.ask(self._start_helper, self.count - 1)
+        copy_context().run(self._take_turns)
+        for each in self.helpers:
+            each.result()
+        return [self.done[at] for at in range(self.count)]
+
+    def _start_helper(self) -> None:
+        self.working += 1
+        self.helpers.append(self.spare.threads.submit(self._take_turns))
+
+    def _take_turns(self) -> None:
+        _cores.set(1)
+        _spare.set(self.spare)
+        try:
+            for at, item in self.waiting:
+                self.done[at] = self.work(item)
+        finally:
+            deque(self.waiting, maxlen=0)  # after an error, nobody starts on another item
+            with self.spare.lock:
+                self.spare.withdraw(self._start_helper)
+                self.working -= 1
+                if self.working:  # the last one's core stays with the caller
+                    self.spare.give_back()
 
 
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
@@ -67,13 +103,14 @@ def cores() -> int:
 def using_cores(jobs: int | None) -> Iterator[None]:
     """Fix `cores()`, and keep BLAS to one thread. As in joblib, -1 is every core and -2 all but one."""
     count = cores() if not jobs else jobs if jobs > 0 else max(_usable_cores() + 1 + jobs, 1)
-    tokens = _cores.set(count), _spare.set(_SpareCores(count - 1))
+    tokens = _cores.set(count), _spare.set(spare := _SpareCores(count - 1))
     try:
         with blas_threads(1):
             yield
     finally:
         _cores.reset(tokens[0])
         _spare.reset(tokens[1])
+        spare.threads.shutdown(wait=False)
 
 
 @contextmanager
@@ -91,34 +128,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     for. The work must release the GIL for most of its time."""
     if len(items) < 2 or not (spare := _spare.get() or _SpareCores(cores() - 1)).count:
         return list(map(work, items))
-    waiting, results, helpers, working = enumerate(items), dict[int, Result](), list[Future[None]](), 1
-
-    def start_helper() -> None:
-        nonlocal working
-        working += 1
-        helpers.append(pool.submit(take_turns))
-
-    def take_turns() -> None:
-        nonlocal working
-        _cores.set(1)
-        _spare.set(spare)
-        try:
-            for at, item in waiting:
-                results[at] = work(item)
-        finally:
-            deque(waiting, maxlen=0)  # after an error, nobody starts on another item
-            with spare.lock:
-                spare.withdraw(start_helper)
-                if working := working - 1:  # the last one's core stays with the caller
-                    spare.give_back()
-
-    with thread_pool(spare.count) as pool:
-        with spare.lock:
-            spare.ask(start_helper, len(items) - 1)
-        copy_context().run(take_turns)
-        for each in helpers:
-            each.result()
-    return [results[at] for at in range(len(items))]
+    return _Shared(work, items, spare).results()
 
 
 def in_pieces(work: Callable[[slice], Result], count: int, most: int) -> list[Result]:

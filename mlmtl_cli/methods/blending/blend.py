@@ -47,9 +47,9 @@ def train_blend(plan: Plan, params: Params, context: Context) -> Trained:
     # One fold of a large table is enough to learn the terms from, which saves a fit.
     learning = folds[0].train if len(folds) == 1 and final.time is None else _rows(plan.final)
     candidates, rounds = Candidates(learning, folds, context, zero), params.get("max_iter", MAX_ROUNDS)
-    terms = add_terms(candidates, links, rounds)
-    at_hand = folds[0].members if folds and folds[0].train is final else {}
     is_long = plan.final is not final  # then the fit to all rows must wait for the room that the sample took
+    terms = add_terms(candidates, links, rounds, later=[] if is_long else [final])
+    at_hand = folds[0].members if folds and folds[0].train is final else {}
 
     def fit_those_entered() -> None:
         at_hand.update({} if is_long else candidates.fitted(final, at_hand))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from mlmtl_cli.core.arrays import Floats, find_rows
 from mlmtl_cli.core.caching import cached_property
 from mlmtl_cli.core.dataset import Dataset, Status, observed_share, task_status
 from mlmtl_cli.core.likelihoods import Likelihood
-from mlmtl_cli.core.threads import in_parallel
+from mlmtl_cli.core.threads import in_parallel, side_by_side
 from mlmtl_cli.methods.blending.candidates import USEFUL, Candidate, Candidates, Members, linked_rows
 from mlmtl_cli.methods.blending.directions import add_directions, directed, given_directions
 from mlmtl_cli.predictors.additive import Additive
@@ -40,6 +41,7 @@ class Terms:
         self.likelihood, self.seed = fitting.likelihood, fitting.seed
         self.rounds, self.converged = fitting.rounds, fitting.converged
         self.model = fitting.model(ROUGH / 10)
+        self._in_advance = {candidates.rows: Member(self.model, link)}
 
     @cached_property
     def on_pilots(self) -> list[Member]:
@@ -50,12 +52,15 @@ class Terms:
         return self.candidates.scores(self.on_pilots)
 
     def refit(self, data: Dataset, members: Members) -> Member:
-        return directed(self._refitted(data, members), self.candidates.directions)
+        member = self._in_advance.get(data) or self._refitted(data, members)
+        return directed(member, self.candidates.directions)
+
+    def fit_in_advance(self, tables: Sequence[Dataset]) -> None:
+        for data in tables:
+            self._in_advance[data] = self._in_advance.get(data) or self._refitted(data, {})
 
     def _refitted(self, data: Dataset, members: Members) -> Member:
-        learned, likelihood = self.candidates.rows, self.likelihood
-        if data is learned:
-            return Member(self.model, self.link)
+        likelihood = self.likelihood
         data = linked_rows(data, self.link)
         if not self._would_remember(data):
             return Member(refit_at_any_length(self.model, data, likelihood), self.link)
@@ -105,8 +110,11 @@ def _hides_tasks(data: Dataset, learned: Dataset) -> bool:
     return bool((task_status(data.observed, hidden) == Status.NEW_COMBINATION).all())
 
 
-def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: int) -> Terms:
-    """Enter the leading additive model, which is returned, and the interaction."""
+def add_terms(
+    candidates: Candidates, links: Sequence[Link | None], max_rounds: int, later: Sequence[Dataset]
+) -> Terms:
+    """Enter the leading additive model, which is returned, and the interaction. That leaves cores idle, on
+    which the terms are fitted to the tables that will need them `later`."""
     progress.report("fitting the terms")
     candidates.directions = given_directions(candidates.rows)
     plain = Rows.ordered(candidates.rows, candidates.basis)
@@ -143,7 +151,10 @@ def add_terms(candidates: Candidates, links: Sequence[Link | None], max_rounds: 
     candidates.enter("pooled", pooled, [_pooled(each) for each in leader.on_pilots])
     mean = Candidate(lambda data, members: _mean(members["terms"], data, leader.likelihood), base="terms")
     candidates.enter("mean", mean, [mean.refit(fold.train, fold.members) for fold in candidates.pilots])
-    _add_interaction(candidates, leader, fitting, max_rounds)
+    side_by_side(
+        partial(_add_interaction, candidates, leader, fitting, max_rounds),
+        partial(leader.fit_in_advance, later),
+    )
     if candidates.pilots:
         add_directions(candidates)
     return leader
