@@ -1,6 +1,7 @@
 """Ctrl-C that takes effect at once, whatever the work is doing."""
 
 import atexit
+import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -27,6 +28,8 @@ def interruptible(work: Callable[[], Result]) -> Result:
     except KeyboardInterrupt:
         with progress.hidden():
             click.echo("\nAborted!", err=True)
+            for helper in multiprocessing.active_children():  # or the exit functions wait for them
+                helper.terminate()
             atexit._run_exitfuncs()  # which remove temporary files
             os._exit(1)
     pool.shutdown()

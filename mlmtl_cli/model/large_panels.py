@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from io import BytesIO
+from io import SEEK_END, BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -75,6 +75,8 @@ class Blocks:
 
         files, notes, sample, origins = [folder / str(at) for at in range(count)], Notes(), [], []
         total = table_rows = 0
+        for path in files:  # none may appear later, while Ctrl-C removes the folder
+            path.touch()
         for marks, parts, origin, used in overlapped(
             split, (piece for each in chunks for piece in each.pieces(BLOCK_ROWS))
         ):
@@ -88,7 +90,7 @@ class Blocks:
         loaded = LoadedRows(concatenate(sample), notes, origins)
         if not len(loaded.data) or as_panel(loaded.data, Context()) is None:
             return None
-        return cls(loaded, list(filter(Path.exists, files)), total, table_rows, workers)
+        return cls(loaded, [path for path in files if path.stat().st_size], total, table_rows, workers)
 
     def completed(self, model: Model, fit: BlockFit) -> Model:
         """The `model` of the sample, with all the series."""
@@ -159,7 +161,8 @@ def _blocks_of(tasks: Ints, sizes: Ints, count: int) -> Ints:
 
 def _append(path: Path, rows: Dataset) -> None:
     try:
-        with path.open("ab") as file:
+        with path.open("r+b") as file:
+            file.seek(0, SEEK_END)
             pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
     except OSError as error:
         raise InputError(

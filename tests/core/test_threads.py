@@ -99,11 +99,14 @@ def test_ctrl_c_waits_neither_for_compiled_code_nor_for_workers():
     script = """
 import hashlib, signal, threading
 from mlmtl_cli.cli.interrupting import interruptible
+from mlmtl_cli.core.cluster import process_pool
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def work():
     threading.Thread(target=threading.Event().wait).start()
-    print(flush=True)
-    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+    with process_pool(1, int) as pool:
+        pool.submit(int).result()
+        print(flush=True)
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
 interruptible(work)
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -111,7 +114,7 @@ interruptible(work)
         try:
             process.stdout.readline()
             process.send_signal(signal.SIGINT)
-            assert b"Aborted" in process.communicate(timeout=30)[1]
+            assert process.communicate(timeout=30)[1].split() == [b"Aborted!"]
         finally:
             process.kill()
 
