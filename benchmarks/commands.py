@@ -101,7 +101,7 @@ def _small_table_rows(work: Workspace) -> Iterator[list[object]]:
     costs = {
         '`python -c "import pandas"`': pandas,
         "`--help`": mlmtl("--help"),
-        "fit, `auto`, 884 rows": mlmtl("fit", *sales, "-o", "sales", runs=2),
+        "fit, `auto`, 884 rows": mlmtl("fit", *sales, "-o", "sales"),
         "predict, 130 rows": mlmtl("predict", "sales", ROOT / "data" / "next_week.csv"),
         "inspect": mlmtl("inspect", "sales"),
         "compare, 2 methods, 884 rows": min(
