@@ -9,6 +9,7 @@ from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.keys import sample_rows
 from mlmtl_cli.core.likelihoods import Huber
 from mlmtl_cli.core.limits import LONE, is_positive
+from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.solvers.additive.fit import Fitting, prepared_rows
 
 FAR = 3.0  # the least ratio of a doubtful error to one that recurs
@@ -73,8 +74,9 @@ def robust_pilot(data: Dataset, seed: int) -> tuple[Floats, Floats]:
     # A noisy level is judged by its own residuals, but a quiet one no more strictly than the table.
     errors = np.abs(y - fitted)
     scales = np.full(len(data), np.quantile(errors, 0.75) or errors.mean() or 1.0)
-    for codes in data.tasks.T:
-        scales = np.maximum(scales, level_medians(codes, errors)[codes] * (np.bincount(codes) > LONE)[codes])
+    medians = in_parallel(lambda codes: level_medians(codes, errors), list(data.tasks.T))
+    for codes, own in zip(data.tasks.T, medians, strict=True):
+        scales = np.maximum(scales, (own * (np.bincount(codes) > LONE))[codes])
     if shift is None:
         return fitted, scales
     return np.exp(fitted) - shift - centre / scale, np.exp(fitted) * scales

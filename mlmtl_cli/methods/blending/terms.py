@@ -28,6 +28,7 @@ FIRST_ROUNDS = 5  # after which likelihoods are compared
 CLOSE = 1.1  # a likelihood with up to this multiple of the least error stays in the race
 AHEAD = 1.5  # standard errors, by which a model must lead to replace one that is easier to explain
 FEWEST_FOR_INTERACTION = 50  # rows
+NONE_SHOWN = "(the residuals showed none)"
 RELEARNED_ROWS, RELEARNED_TASKS = 150, 50  # with fewer, variances are learned anew when some are hidden
 
 
@@ -113,8 +114,8 @@ def _hides_tasks(data: Dataset, learned: Dataset) -> bool:
 def add_terms(
     candidates: Candidates, links: Sequence[Link | None], max_rounds: int, later: Sequence[Dataset]
 ) -> Terms:
-    """Enter the leading additive model, which is returned, and the interaction. That leaves cores idle, on
-    which the terms are fitted to the tables that will need them `later`."""
+    """Enter the leading additive model, which is returned, and the interaction. Fitting that leaves cores
+    idle, on which the terms are fitted to the tables that will need them `later`."""
     progress.report("fitting the terms")
     candidates.directions = given_directions(candidates.rows)
     plain = Rows.ordered(candidates.rows, candidates.basis)
@@ -151,10 +152,14 @@ def add_terms(
     candidates.enter("pooled", pooled, [_pooled(each) for each in leader.on_pilots])
     mean = Candidate(lambda data, members: _mean(members["terms"], data, leader.likelihood), base="terms")
     candidates.enter("mean", mean, [mean.refit(fold.train, fold.members) for fold in candidates.pilots])
-    side_by_side(
-        partial(_add_interaction, candidates, leader, fitting, max_rounds),
-        partial(leader.fit_in_advance, later),
-    )
+    progress.report("fitting the interaction")
+    if len(candidates.rows) >= FEWEST_FOR_INTERACTION and fitting.shows_interaction():
+        side_by_side(
+            partial(_add_interaction, candidates, leader, fitting.branch(), max_rounds),
+            partial(leader.fit_in_advance, later),
+        )
+    else:
+        candidates.left_out["interaction"] = NONE_SHOWN
     if candidates.pilots:
         add_directions(candidates)
     return leader
@@ -179,10 +184,8 @@ def _mean(member: Member, data: Dataset, likelihood: Likelihood) -> Member:
 
 
 def _add_interaction(candidates: Candidates, terms: Terms, fitting: Fitting, max_rounds: int) -> None:
-    progress.report("fitting the interaction")
-    is_promising = len(candidates.rows) >= FEWEST_FOR_INTERACTION and fitting.shows_interaction()
-    if not is_promising or not (fitting := fitting.branch()).add_interaction(max_rounds):
-        candidates.left_out["interaction"] = "(the residuals showed none)"
+    if not fitting.add_interaction(max_rounds):
+        candidates.left_out["interaction"] = NONE_SHOWN
         return
     fitting.drop_dead_terms(max_rounds)
     found = Terms(candidates, fitting, terms.link)
