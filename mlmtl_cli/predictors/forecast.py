@@ -61,7 +61,11 @@ def as_series(tasks: Ints, rows: Dataset) -> Dataset:
 
 @dataclass(frozen=True, eq=False)
 class NewLevels(Stored):
-    """Where a series without history stands: an additive model of the levels of those with one."""
+    """Where a series without history stands: an additive model of the levels of those with one.
+
+    Those are at average features, so it reads the features' level means: what a discount does to one product
+    says nothing of how a cheaper one sells.
+    """
 
     kind = "series_levels"
 
@@ -69,11 +73,13 @@ class NewLevels(Stored):
     logged: bool
 
     def means(self, tasks: Ints, rows: Dataset | None = None) -> Floats:
-        """`rows`, one for each task, bring the attributes of their levels."""
-        if rows is None or rows.described is None:
+        """`rows`, one for each task, bring their features and the attributes of their levels."""
+        if rows is None:
             levels = self.additive.task_weights(tasks)[:, 0]
         else:
-            levels = self.additive.predict(as_series(tasks, rows))
+            levels = self.additive.predict(
+                replace(as_series(tasks, rows), x=rows.x, unchanged=rows.unchanged)
+            )
         return np.exp(levels) if self.logged else levels
 
 
@@ -236,15 +242,21 @@ class Forecast(LinearPredictor):
             levels = self.history.levels_at(within.series, within.period)
             values[~is_ahead & ~is_new] = main.means(self.calendar, within, levels)
         if is_new.any():
-            new = data.take(is_new)
-            tasks = series_tasks(new)  # new levels share a code, but not their attributes
-            series = distinct_rows(tasks if new.described is None else np.hstack([tasks, new.described]))[1]
-            first = np.unique(series, return_index=True)[1]
-            expected = self.new_levels.means(tasks[first], new.take(first)) if self.new_levels else None
-            values[is_new] = self.borrowed(tasks[first], expected).means(
-                self.calendar, replace(rows.take(is_new), series=series)
-            )
+            values[is_new] = self._of_new_series(data.take(is_new), rows.take(is_new))
         return values * rows.is_open
+
+    def _of_new_series(self, data: Dataset, rows: Placed) -> Floats:
+        tasks, series = distinct_rows(series_tasks(data))
+        main, rows = self.members[self.main], replace(rows, series=series)
+        if self.new_levels is None:
+            return self.borrowed(tasks).means(self.calendar, rows)
+        # Rows of one task may differ in their level, since new levels share a code.
+        levels = self.new_levels.means(
+            tasks[series], self.effects[main.link].inputs(data) if main.link else data
+        )
+        member = self.borrowed(tasks, np.full(len(tasks), float(main.scale == "ratio")))
+        steps = along(member.paths, series, rows.horizon)
+        return member.means(self.calendar, rows, levels * steps if main.scale == "ratio" else levels + steps)
 
     def blended(self, shares: Floats) -> "Forecast":
         """A series that has yet to see a whole season leans on the member that lends it one."""

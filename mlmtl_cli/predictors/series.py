@@ -77,9 +77,9 @@ class FeatureEffects(Stored):
 
     def inputs(self, data: Dataset) -> Dataset:
         """The rows as `additive` takes them."""
-        return replace(
-            data, x=with_logs(data.x, self.logged, self.logs), tasks=series_tasks(data), groups=None
-        )
+        x, logs = data.unchanged, (self.logged, self.logs)
+        data = replace(data, unchanged=None if x is None else with_logs(x, *logs), groups=None)
+        return replace(data, x=with_logs(data.x, *logs), tasks=series_tasks(data))
 
     def scores(self, data: Dataset) -> Floats:
         """(n,) on the scale of the link, without the tasks' intercepts."""

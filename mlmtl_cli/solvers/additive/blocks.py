@@ -20,12 +20,8 @@ MOST_FACTORS = 6  # numbers whose products are offered: those that go most with 
 
 
 def with_blocks(basis: Basis, data: Dataset) -> Basis:
-    directed = (
-        [each.columns[0] for each in data.schema.features if each.name in data.schema.directions]
-        if data.schema
-        else []
-    )
-    blocks: list[Block] = [*_level_means(basis, data, directed)]
+    directed = _directed(data)
+    blocks: list[Block] = [*level_means(basis, data)]
     numbers = [each.signal.columns[0] for each in basis.curves if not each.signal.period]
     numbers = [column for column in numbers if column not in directed][:MOST_FACTORS]
     if len(numbers) > 1:
@@ -33,6 +29,11 @@ def with_blocks(basis: Basis, data: Dataset) -> Basis:
         line[basis.lines] = np.arange(len(basis.lines))
         blocks.append(Products(pairs, basis.centre[line[pairs]], basis.scale[line[pairs]]))
     return replace(basis, blocks=(*blocks, *_kernels(data)))
+
+
+def _directed(data: Dataset) -> list[int]:
+    schema = data.schema
+    return [each.columns[0] for each in schema.features if each.name in schema.directions] if schema else []
 
 
 def _kernels(data: Dataset) -> Iterator[LevelKernel]:
@@ -44,7 +45,7 @@ def _kernels(data: Dataset) -> Iterator[LevelKernel]:
             yield LevelKernel(each.mode, source, number, none).with_units_of(data)
 
 
-def _level_means(basis: Basis, data: Dataset, directed: list[int]) -> Iterator[LevelMeans]:
+def level_means(basis: Basis, data: Dataset) -> Iterator[LevelMeans]:
     """For the features that vary within units, and in which units differ by more than chance."""
     rows, x = Rows(data, basis), data.x[:, basis.lines] - basis.centre
     left: Floats = x  # what the coarser indexes' means leave
@@ -73,7 +74,7 @@ def _level_means(basis: Basis, data: Dataset, directed: list[int]) -> Iterator[L
             left = left - further[units.of_row] * differs
             sources, scale = basis.lines[chosen], basis.scale[chosen]
             # Where the user fixed a direction, a new level's mean must not move with the row's own value.
-            reliability = reliability[chosen].clip(0) * ~np.isin(sources, directed)
+            reliability = reliability[chosen].clip(0) * ~np.isin(sources, _directed(data))
             yield LevelMeans(
                 index,
                 sources,

@@ -108,7 +108,7 @@ def _refitted(model: Additive, rows: Rows, likelihood: Likelihood, seed: int) ->
     fitted = replace(fitted, group_key=model.group_key, covariance=_with_correlations(fitted), limits=None)
     if rows.within is not None:  # the rows have lost their levels
         return fitted
-    fitted = replace(fitted, standings=_standings(data, fitting.scores, likelihood.link_name == "log"))
+    fitted = replace(fitted, standings=standings(data, fitting.scores, likelihood.link_name == "log"))
     elasticities = _elasticities(fitted, data, seed) if likelihood.link_name == "log" else None
     return replace(fitted, elasticities=elasticities, directions=model.directions)
 
@@ -134,7 +134,7 @@ def _unshrunk(model: Additive, shared: Term, rows: Rows, likelihood: Likelihood)
     return Term((), columns, variances[columns]), np.flatnonzero(np.isin(columns, vague))
 
 
-def _standings(data: Dataset, scores: Floats, multiplies: bool) -> tuple[Floats, ...]:
+def standings(data: Dataset, scores: Floats, multiplies: bool) -> tuple[Floats, ...]:
     """Each level's whole effect, with what its features bring, but without the levels that it met."""
     left, counts = scores - scores.mean(), [np.maximum(each, 1) for each in data.level_rows()]
     found = [np.zeros(size) for size in data.shape]

@@ -16,7 +16,7 @@ from mlmtl_cli.predictors.basis import Basis, Curve
 from mlmtl_cli.predictors.directions import Direction
 from mlmtl_cli.predictors.series import FeatureEffects, LinkName, with_logs
 from mlmtl_cli.solvers.additive.basis import choose_basis
-from mlmtl_cli.solvers.additive.explaining import ELASTICITY_ROWS, explaining_models
+from mlmtl_cli.solvers.additive.explaining import ELASTICITY_ROWS, explaining_models, standings
 from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.forecast.kernels import earlier_means
@@ -30,6 +30,7 @@ CLUSTERS = 10  # series for each line, from which their disagreement gives its s
 SHOWN = 0.1  # of a bend's variance over a feature's range, which its rows must show
 FAR_OUT = 1e3  # standard deviations of a feature
 STEP = 0.1  # of a feature's log, over which its elasticity is measured
+TANGENTS, TANGENT_REACH = 3, 2.0  # rounds, and the largest log of a factor that moves one
 CROWDED = 3  # rows a cell, from which features may also be read as categories
 
 
@@ -85,17 +86,22 @@ class EffectsFit:
         self.panel, self.link, self.season, self.earlier = panel, link, season, earlier
         self.horizon = horizon
         data, series, used = panel.data, panel.series[panel.cell], feature_columns(panel.data)
-        z, log_slopes = (data.y, 0.0) if link == "identity" else _logs(panel)
+        z, log_slopes = (data.y, 0.0) if link == "identity" else _logs(panel, np.zeros(len(data)))
         self.logs = (earlier.logged, earlier.logs) if earlier else _feature_logs(panel, used, link)
         x = with_logs(data.x, *self.logs) * np.isin(np.arange(data.x.shape[1]), used)
 
         # A least-squares pilot on plain differences tells each series' noise, and how fast levels move.
-        left = _Filter(panel, season, 1.0).changes(np.column_stack([z, x[:, used]]))
+        left = (steps := _Filter(panel, season, 1.0)).changes(np.column_stack([z, x[:, used]]))
         root = np.sqrt(data.row_weights / _noise(panel, left[:, 0])[series])
         weighted = left[:, 1:] * root[:, None]
         # The ridge is for columns that the filter leaves nothing of, such as a shop's area.
         ridge = np.diag(x[:, used].var(axis=0)) * np.mean(root**2) * 1e-3
-        slopes = np.linalg.solve(weighted.T @ weighted + ridge, left[:, 0] * root @ weighted)
+        slopes = np.linalg.solve(gram := weighted.T @ weighted + ridge, left[:, 0] * root @ weighted)
+        # A tangent overstates a large effect, unless it touches where the features put the mean.
+        for _ in range(TANGENTS * (link == "log" and len(used) > 0 and data.y.min() <= 0)):
+            z, log_slopes = _logs(panel, x[:, used] @ slopes)
+            left[:, :1] = steps.changes(z[:, None])
+            slopes = np.linalg.solve(gram, left[:, 0] * root @ weighted)
         rate = _smoothing_rate(panel, (left[:, 0] - left[:, 1:] @ slopes) * root)
         # What a change does at once may differ from what it does over the horizon, which is what is asked.
         self.within = _Filter(panel, season, min(rate, 1 / (horizon + 1)))
@@ -142,8 +148,9 @@ class EffectsFit:
             rows = replace(self.rows, weights=self.precision / self.precision.mean())
             scaled = replace(effects.additive, noise=effects.additive.noise / self.unit**2)
             fitted = explaining_models(scaled, rows, Squared(), seed, self.within)
+            fitted = tuple(self._in_units(self._clustered(each, rows)) for each in fitted)
             return tuple(
-                self._with_elasticities(self._in_units(self._clustered(each, rows))) for each in fitted
+                replace(self._with_elasticities(each), standings=self._standings()) for each in fitted
             )
         models: tuple[Additive, ...] = ()
         for target in range(len(schema.targets)):
@@ -152,6 +159,14 @@ class EffectsFit:
             fit = EffectsFit(own, self.link, self.season, self.horizon, None)
             models += fit.explaining(fit.fit(seed), seed)
         return models
+
+    def _standings(self) -> tuple[Floats, ...]:
+        """From the series' recent means, at the features that they had."""
+        first = self.panel.cell.searchsorted(self.panel.starts[:-1])
+        means: Floats = self.within.recent(self.panel.data.y[:, None])[first, 0]
+        if self.link == "log":
+            means = np.log(means.clip(1e-6 * means.max() + 1e-300))
+        return standings(self.rows.take(first), means, self.link == "log")
 
     def _with_elasticities(self, model: Additive) -> Additive:
         """The mean over the rows, of each feature that enters as a log."""
@@ -258,13 +273,16 @@ def _feature_logs(panel: Panel, used: Ints, link: LinkName) -> tuple[Ints, Float
     return np.array(list(found), dtype=np.int64), np.array(list(found.values())).reshape(-1, 4).T
 
 
-def _logs(panel: Panel) -> tuple[Floats, Floats]:
-    """Log targets, and the log of their slope. A series with zeros takes the tangent at its moving mean."""
+def _logs(panel: Panel, scores: Floats) -> tuple[Floats, Floats]:
+    """Log targets, and the log of their slope. A series with zeros takes the tangent at its moving mean, as
+    the features' `scores` move it."""
     y, series = panel.data.y.clip(0), panel.series[panel.cell]
-    means = panel.cell_means(y)
+    scores = scores - _means(scores[:, None], series, panel.data.row_weights)[series, 0]
+    factors = np.exp(scores.clip(-TANGENT_REACH, TANGENT_REACH))
+    means = panel.cell_means(y / factors)
     size = panel.series_means(means, panel.weights)
     floor = np.where(size > 0, size, size.mean() or 1.0) / 10
-    level = np.maximum(panel.moving_mean(means, panel.weights, 25), floor[panel.series])[panel.cell]
+    level = np.maximum(panel.moving_mean(means, panel.weights, 25), floor[panel.series])[panel.cell] * factors
     has_zeros = np.bincount(series, y <= 0) > 0.02 * np.bincount(series)
     touch = np.where(has_zeros[series] | (y <= 0), level, y)
     return np.log(touch) + y / touch - 1, -np.log(touch)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mlmtl_cli.core.arrays import Mask, find_rows
+from mlmtl_cli.core.arrays import Floats, Mask, find_rows
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.core.likelihoods import Squared, Tweedie
 from mlmtl_cli.predictors.forecast import Forecast, NewLevels, SeriesHistory, Spreads, as_series
 from mlmtl_cli.predictors.series import Smoother, series_tasks, with_effects
 from mlmtl_cli.solvers.additive.basis import choose_basis
-from mlmtl_cli.solvers.additive.blocks import with_blocks
+from mlmtl_cli.solvers.additive.blocks import level_means, with_blocks
 from mlmtl_cli.solvers.additive.fit import REFIT_ROUNDS, ROUGH, Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.forecast.effects import usual_features
@@ -23,10 +23,14 @@ from mlmtl_cli.solvers.forecast.smoothing import Adjusted
 
 
 def fit_new_levels(forecast: Forecast, rows: Dataset, seed: int, among: Mask | None = None) -> NewLevels:
-    """From all series, or again from some of them. `rows` tell the attributes of the series' levels."""
+    """From all series, or again from some of them. `rows` tell the features and attributes of the levels."""
     main, tasks = forecast.members[forecast.main], forecast.history.tasks
     levels, logged = main.paths[:, 0], main.scale == "ratio"
-    data = replace(as_series(tasks, rows), y=levels.clip(0) if logged else levels)
+    data = replace(
+        as_series(tasks, rows),
+        y=levels.clip(0) if logged else levels,
+        x=np.zeros((len(tasks), rows.n_features)),
+    )
     if data.schema is not None and rows.described is not None:
         described = np.full((len(data.schema.attributes), max(rows.shape)), -1)
         modes, sources = [each.mode for each in data.schema.attributes], np.arange(len(described))
@@ -36,8 +40,21 @@ def fit_new_levels(forecast: Forecast, rows: Dataset, seed: int, among: Mask | N
     if among is not None and forecast.new_levels is not None:
         return NewLevels(refit_additive(forecast.new_levels.additive, data.take(among), likelihood), logged)
     basis = with_blocks(choose_basis(data, curved=False), data)
+    if effects := main.link and forecast.effects[main.link]:
+        usual = effects.inputs(replace(data, x=_usual_x(forecast, rows)))
+        means = level_means(effects.additive.basis, effects.inputs(rows))
+        basis = replace(basis, blocks=(*(each.with_units_of(usual) for each in means), *basis.blocks))
     (fitting := Fitting.started(Rows.ordered(data, basis), likelihood, seed)).run(REFIT_ROUNDS)
     return NewLevels(fitting.model(ROUGH), logged)
+
+
+def _usual_x(forecast: Forecast, rows: Dataset) -> Floats:
+    """(S, d) which stands in for the series that `rows` lack."""
+    x = np.zeros((len(forecast.history.tasks), rows.n_features))
+    for feature in rows.schema.features if rows.schema else ():
+        if feature.kind != "codes" and feature.name in forecast.usual:
+            x[:, feature.columns] = forecast.usual[feature.name]
+    return x
 
 
 def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
