@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, lru_cache
 from threading import Lock
@@ -81,6 +81,7 @@ class _Shared(Generic[Item, Result]):
 
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
 _spare: ContextVar[_SpareCores | None] = ContextVar("spare", default=None)
+_limits, _limits_lock = list[Any](), Lock()
 
 
 def cores() -> int:
@@ -174,8 +175,17 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
             yield item
 
 
-def blas_threads(limit: int) -> AbstractContextManager[Any]:
-    return _controller(len(sys.modules)).limit(limits=limit, user_api="blas")
+@contextmanager
+def blas_threads(limit: int) -> Iterator[None]:
+    """The limit is the process's, and fits in the user's threads end in any order. So whichever ends lifts
+    the latest limit, and the last one restores the user's."""
+    with _limits_lock:
+        _limits.append(_controller(len(sys.modules)).limit(limits=limit, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _limits_lock:
+            _limits.pop().restore_original_limits()
 
 
 def _usable_cores() -> int:

@@ -3,9 +3,10 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from mlmtl_cli.core import memory, progress, threads
 from mlmtl_cli.core.threads import cores, in_parallel, overlapped, using_cores
@@ -134,3 +135,17 @@ def test_inner_work_takes_a_core_only_once_the_outer_work_has_left_it():
         _, (while_busy, afterwards) = threads.side_by_side(lambda: checked.wait(30), longer)
         assert not while_busy and sorted(afterwards) == [0, 1]
         assert sorted(in_parallel(lambda _: both.wait(), range(2))) == [0, 1]
+
+
+def test_fits_that_overlap_leave_the_users_limit_as_it_was():
+    def limits():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpool_limits(2), ExitStack() as first, ExitStack() as second:
+        before = limits()
+        for each in first, second:
+            each.enter_context(threads.blas_threads(1))
+        first.close()
+        assert limits() <= {1}
+        second.close()
+        assert limits() == before
