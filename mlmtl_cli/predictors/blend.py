@@ -125,8 +125,17 @@ class Blend(LinearPredictor):
         wanted = [name for name, own in zip(self.members, shares.T, strict=True) if own.any()]
         if not wanted:
             return np.empty(0)
-        scores = member_scores(self.members, filled(data, self.traits), wanted)
+        scores = member_scores(self.members, data := filled(data, self.traits), wanted)
+        if "mean" in wanted and data.unchanged is not None:
+            scores[:, wanted.index("mean")] = self._changed_mean(data, data.unchanged)
         return np.sum(shares[:, shares.any(axis=0)][position] * scores, axis=1)
+
+    def _changed_mean(self, data: Dataset, unchanged: Floats) -> Floats:
+        """The mean says where a task stands. What a what-if does to it is for the leader to say."""
+        mean, leader = self.members["mean"], self.leader.predictor
+        before = filled(replace(data, x=unchanged), self.traits)
+        scores = mean.predictor.predict(data) + leader.predict(data) - leader.predict(before)
+        return scores if mean.link is None else mean.link.to_target(scores, data.tasks)
 
     @property
     def multiplies(self) -> bool:

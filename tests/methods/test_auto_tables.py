@@ -270,3 +270,17 @@ def test_trees_find_a_rule_among_more_features_than_they_may_see(monkeypatch):
     model = MultilinearRegressor("shop").fit(rows[:2000], (truth + rng.normal(size=len(rows)))[:2000])
 
     assert np.mean((model.predict(rows[2000:]) - truth[2000:]) ** 2) < 0.3
+
+
+def test_levels_keep_their_slopes_on_many_features_that_go_together():
+    rng = np.random.default_rng(0)
+    shop, product = rng.integers([5, 4], size=(2000, 2)).T
+    x = rng.normal(size=(2000, 4)) @ rng.normal(size=(4, 60)) / 2 + 0.1 * rng.normal(size=(2000, 60))
+    weights = rng.normal(size=(4, 60))[product] + 0.3 * rng.normal(size=(5, 4, 60))[shop, product]
+    truth = (x * weights).sum(axis=1) / 60**0.5
+    rows, y = pd.DataFrame(x).add_prefix("x").assign(shop=shop, product=product), rng.normal(truth, 0.7)
+    own, linear = (
+        rmse(fitted(rows[:1000], y[:1000], method=method, intervals=False), rows[1000:], truth[1000:])
+        for method in ("auto", "effects")
+    )
+    assert own < 1.25 * linear

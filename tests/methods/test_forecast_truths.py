@@ -239,3 +239,39 @@ def test_a_peak_of_one_week_returns_52_weeks_later_whatever_its_date():
     coming, (year,) = np.arange(1, 53), calendar.cycles
     for back in 52, 104, 157:
         np.testing.assert_array_equal(calendar.phases(coming - back, year), calendar.phases(coming, year))
+
+
+def discounted(products, mean, cuts):
+    """List prices run from 1 to 20 and say nothing of sales. A discount has an elasticity of −1.5."""
+    rng, frame = np.random.default_rng(0), grid(weeks(100), 2, products)
+    cut = rng.choice(cuts, len(frame))
+    frame["list_price"] = np.geomspace(1, 20, products)[frame.p]
+    return rng, frame.assign(price=frame.list_price * cut, y=rng.poisson(mean * cut**-1.5))
+
+
+@pytest.mark.parametrize("time", ["time", None])
+def test_a_new_cheap_product_is_not_taken_for_a_discounted_one(time):
+    _, frame = discounted(40, 50, [1, 0.9, 0.75])
+    model = fit(frame, "price", time=time)
+    new = pd.DataFrame(
+        {"shop": "s0", "product": list("abc"), "time": frame.time.max(), "price": [1.5, 5, 15]}
+    )
+    np.testing.assert_allclose(model.predict(new), frame.y.mean(), rtol=0.15)
+    change = model.what_if(new.iloc[[1]], {"price": "-25%"}).relative_change[0]
+    assert change == pytest.approx(0.75**-1.5 - 1, abs=0.15)
+
+
+def test_products_are_ranked_as_they_sell_at_their_own_prices():
+    _, frame = discounted(6, 50, [1, 0.9, 0.75])
+    sizes = np.array([4, 1, 3, 6, 2, 5])
+    effects = fit(frame.assign(y=frame.y * sizes[frame.p]), "price").effects_
+    whole = effects.query("term == 'product' and feature == '(whole effect)'").estimate
+    np.testing.assert_allclose(whole, np.log(sizes) - np.log(sizes).mean(), atol=0.12)
+
+
+def test_zeros_do_not_inflate_a_large_effect():
+    rng, frame = discounted(20, 20, [1] * 5 + [0.5])
+    frame["y"] *= rng.random(len(frame)) > 0.1
+    plan = frame.query("step == 99").assign(time=weeks(101)[-1], price=lambda rows: rows.list_price)
+    change = fit(frame, "price").what_if(plan, {"price": "-50%"}).relative_change[0]
+    assert 1 + change == pytest.approx(0.5**-1.5, rel=0.08)

@@ -45,8 +45,10 @@ def weigh(held: HeldOut | None, names: list[str], candidates: Candidates) -> Flo
     for case, own in enumerate(shares):
         if held and (part := _evidence(held, case)):
             # The leader was chosen on seen tasks, which gives it no claim to the others.
-            prior = is_leader if case == Status.SEEN else votes
-            own[mixed] = stack(weighed(part), part.scores[:, mixed], part.units(), likelihood, prior[mixed])
+            prior = is_leader if case == Status.SEEN else votes * mixed
+            # A curve that holds within levels can mislead about a new one, for which the mean may do better.
+            used = mixed | (part.status[0] == Status.NEW_LEVEL and case >= Status.NEW_LEVEL)
+            own[used] = stack(weighed(part), part.scores[:, used], part.units(), likelihood, prior[used])
     if held and (gaps := _of_case(held, Status.NEW_COMBINATION)):
         # A few tasks often look alike by chance, and guessing wildly is worse than guessing the mean. So
         # tasks without rows borrow from others only as far as that clearly served the hidden ones.
