@@ -83,6 +83,8 @@ def _evident(values: Floats, errors: Floats | None, early: Mask, is_percentage: 
         return replace(limit, low=0.0, high=1.0, why_low=why, why_high=why)
     values = values.clip(0) if never_negative else values
     low, why_low = _end(-values, None if errors is None else -errors, early, [0.0] * never_negative)
+    if never_negative and negative:
+        why_low = f"all but {negative} of the training rows do"
     # The top of a share is 1 or 100, if anything.
     high, why_high = _end(
         values, errors, early, [top for top in (1.0, 100.0) if never_negative and most <= top]

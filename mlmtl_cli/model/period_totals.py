@@ -26,6 +26,8 @@ from mlmtl_cli.tables.table import Table
 from mlmtl_cli.tables.timing import Timing, period_places, period_starts, shown_time
 
 NEGLIGIBLE, FEW_ROWS = 0.02, 3  # a period is whole if it lacks no more than this share, or this many rows
+OFTEN_EMPTY = 0.1  # of the periods
+BUSY_ROWS = 10  # in the usual period, from which an empty one is no accident
 
 
 def by_period(chunks: Iterable[Table], roles: Roles) -> tuple[Iterable[Table], Timing]:
@@ -178,13 +180,20 @@ def _periods(
         for reading, values in targets.items():
             sums, known = _sums(cell, values[inside], len(series))
             computed[reading] = np.where((known > 0) | is_empty, sums, np.nan)
-            if blank := np.count_nonzero(np.isnan(values)):
+            if blank := np.count_nonzero(np.isnan(values[inside]) & (known > 0)[cell]):
                 notes.append(f"{blank:,} row(s) with a blank {reading.name!r} add nothing to their totals.")
         for code in sales.encoder.features:
             if code.reading.kind in ("number", "boolean"):
                 values = sales.numbers(code.reading)
                 sums, known = _sums(cell, values[inside], len(series))
                 computed[code.reading] = np.where(known > 0, sums / known.clip(1), values[latest])
+                changes = np.any(np.diff(computed[code.reading]).astype(bool) & (np.diff(series) == 0))
+                if is_known is None and changes and (share := is_empty[kept].mean()) > OFTEN_EMPTY:
+                    notes.append(
+                        f"{share:.0%} of the {roles.add_up}s have no sale, and repeat the last "
+                        f"{code.reading.name!r}, so its effect is understated. Give each a row with its "
+                        f"{code.reading.name!r} and a target of 0."
+                    )
         tables = sales.tables_at(latest[kept], {each: values[kept] for each, values in computed.items()})
     else:
         times = sales.start_of(period)
@@ -193,9 +202,23 @@ def _periods(
         zeros = {sales.time: times[is_empty]} | dict.fromkeys(targets, np.zeros(is_empty.sum()))
         tables = sales.tables_at(np.arange(len(periods)), {sales.time: sales.times} | targets)
         tables += _with_shared_columns(sales, latest[is_empty], period[is_empty], zeros)
+    notes += _silence_notes(sales) * (roles.gaps is None)
     notes = [*(note for each in sales.tables for note in each.notes), *notes]
     tables[0] = replace(tables[0], notes=tuple(notes))
     return tables, sales.start_of(np.arange(low, high + 1))
+
+
+def _silence_notes(sales: _Sales) -> list[str]:
+    """On a week or more without any row in a busy table, which may be a closure or a hole in the export."""
+    busy, rows = np.unique(sales.periods, return_counts=True)
+    days = sales.start_of(busy[1:]) - sales.start_of(busy[:-1] + 1)
+    if not len(days) or days.max() < 7 or np.median(rows) < BUSY_ROWS:
+        return []
+    start = shown_time(sales.start_of(busy[[days.argmax()]] + 1)[0], True)
+    return [
+        f"{sales.tables[0].name}: no series has a row in the {days.max():.0f} days from {start}, which count "
+        "as 0. If the table merely lacks them, give --gaps unknown."
+    ]
 
 
 def _sums(cell: Ints, values: Floats, size: int) -> tuple[Floats, Floats]:

@@ -115,6 +115,8 @@ class Sums:
     def add(self, table: Table, predictions: Predictions) -> None:
         group, (_, width, columns) = self.groups.add(table), self.totals.shape
         check_count(self.count or 1, len(self.groups) * width)
+        if self.model.encoder.roles.add_up:
+            self._refuse_repeats(table, group)
         self.totals.resize((len(self.groups), width, columns), refcheck=False)  # in place: no second copy
         self.totals[:, :, 0] += np.bincount(group, minlength=len(self.groups))[:, None]
         self.totals[:, :, 1] += sum_by(group, outputs_of(self.model, predictions), len(self.groups))
@@ -126,6 +128,22 @@ class Sums:
                     outcomes = 1.0 * (outcomes == np.arange(width)[:, None])
                 add_rows(self.totals, group[rows], outcomes, 2)
         self.first += len(table)
+
+    def _refuse_repeats(self, table: Table, group: Ints) -> None:
+        """Each row is predicted as its period's total, which a list of sales would count many times."""
+        encoder = self.model.encoder
+        keys = scramble(group ^ scramble(np.asarray(encoder.times(table, required=True)).view(np.int64)))
+        for mode, name in enumerate(encoder.roles.tasks):
+            keys = (
+                keys if name == encoder.roles.time else scramble(keys ^ level_keys(self.model, table, mode))
+            )
+        if (repeats := pd.Index(keys).duplicated()).any():
+            period = encoder.roles.add_up
+            raise InputError(
+                f"{table.place(int(repeats.argmax()))}: an earlier row has the same series and {period}, so "
+                f"the sum would count that total twice. Give one row for each series and {period}, or use "
+                "--ahead."
+            )
 
     def frame(self) -> pd.DataFrame:
         columns, drawn = {"prediction": self.totals[:, :, 1]}, self.totals[:, :, 2:]

@@ -237,7 +237,10 @@ class Roles:
             if choice and self.time is None:
                 raise InputError(f"--{name.replace('_', '-')} needs a time column. Name one with --time.")
         if self.add_up and (self.weight or self.exposure):
-            raise InputError("a total has no weight or exposure. Leave that out, or leave out --add-up.")
+            raise InputError(
+                "a total has no weight or exposure. Leave that out, or leave out --add-up. To mark a period "
+                "as out of stock, give it only a row with a blank target."
+            )
 
     @property
     def makes_periods(self) -> bool:

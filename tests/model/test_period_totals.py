@@ -155,3 +155,24 @@ def test_compare_scores_the_totals(mlmtl):
     sales("2024-01-01", "2024-03-10").to_csv("t.csv", index=False)
     result = mlmtl("compare", "t.csv", *COLUMNS, "--add-up", "week", "--trials", 2, "--jobs", 1)
     assert result.exit_code == 0 and "on 20 rows" in " ".join(result.output.split())
+
+
+def test_a_sum_does_not_count_a_weeks_total_for_each_sale():
+    rows = sales("2024-01-01", "2024-03-03")
+    model = fit(rows, add_up="week")
+    with pytest.raises(InputError, match=r"row \d+: an earlier row has the same series and week"):
+        model.predict_total(rows, level=None)
+    plans = pd.DataFrame({"shop": "a", "date": pd.Timestamp("2024-03-04"), "plan": ["one", "other"]})
+    assert list(model.predict_total(plans, by="plan", level=None).prediction) == list(model.predict(plans))
+
+
+def test_a_hole_in_a_busy_export_is_named():
+    rows = sales("2024-01-01", "2024-03-03")
+    with pytest.warns(UserWarning, match="no series has a row in the 14 days from 2024-01-22"):
+        fit(rows[~rows.date.between("2024-01-22", "2024-02-05")], add_up="week")
+
+
+def test_prices_that_only_sales_show_are_doubted():
+    rows = daily(0.7).query("units > 0").assign(price=lambda rows: 1.0 + rows.index % 3)
+    with pytest.warns(UserWarning, match=r"\d\d% of the days have no sale, and repeat the last 'price'"):
+        fit(rows, add_up="day", features=["price"])
