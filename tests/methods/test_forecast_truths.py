@@ -275,3 +275,30 @@ def test_zeros_do_not_inflate_a_large_effect():
     plan = frame.query("step == 99").assign(time=weeks(101)[-1], price=lambda rows: rows.list_price)
     change = fit(frame, "price").what_if(plan, {"price": "-50%"}).relative_change[0]
     assert 1 + change == pytest.approx(0.5**-1.5, rel=0.08)
+
+
+def test_each_products_promotion_is_right_among_rare_sales():
+    rng, frame = np.random.default_rng(0), grid(pd.date_range("2023-01-01", periods=300), 12, 3)
+    lifts, frame["promotion"] = np.array([2, 4, 10]), 1 * (rng.random(len(frame)) < 0.1)
+    frame["y"] = rng.poisson(0.2 * lifts[frame.p] ** frame.promotion)
+    past, future = split(frame, 7)
+    found = fit(past, "promotion").what_if(future, {"promotion": 1}, versus={"promotion": 0}, by="product")
+    np.testing.assert_allclose(found.after / found.before, lifts, rtol=0.25)
+
+
+def test_each_target_has_its_own_relation_between_products():
+    rng, frame = discounted(16, 20, [1, 0.9, 0.75])
+    frame = frame.assign(other=rng.poisson(20, len(frame)), y=rng.poisson(frame.y * frame.list_price**0.5))
+    is_new = frame.p.isin([1, 14])
+    model = fit(frame[~is_new], "price", target=["y", "other"])
+    for _, rows in frame[is_new].groupby("p"):
+        np.testing.assert_allclose(model.predict(rows).mean(axis=0), rows[["y", "other"]].mean(), rtol=0.2)
+
+
+def test_an_added_series_is_no_surer_than_a_known_one():
+    rng, frame = np.random.default_rng(0), grid(weeks(110), 12, 6)
+    frame["y"] = rng.poisson(50 * rng.lognormal(0, 0.1, 12)[frame.s] * (1 + frame.p))
+    past, future = split(frame, 10)
+    rows = past.query("s < 4 and step >= 90")
+    model = fit(past.query("s >= 4")).extend(rows, rows.y)
+    assert covered(model, future.query("s < 4")).mean() > 0.87

@@ -20,6 +20,7 @@ from mlmtl_cli.solvers.additive.explaining import ELASTICITY_ROWS, explaining_mo
 from mlmtl_cli.solvers.additive.fit import ROUGH, Fitting, refit_additive
 from mlmtl_cli.solvers.additive.rows import Rows
 from mlmtl_cli.solvers.forecast.kernels import earlier_means
+from mlmtl_cli.solvers.forecast.log_target import LogTarget
 from mlmtl_cli.solvers.forecast.panel import Panel
 from mlmtl_cli.solvers.forecast.smoothing import memory
 
@@ -30,7 +31,6 @@ CLUSTERS = 10  # series for each line, from which their disagreement gives its s
 SHOWN = 0.1  # of a bend's variance over a feature's range, which its rows must show
 FAR_OUT = 1e3  # standard deviations of a feature
 STEP = 0.1  # of a feature's log, over which its elasticity is measured
-TANGENTS, TANGENT_REACH = 3, 2.0  # rounds, and the largest log of a factor that moves one
 CROWDED = 3  # rows a cell, from which features may also be read as categories
 
 
@@ -86,7 +86,8 @@ class EffectsFit:
         self.panel, self.link, self.season, self.earlier = panel, link, season, earlier
         self.horizon = horizon
         data, series, used = panel.data, panel.series[panel.cell], feature_columns(panel.data)
-        z, log_slopes = (data.y, 0.0) if link == "identity" else _logs(panel, np.zeros(len(data)))
+        self.target = LogTarget(panel) if link == "log" else None
+        z = self.target.values if self.target else data.y
         self.logs = (earlier.logged, earlier.logs) if earlier else _feature_logs(panel, used, link)
         x = with_logs(data.x, *self.logs) * np.isin(np.arange(data.x.shape[1]), used)
 
@@ -97,10 +98,8 @@ class EffectsFit:
         # The ridge is for columns that the filter leaves nothing of, such as a shop's area.
         ridge = np.diag(x[:, used].var(axis=0)) * np.mean(root**2) * 1e-3
         slopes = np.linalg.solve(gram := weighted.T @ weighted + ridge, left[:, 0] * root @ weighted)
-        # A tangent overstates a large effect, unless it touches where the features put the mean.
-        for _ in range(TANGENTS * (link == "log" and len(used) > 0 and data.y.min() <= 0)):
-            z, log_slopes = _logs(panel, x[:, used] @ slopes)
-            left[:, :1] = steps.changes(z[:, None])
+        while self.target and self.target.moves_to(x[:, used] @ slopes):
+            left[:, :1] = steps.changes((z := self.target.values)[:, None])
             slopes = np.linalg.solve(gram, left[:, 0] * root @ weighted)
         rate = _smoothing_rate(panel, (left[:, 0] - left[:, 1:] @ slopes) * root)
         # What a change does at once may differ from what it does over the horizon, which is what is asked.
@@ -108,14 +107,18 @@ class EffectsFit:
         residuals = self.within.changes((z - x[:, used] @ slopes)[:, None])[:, 0]
         noise = _noise(panel, residuals)[series]
         # −2 log likelihood for each row, in the target's own units, so that links compare
+        log_slopes = -np.log(self.target.touch) if self.target else 0.0
         self.deviance = float(np.mean(np.log(noise) + residuals**2 / noise - 2 * log_slopes))
         self.precision = data.row_weights / noise
         weights = self.precision * panel.recency(4 * memory(horizon))[panel.cell]
         # The intercepts get each series' recent level. The target's unit must leave no trace in the fit.
         levels = self.within.recent((z - x[:, used] @ slopes)[:, None])[:, 0]
         self.centre, self.unit = float(levels.mean()), float(np.mean(1 / noise) ** -0.5)
-        y = (self.within.changes(z[:, None])[:, 0] + levels - self.centre) / self.unit
-        self.rows = replace(data, x=x, y=y, weights=weights / weights.mean())
+        self._levels = levels - self.centre
+        self.rows = replace(data, x=x, y=self._targets(z), weights=weights / weights.mean())
+
+    def _targets(self, z: Floats) -> Floats:
+        return (self.within.changes(z[:, None])[:, 0] + self._levels) / self.unit
 
     def fit(self, seed: int) -> FeatureEffects:
         if self.earlier:
@@ -124,6 +127,14 @@ class EffectsFit:
             fitting = Fitting.started(Rows(self.rows, self._basis(), self.within), Squared(), seed)
             (fitting.search_terms if has_features(self.rows) else fitting.run)(ROUNDS)
             additive = _with_shared_curves_only(fitting).model(ROUGH)
+        # The pilot had one slope for all, and a level's own may be far from it.
+        while (
+            self.target
+            and self.target.has_tangents
+            and self.target.moves_to(additive.predict(self.rows) * self.unit)
+        ):
+            self.rows = replace(self.rows, y=self._targets(self.target.values))
+            additive = refit_additive(additive, self.rows, Squared(), self.within)
         # Such a feature has only lines, so three points hold its whole response.
         signs, grid = directions_of(self.rows), np.array([-FAR_OUT, 0.0, FAR_OUT])
         directions = tuple(Direction(int(at), int(signs[at]), grid, 0.0) for at in np.flatnonzero(signs))
@@ -271,21 +282,6 @@ def _feature_logs(panel: Panel, used: Ints, link: LinkName) -> tuple[Ints, Float
             )
             found[column] = zero, x.min(), slope, x.mean() - slope * logs.mean()
     return np.array(list(found), dtype=np.int64), np.array(list(found.values())).reshape(-1, 4).T
-
-
-def _logs(panel: Panel, scores: Floats) -> tuple[Floats, Floats]:
-    """Log targets, and the log of their slope. A series with zeros takes the tangent at its moving mean, as
-    the features' `scores` move it."""
-    y, series = panel.data.y.clip(0), panel.series[panel.cell]
-    scores = scores - _means(scores[:, None], series, panel.data.row_weights)[series, 0]
-    factors = np.exp(scores.clip(-TANGENT_REACH, TANGENT_REACH))
-    means = panel.cell_means(y / factors)
-    size = panel.series_means(means, panel.weights)
-    floor = np.where(size > 0, size, size.mean() or 1.0) / 10
-    level = np.maximum(panel.moving_mean(means, panel.weights, 25), floor[panel.series])[panel.cell] * factors
-    has_zeros = np.bincount(series, y <= 0) > 0.02 * np.bincount(series)
-    touch = np.where(has_zeros[series] | (y <= 0), level, y)
-    return np.log(touch) + y / touch - 1, -np.log(touch)
 
 
 def _noise(panel: Panel, residuals: Floats) -> Floats:
