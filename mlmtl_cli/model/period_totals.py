@@ -48,7 +48,7 @@ def by_period(chunks: Iterable[Table], roles: Roles) -> tuple[Iterable[Table], T
                 f"left out {listed(varying)}, which can change from one sale to the next. Name a column in "
                 "--features to use its mean in each period, or in --ignore."
             ] * (roles.features is None)
-    return _periods(sales, timing, notes)[0], timing
+    return _periods(sales, timing, notes + _silence_notes(sales))[0], timing
 
 
 def later_by_period(chunks: Iterable[Table], model: Model, *, all_series: bool) -> Iterable[Table]:
@@ -187,13 +187,6 @@ def _periods(
                 values = sales.numbers(code.reading)
                 sums, known = _sums(cell, values[inside], len(series))
                 computed[code.reading] = np.where(known > 0, sums / known.clip(1), values[latest])
-                changes = np.any(np.diff(computed[code.reading]).astype(bool) & (np.diff(series) == 0))
-                if is_known is None and changes and (share := is_empty[kept].mean()) > OFTEN_EMPTY:
-                    notes.append(
-                        f"{share:.0%} of the {roles.add_up}s have no sale, and repeat the last "
-                        f"{code.reading.name!r}, so its effect is understated. Give each a row with its "
-                        f"{code.reading.name!r} and a target of 0."
-                    )
         tables = sales.tables_at(latest[kept], {each: values[kept] for each, values in computed.items()})
     else:
         times = sales.start_of(period)
@@ -202,7 +195,8 @@ def _periods(
         zeros = {sales.time: times[is_empty]} | dict.fromkeys(targets, np.zeros(is_empty.sum()))
         tables = sales.tables_at(np.arange(len(periods)), {sales.time: sales.times} | targets)
         tables += _with_shared_columns(sales, latest[is_empty], period[is_empty], zeros)
-    notes += _silence_notes(sales) * (roles.gaps is None)
+    if is_known is None and roles.gaps != "unknown" and is_empty.mean() > OFTEN_EMPTY:
+        notes += _repeating_notes(sales, float(is_empty.mean()))
     notes = [*(note for each in sales.tables for note in each.notes), *notes]
     tables[0] = replace(tables[0], notes=tuple(notes))
     return tables, sales.start_of(np.arange(low, high + 1))
@@ -210,6 +204,8 @@ def _periods(
 
 def _silence_notes(sales: _Sales) -> list[str]:
     """On a week or more without any row in a busy table, which may be a closure or a hole in the export."""
+    if sales.encoder.roles.gaps:
+        return []
     busy, rows = np.unique(sales.periods, return_counts=True)
     days = sales.start_of(busy[1:]) - sales.start_of(busy[:-1] + 1)
     if not len(days) or days.max() < 7 or np.median(rows) < BUSY_ROWS:
@@ -219,6 +215,20 @@ def _silence_notes(sales: _Sales) -> list[str]:
         f"{sales.tables[0].name}: no series has a row in the {days.max():.0f} days from {start}, which count "
         "as 0. If the table merely lacks them, give --gaps unknown."
     ]
+
+
+def _repeating_notes(sales: _Sales, share: float) -> list[str]:
+    """On the features of periods without a row, which nothing tells."""
+    roles, header = sales.encoder.roles, sales.tables[0].header
+    names = list(
+        roles.features or (name for name in header.names if name not in header.find_all(roles.named))
+    )
+    keys = [sales.series, *[sales.periods] * (not roles.add_up)]
+    names = [name for name in names if not any(sales.is_fixed_by(each, name) for each in keys)]
+    return [
+        f"{share:.0%} of the periods have no row, and repeat the last {listed(names)}, which understates the "
+        "effect. Give those periods rows, with a target of 0."
+    ] * bool(names)
 
 
 def _sums(cell: Ints, values: Floats, size: int) -> tuple[Floats, Floats]:

@@ -7,10 +7,11 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from mlmtl_cli.core.arrays import Floats, Mask, sum_by
+from mlmtl_cli.core.arrays import Floats, Ints, Mask, find_rows, scramble, sum_by
 from mlmtl_cli.core.dataset import Dataset
 from mlmtl_cli.core.errors import InputError
 from mlmtl_cli.model.changes import Changes
+from mlmtl_cli.model.drawing import level_keys
 from mlmtl_cli.model.fitted import Model, Predictions, check_level
 from mlmtl_cli.model.sums import Grouping, outputs_of
 from mlmtl_cli.predictors.additive import Additive
@@ -18,7 +19,7 @@ from mlmtl_cli.predictors.forecast import Forecast
 from mlmtl_cli.solvers.additive.working import NODES, SHARES
 from mlmtl_cli.tables.table import Table
 
-PIECE_ROWS = 2**14
+PIECE_ROWS, SIGNS = 2**14, 32
 NO_BOUNDS = (
     "this model holds no standard errors, so the change has no bounds. Fit again with auto, effects or bayes."
 )
@@ -48,7 +49,7 @@ def what_if(
             [np.ones_like(before.scores), outputs_of(model, before), outputs_of(model, after)], axis=2
         )
         if has_bounds(model):
-            values = np.concatenate([values, _explained(model, before, after, values[..., 1])], axis=2)
+            values = np.concatenate([values, _explained(model, table, before, after, values[..., 1])], axis=2)
             switched = _opens_or_closes(model, before, after)
             values[switched, :, 3:] = np.nan
             for at in np.unique(group[switched]).tolist():
@@ -109,19 +110,22 @@ def _opens_or_closes(model: Model, before: Predictions, after: Predictions) -> M
     return differs.reshape(len(before.scores), -1)[:, 0]
 
 
-def _explained(model: Model, before: Predictions, after: Predictions, means: Floats) -> Floats:
+def _explained(model: Model, table: Table, before: Predictions, after: Predictions, means: Floats) -> Floats:
     """(rows, outputs, 1 + J) the change that the explaining model expects, and what its doubts do to it.
 
     Where effects multiply, it starts from the `means` that were predicted before.
     """
     assert model.explanation is not None and before.encoded is not None and after.encoded is not None
     width, parts = len(model.explanation.models), []
+    levels = [level_keys(model, table, mode) for mode in range(len(model.encoder.roles.tasks))]
     for output, additive in enumerate(model.explanation.models):
         rows = np.arange(output, len(before.encoded.data), width)
-        first, second = (
-            _expected(model, additive, model.predictor.explained_rows(data.take(rows)))
+        old, new = (
+            model.predictor.explained_rows(data.take(rows))
             for data in (before.encoded.data, after.encoded.data)
         )
+        unknown = _unknown_slopes(additive, old, new, levels)
+        first, second = _expected(model, additive, old, 0 * unknown), _expected(model, additive, new, unknown)
         multiplies = model.likelihood.link_name == "log"
         factor = means[:, [output]] / np.maximum(first[:, :1], 1e-300) if multiplies else 1.0
         parts.append((second - first) * factor)
@@ -129,8 +133,28 @@ def _explained(model: Model, before: Predictions, after: Predictions, means: Flo
     return np.stack([np.pad(part, [(0, 0), (0, size - part.shape[1])]) for part in parts], axis=1)
 
 
-def _expected(model: Model, additive: Additive, data: Dataset) -> Floats:
-    """(n, 1 + J) in the user's units, and what each doubt does to that."""
+def _unknown_slopes(additive: Additive, old: Dataset, new: Dataset, levels: list[Ints]) -> Floats:
+    """(n, SIGNS) doubts about the change of score in units without rows, whose slopes may be any that their
+    prior allows. Rows of one unit get the same random signs."""
+    doubts = np.zeros((len(old), SIGNS))
+    for number, term in enumerate(additive.task_terms[1:], 1):
+        rows = np.flatnonzero(find_rows(term.units, old.tasks[:, term.index]) < 0)
+        keys = np.full(len(rows), number)
+        for mode in (each for each in term.index if each < len(levels)):
+            keys = scramble(keys ^ scramble(levels[mode][rows]))
+        sides = [data.take(rows) for data in (old, new)]
+        before, after = (additive.basis.columns(data.x, term.columns, data=data) for data in sides)
+        moves = (after - before) * np.sqrt(term.variances * additive.noise / SIGNS)
+        doubts[rows] += moves @ _signs(term.columns) * _signs(keys)
+    return doubts
+
+
+def _signs(keys: Ints) -> Floats:
+    return (scramble(keys + 1)[:, None] >> np.arange(SIGNS) & 1) * 2.0 - 1
+
+
+def _expected(model: Model, additive: Additive, data: Dataset, further: Floats) -> Floats:
+    """(n, 1 + J) in the user's units, and what each doubt, the `further` ones first, does to that."""
     scores, doubts, step = replace(additive, directions=()).predict(data), additive.doubts(data), 1e-4
     # A chance is nearer to a half, and responds differently, where its score is known only roughly.
     is_chance, spread = model.likelihood.link_name == "logit", np.linalg.norm(doubts, axis=1)
@@ -146,4 +170,6 @@ def _expected(model: Model, additive: Additive, data: Dataset) -> Floats:
         np.sum([share * mean(scores + shift + node * spread) for node, share in points], axis=0)
         for shift in (-step, step)
     )
-    return np.column_stack([(low + high) / 2, ((high - low) / (2 * step))[:, None] * doubts])
+    return np.column_stack(
+        [(low + high) / 2, ((high - low) / (2 * step))[:, None] * np.hstack([further, doubts])]
+    )

@@ -121,7 +121,13 @@ class Blend(LinearPredictor):
 
     def predict(self, data: Dataset) -> Floats:
         tasks, position = data.task_index
-        shares = self.shares[self._row_of(tasks)]
+        cases = self._row_of(tasks)
+        if (is_added := (cases < 0)[position]).any() and not is_added.all():  # only some members know those
+            values = np.empty(len(data))
+            for rows in is_added, ~is_added:
+                values[rows] = self.predict(data.take(rows))
+            return values
+        shares = self.shares[cases]
         wanted = [name for name, own in zip(self.members, shares.T, strict=True) if own.any()]
         if not wanted:
             return np.empty(0)

@@ -91,7 +91,9 @@ class ErrorScales(Stored):
         known, has_rows, level_rows = tuple(map(len, self.has_rows)), [], []
         for mode, (own, counts) in enumerate(zip(self.has_rows, data.level_rows(), strict=True)):
             added = counts[len(own) :]
-            has_rows.append(np.append(own, np.minimum(added * own.sum() / earlier_rows, 1.0)))
+            # Clues already allow for few rows, and a new level's errors are in other units of theirs.
+            share = added if clues.size else added * own.sum() / earlier_rows
+            has_rows.append(np.append(own, np.minimum(share, 1.0)))
             level_rows += [np.append(each, added) for each in self.inputs.level_rows[mode : mode + 1]]
         grown = replace(
             self, has_rows=tuple(has_rows), inputs=replace(self.inputs, level_rows=tuple(level_rows))
@@ -104,7 +106,8 @@ class ErrorScales(Stored):
             if any(logs):
                 scale, effects = grown.scale, np.append(logs, 0.0)[:, None]
                 term = Term((mode,), np.zeros(1, dtype=int), np.ones(1), added[:, None], effects)
-                limits = known, -np.inf, max(logs) + (scale.limits or (0, np.inf))[1]
+                low, high = scale.limits or (-np.inf, np.inf)
+                limits = known, low, max(logs) + high
                 scale = replace(scale, terms=(*scale.terms, term), added_limits=(*scale.added_limits, limits))
                 grown = replace(grown, scale=scale)
         return grown

@@ -54,7 +54,7 @@ class SeriesHistory(Stored):
 def as_series(tasks: Ints, rows: Dataset) -> Dataset:
     """Tasks without features, whose levels have the attributes that they have in `rows`, one for each."""
     bare = Dataset(np.empty((len(tasks), 0)), np.zeros(len(tasks)), tasks, rows.shape)
-    if rows.described is None or rows.schema is None:
+    if rows.schema is None:
         return bare
     return replace(bare, schema=replace(rows.schema, features=(), time=None), described=rows.described)
 

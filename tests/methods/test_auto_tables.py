@@ -284,3 +284,15 @@ def test_levels_keep_their_slopes_on_many_features_that_go_together():
         for method in ("auto", "effects")
     )
     assert own < 1.25 * linear
+
+
+def test_an_added_level_is_predicted_beside_a_new_combination():
+    rng = np.random.default_rng(0)
+    shop, product = rng.integers([60, 6], size=(1500, 2)).T
+    rows = pd.DataFrame({"shop": shop, "product": product, "price": rng.normal(size=60)[shop]})
+    rows["price"] += rng.normal(0, 0.4, 1500)
+    y = rng.normal(rng.normal(size=60)[shop] + product / 5 - rows.price / 2, 0.5)
+    is_added, is_gap = shop >= 50, (shop < 50) & ((shop + product) % 6 == 0)
+    model = fitted(rows[~is_added & ~is_gap], y[~is_added & ~is_gap]).extend(rows[is_added], y[is_added])
+    apart = np.append(model.predict(rows[is_gap]), model.predict(rows[is_added]))
+    np.testing.assert_allclose(model.predict(pd.concat([rows[is_gap], rows[is_added]])), apart)

@@ -172,7 +172,8 @@ def test_a_hole_in_a_busy_export_is_named():
         fit(rows[~rows.date.between("2024-01-22", "2024-02-05")], add_up="week")
 
 
-def test_prices_that_only_sales_show_are_doubted():
+@pytest.mark.parametrize("options", [{"add_up": "day", "features": ["price"]}, {"gaps": "zero"}])
+def test_prices_that_only_sales_show_are_doubted(options):
     rows = daily(0.7).query("units > 0").assign(price=lambda rows: 1.0 + rows.index % 3)
-    with pytest.warns(UserWarning, match=r"\d\d% of the days have no sale, and repeat the last 'price'"):
-        fit(rows, add_up="day", features=["price"])
+    with pytest.warns(UserWarning, match=r"\d\d% of the periods have no row, and repeat the last 'price'"):
+        fit(rows, **options)

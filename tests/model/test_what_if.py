@@ -119,3 +119,13 @@ def test_a_stated_range_bounds_predictions_and_intervals(priced, mlmtl):
 def test_a_target_that_never_varies_has_no_effects(priced):
     model = MultilinearRegressor(tasks=["shop"]).fit(priced[1], np.full(600, 5.0))
     np.testing.assert_allclose(model.effects_.query("feature == 'price'").estimate, 0, atol=1e-6)
+
+
+def test_a_new_levels_bounds_allow_for_the_slopes_that_levels_have():
+    rng, level = np.random.default_rng(0), np.repeat(np.arange(120), 30)
+    slopes, x = rng.normal(1, 0.5, 120), rng.normal(size=len(level))
+    rows, y = pd.DataFrame({"shop": level, "x": x}), slopes[level] * x + rng.normal(0, 0.5, len(x))
+    model = MultilinearRegressor("shop").fit(rows[level < 60], y[level < 60])
+    each, whole = (model.what_if(rows[level >= 60], {"x": "+1"}, by=by) for by in ("shop", ()))
+    assert each.lower.le(slopes[60:]).mul(each.upper.ge(slopes[60:])).mean() > 0.85
+    assert (whole.upper - whole.lower)[0] == pytest.approx(2 * 1.96 * 0.5 * (2 / 60) ** 0.5, rel=0.3)

@@ -11,7 +11,7 @@ from mlmtl_cli.core.arrays import Floats, Ints, Mask, stable_order
 from mlmtl_cli.core.threads import in_parallel
 from mlmtl_cli.predictors.additive import Term
 from mlmtl_cli.predictors.basis import Basis
-from mlmtl_cli.predictors.blocks import Block, LevelKernel, Products
+from mlmtl_cli.predictors.blocks import Block, LevelKernel, LevelMeans, Products
 from mlmtl_cli.solvers.additive import kernels
 from mlmtl_cli.solvers.additive.basis import BANDS
 from mlmtl_cli.solvers.additive.rows import Rows, Units
@@ -73,7 +73,7 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
     """The shared term, and intercepts for the tasks' indexes, the categories and the groups.
 
     With `all_slopes`, the tasks' indexes also get every line that varies within their units. Several
-    targets or classes always do.
+    targets or classes always do, and each has its own relation between levels too.
     """
     terms = [_started((), np.setdiff1d(np.arange(len(spread)), _products(rows)), grouping, spread)]
     terms[0].variances[0] = FLAT
@@ -93,9 +93,9 @@ def first_terms(rows: Rows, grouping: Grouping, spread: Floats, all_slopes: bool
             crossed = (
                 _crossed_kernels(rows, index) if len(index) == 1 and index[0] < rows.modes else columns[:0]
             )
-            terms.append(
-                _started(index, np.append(columns[varies | (columns == 0)], crossed), grouping, spread)
-            )
+            means = [own for _, own in rows.basis.blocks_of(LevelMeans) if index == outputs]
+            columns = np.concatenate([columns[varies | (columns == 0)], *means, crossed])
+            terms.append(_started(index, columns, grouping, spread))
     return terms
 
 
