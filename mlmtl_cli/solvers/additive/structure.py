@@ -164,11 +164,12 @@ def without_dead(reml: Reml, grouping: Grouping) -> list[Term]:
         family = grouping.family[term.columns]
         given = len(term.index) == 1 and term.index[0] < equations.rows.first_factor
         kept = alive[equations.slots(number)] | (family < (2 if number == 0 else given))
-        # Features that go together share what their slopes learn, so that each alone may look dead.
+        # Features that go together share what their slopes learn, so each alone may look dead. They stay if
+        # they hold most of it, and together take a whole noise variance off.
         lines = reml.component[equations.slots(number)][family == 1]
         strong, weak = (np.unique(lines[kept[family == 1] == each]) for each in (True, False))
         together = reml.freedom[weak].sum()
-        if together > reml.freedom[strong].sum() and together**2 > DEAD * effects[weak].sum():
+        if together > reml.freedom[strong].sum() and together**2 > effects[weak].sum():
             kept |= family == 1
         if kept.any():
             terms.append(
