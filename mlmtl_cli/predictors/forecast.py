@@ -89,8 +89,8 @@ class Spreads(Stored):
 
     kind = "series_spreads"
 
-    plain: Floats  # (S, KNOTS) the mean squared error of its smoothing
-    relative: Floats  # (S, KNOTS) the same for log(value + offset); 0 where values may be negative
+    plain: Floats  # (S,) the mean squared error of its smoothing, one period ahead
+    relative: Floats  # (S, KNOTS) the same for log(value + offset), by horizon; 0 if values may be negative
     rough: Floats  # (S,) how far those logs have lately left their neighbours, which no forecast disturbs
     offsets: Floats  # (S,)
     steps: Floats  # (S,) its mean squared change over a period and over a season
@@ -104,7 +104,7 @@ class Spreads(Stored):
         """
         sizes = (np.abs(values) + self.offsets[series]) * self.relative.any()
         relative = along(self.relative, series, horizons) * sizes**2
-        own = np.array([along(self.plain, series, horizons), relative, self.steps[series]])
+        own = np.array([self.plain[series], relative, self.steps[series]])
         # A series that has never moved may yet do so, as the quietest others have.
         quiet = np.quantile(self.steps[self.steps > 0], 0.1) if self.steps.any() else 1e-24
         steady = np.array([*np.where(own[2] > 0, own, quiet), sizes**2, sizes, np.ones(len(sizes))])

@@ -18,7 +18,10 @@ from mlmtl_cli.validation.origins import rolling_origins
 from mlmtl_cli.validation.stacking import stack
 
 ALIKE_SHARPNESS, UNLIKE_SHARPNESS = 16, 4  # members that err alike gain little from each other
-MIXING_ROUNDS = 60  # stopping this early keeps some weight on every term
+MIXING_ROUNDS = 60
+# Of the variance, shared equally among the terms. Backtests cannot tell some apart that later part ways, such
+# as noise that stays and noise that shrinks with a falling series.
+EVEN_SHARE = 0.25
 FAR_SAY = 0.3  # of a row beyond the horizon
 GROSS = 5.0  # times its scale; a larger error tells no more
 TESTED_CELLS = 100_000  # of a larger panel, a sample of the series is tested
@@ -144,4 +147,6 @@ def mix_variances(terms: Floats, errors: Floats, weights: Floats) -> Floats:
         says = weights * np.minimum(np.sqrt(variances) / steps, GROSS) / variances
         seen, expected = says * np.minimum(errors**2 / variances, GROSS**2) @ terms, says @ terms
         mix *= np.maximum(seen / (expected + 1e-300), 0.1)
-    return mix
+    each = np.sum(mix * expected, axis=1, keepdims=True) / np.count_nonzero(terms.any(axis=0))
+    even = np.divide(each, expected, out=np.zeros(mix.shape), where=expected > 0)
+    return (1 - EVEN_SHARE) * mix + EVEN_SHARE * even

@@ -39,6 +39,20 @@ def test_intervals_scale_with_the_series_and_widen_as_its_level_wanders():
     assert widths.iloc[-1] > 2 * widths.iloc[0]
 
 
+@pytest.mark.filterwarnings("ignore:.*below 0")
+def test_the_intervals_of_series_that_fall_through_zero_neither_vanish_nor_explode():
+    widths = []
+    for seed in range(12):
+        frame = grid(months(48), 3, 2)
+        frame["y"] = 38 - frame.step + np.random.default_rng(seed).normal(0, 0.5, len(frame))
+        past, future = split(frame, 12)
+        lower, upper = fit(past).predict_interval(future)
+        widths.append(pd.Series(upper - lower).groupby(future.step.to_numpy()).mean())
+    shares = np.mean(widths, axis=0) / (2 * 1.645 * 0.5)  # of the width that the noise alone needs
+    assert shares.min() > 0.5
+    assert shares.max() < 9
+
+
 def test_daily_series_have_a_weekly_and_a_yearly_cycle():
     frame = grid(pd.date_range("2020-01-01", periods=900), 2, 2)
     frame["truth"] = (

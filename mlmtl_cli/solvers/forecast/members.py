@@ -138,7 +138,7 @@ class Members:
         (leader, members, trees), (log, logged) = side_by_side(in_units, in_logs)
         members |= logged | trees
         spreads = Spreads(
-            plain=variances["added"] + self._within_cells(plain)[:, None],
+            plain=variances["added"][:, 0] + self._within_cells(plain),  # later ones hold its missed trend
             relative=variances["log"] * self.positive,
             rough=log.adjusted.roughness,
             offsets=np.zeros(len(panel.tasks)) if log.member.offsets is None else log.member.offsets,

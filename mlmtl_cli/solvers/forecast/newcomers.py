@@ -108,7 +108,7 @@ def with_new_series(forecast: Forecast, data: Dataset) -> Forecast:
             errors[:, 1] + np.median(spreads.steps) / np.diff(panel.starts) ** 2,
         )
         rough = np.full(count, np.median(spreads.rough))
-        added = errors, relative, rough, None, steps, np.diff(panel.starts), panel.usual_weights
+        added = errors[:, 0], relative, rough, None, steps, np.diff(panel.starts), panel.usual_weights
         spreads = Spreads(*map(appended, vars(spreads).values(), added))
     return replace(
         forecast,
